@@ -8,7 +8,7 @@ import orjson
 from neo4j import Transaction
 
 from pipeline.errors import CannotRun, TryLater
-from pipeline.graph.connection import Graph, scalar
+from pipeline.graph.connection import Graph, require_present, scalar
 from pipeline.graph.cypher import lock
 from pipeline.projections.shapes import MARKER
 
@@ -118,19 +118,22 @@ def require(graph: Graph, identity: Identity) -> list[Checkpoint]:
 
 def lock_partitions(tx: Transaction, identity: Identity, partitions: Iterable[int]) -> None:
     """Take these partitions' locks, in order. A checkpoint that is missing starts at 0."""
-    tx.run(
+    locked = scalar(
+        tx,
         f"""UNWIND $checkpoints AS new
         MERGE (c:LineageCheckpoint {{id: new.id}}) ON CREATE SET c += new, c += $identity
         {lock("c")}
         SET c.topic_id = coalesce(c.topic_id, $identity.topic_id),
-            c.source = coalesce(c.source, $identity.source)""",
+            c.source = coalesce(c.source, $identity.source)
+        RETURN count(c.partition) = count(*)""",
         checkpoints=[
             _properties(Checkpoint(partition))
             | {"id": identity.checkpoint_id(partition), "format": FORMAT, MARKER: True}
             for partition in sorted(partitions)
         ],
         identity=asdict(identity),
-    ).consume()
+    )
+    require_present(locked)
 
 
 def rewind(tx: Transaction, identity: Identity, partition: int, offset: int | None) -> Checkpoint:

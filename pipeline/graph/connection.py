@@ -120,6 +120,12 @@ class Graph:
         return Refused("refused", f"Neo4j refused it: {gist} ({code}).")
 
 
+def require_present(present: bool) -> None:
+    """After a MERGE. Neo4j ignores writes to a node that was deleted while we waited for it."""
+    if not present:
+        raise _Collision("Another transaction keeps deleting the nodes that this one writes.")
+
+
 def scalar(tx: Transaction, query: LiteralString, **parameters: Any) -> Any:
     """The one value that a query returns, or None if it returns no row."""
     record = tx.run(query, parameters).single()

@@ -7,7 +7,7 @@ from typing import Any
 from neo4j import Transaction
 
 from pipeline.changes.marks import Repair
-from pipeline.graph.connection import Graph, scalar
+from pipeline.graph.connection import Graph, require_present, scalar
 from pipeline.graph.cypher import lock
 from pipeline.projections.shapes import MARKER
 
@@ -32,7 +32,8 @@ class Queued:
 
 def enqueue(tx: Transaction, repair: Repair, *, held_at: int, due: int | None) -> None:
     """Queue a repair, or merge it with an equal one. With no `due` it still needs its mark."""
-    tx.run(
+    queued = scalar(
+        tx,
         f"""MERGE (r:LineageRepair {{id: $id}})
         ON CREATE SET r.{MARKER} = true, r.format = $format, r.repair = $repair, r.requests = 0,
             r.held_at = $held_at, r.due = 0, r.unstamped = 0, r.lease_until = 0
@@ -40,13 +41,15 @@ def enqueue(tx: Transaction, repair: Repair, *, held_at: int, due: int | None) -
         SET r.requests = r.requests + 1,
             r.held_at = CASE WHEN $held_at < r.held_at THEN $held_at ELSE r.held_at END,
             r.due = CASE WHEN $due > r.due THEN $due ELSE r.due END
-        SET r.unstamped = CASE WHEN $due IS NULL THEN r.requests ELSE r.unstamped END""",
+        SET r.unstamped = CASE WHEN $due IS NULL THEN r.requests ELSE r.unstamped END
+        RETURN r.repair IS NOT NULL""",
         id=repair.id,
         format=FORMAT,
         repair=repair.model_dump_json(),
         held_at=held_at,
         due=due,
     )
+    require_present(queued)
 
 
 def pending(graph: Graph, limit: int = 500) -> list[Queued]:

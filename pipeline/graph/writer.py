@@ -8,7 +8,7 @@ from neo4j import Transaction
 
 from pipeline.errors import TryLater
 from pipeline.graph import escalations
-from pipeline.graph.connection import scalar
+from pipeline.graph.connection import require_present, scalar
 from pipeline.graph.cypher import edges_by_key, end_key, lock, to_stored
 from pipeline.projections import TABLES
 from pipeline.projections.edits import Edits
@@ -99,22 +99,23 @@ def _put_nodes(
     if not puts:
         return []
     # A node that exists is locked before its tenant is read, or two tenants could both take it.
-    contested: list[str] = scalar(
-        tx,
+    # One with neither the lock's trace nor a tenant was a placeholder that has gone meanwhile.
+    contested, gone = tx.run(
         f"""UNWIND $rows AS row
         WITH {to_stored(kind, "row")} AS row
         MERGE (n:{kind.label} {{{kind.key}: row.{kind.key}}})
         ON CREATE SET n += row
         ON MATCH SET n._lock = true
-        WITH n, row WHERE n._lock
+        WITH n, row, n._lock AS locked WHERE locked OR n.tenant_id IS NULL
         REMOVE n._lock
-        WITH n, row, $overrule OR coalesce(n.tenant_id = row.tenant_id, true) AS allowed
+        WITH n, row, locked, $overrule OR coalesce(n.tenant_id = row.tenant_id, true) AS allowed
         FOREACH (_ IN CASE WHEN allowed THEN [1] ELSE [] END | SET n = row)
-        RETURN collect(CASE WHEN NOT allowed THEN row.{kind.key} END)""",
+        RETURN collect(CASE WHEN NOT allowed THEN row.{kind.key} END), count(*) - count(locked)""",
         rows=[puts[key].properties for key in sorted(puts)],
         overrule=overrule,
-    )
-    return contested
+    ).single(strict=True)
+    require_present(not gone)
+    return list(contested)
 
 
 def _find_edges(tx: Transaction, edits: Edits) -> dict[EdgeKind, list[_Found]]:
