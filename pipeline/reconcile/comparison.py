@@ -15,7 +15,15 @@ from pipeline.projections import KINDS
 from pipeline.projections.registry import ESCALATION, ESCALATIONS
 from pipeline.projections.shapes import Element
 from pipeline.reconcile.expected import Expected
-from pipeline.reconcile.ledger import GRAPH, PLACEHOLDER, POSTGRES, Entry, Ledger, fingerprint
+from pipeline.reconcile.ledger import (
+    GRAPH,
+    PLACEHOLDER,
+    POSTGRES,
+    Entry,
+    Ledger,
+    expected_entry,
+    fingerprint,
+)
 from pipeline.reconcile.mend import CHUNK
 from pipeline.reconcile.sides import Progress, Sides, counting
 
@@ -39,16 +47,29 @@ class Comparison:
         self.ledger = ledger
         self._progress = progress
         self.expected = Expected(sides, ledger)
+        self._written: set[str] = set()
+
+    def take_written(self, name: str, keys: list[str], written: dict[str, Entry]) -> None:
+        """Take Postgres's side of these keys from the refill, which has just read them.
+
+        Every key of the table has to come this way, for `scan` will not read it again.
+        """
+        self._written.add(name)
+        self.ledger.add(list(written.values()))
+        if others := [key for key in keys if key not in written]:
+            for _, entries in self._read_rows(name, others).values():
+                self.ledger.add(entries)
 
     def scan(self, names: Iterable[str], tenant: str | None) -> None:
         """Read both sides whole, and note the keys at which they differ as suspects."""
         for name in names:
-            found = itertools.starmap(partial(_expected, name), self.expected.scan(name, tenant))
+            rows = () if name in self._written else self.expected.scan(name, tenant)
+            found = itertools.starmap(partial(expected_entry, name), rows)
             held = map(partial(_entry, name), stored.scan(self.sides.graph, KINDS[name], tenant))
             # In turns, so that each server reads on while we handle what the other has sent.
             for ours, theirs in itertools.zip_longest(chunks(found, _TURN), chunks(held, _TURN)):
                 self.ledger.add([*(ours or ()), *(theirs or ())])
-                self._progress(f"reading {name}", len(ours or ()))
+                self._progress(f"reading {name}", len(ours or theirs or ()))
         self._progress("comparing", 0)
         self.ledger.find_suspects()
 
@@ -78,6 +99,12 @@ class Comparison:
                 return False
         return True
 
+    def look_after_mending(self, name: str, keys: list[str], written: dict[str, Entry]) -> None:
+        """Compare with the rows as they were written, however they have changed since."""
+        for key in keys:
+            self.ledger.replace(name, key, POSTGRES, [written[key]] if key in written else [])
+        self._look_again(name, keys, None)
+
     def drop_unsettled(self) -> int:
         """Leave out the rows that changed at every look, and return how many they are."""
         count = self.ledger.count_suspects(under=_STRIKES)
@@ -89,16 +116,17 @@ class Comparison:
         return count
 
     def _settle_busy_pairs(self) -> None:
-        """A count that keeps moving never meets Postgres's, and no later change would mend it.
+        """A count that keeps moving never meets Postgres's, and no later change would mend it."""
+        queue = repairs.pending(self.sides.graph)
+        if all(queued.repair.keys is not None for queued in queue):  # else counts are not kept up
+            self.settle_pairs(under=_STRIKES)
 
-        So it is checked against the graph's own links, which are compared one by one.
-        """
+    def settle_pairs(self, under: int | None = None) -> None:
+        """Check suspect counts against the graph's own links, which are compared one by one."""
         ledger, name = self.ledger, ESCALATIONS
-        busy = [key for keys in ledger.suspects(name, CHUNK, under=_STRIKES) for key in keys]
-        if not busy or any(
-            queued.repair.keys is None for queued in repairs.pending(self.sides.graph)
-        ):
-            return  # during a wipe or a rebuild the counts are not kept up
+        busy = [key for keys in ledger.suspects(name, CHUNK, under=under) for key in keys]
+        if not busy:
+            return
 
         def look(tx: Transaction) -> tuple[dict[str, Element], list[Stored]]:
             return escalations.count_all(tx, None), list(stored.scan_in(tx, ESCALATION, None))
@@ -108,7 +136,7 @@ class Comparison:
         for edge in edges:
             held[edge.key].append(_entry(name, edge))
         for key in busy:
-            wanted = [_expected(name, key, counted[key])] if key in counted else []
+            wanted = [expected_entry(name, key, counted[key])] if key in counted else []
             ledger.replace(name, key, POSTGRES, wanted)
             ledger.replace(name, key, GRAPH, held[key])
             if _agree(wanted, held[key]):
@@ -142,14 +170,9 @@ class Comparison:
 
     def _read_rows(self, name: str, keys: list[str]) -> dict[str, tuple[str | None, list[Entry]]]:
         return {
-            key: (version, [_expected(name, key, element)] if element else [])
+            key: (version, [expected_entry(name, key, element)] if element else [])
             for key, (version, element) in self.expected.read(name, keys).items()
         }
-
-
-def _expected(table: str, key: str, element: Element) -> Entry:
-    value = fingerprint(element.edge, element.properties)
-    return Entry(table, key, POSTGRES, element.properties["tenant_id"], value)
 
 
 def _entry(table: str, element: Stored) -> Entry:

@@ -30,6 +30,7 @@ class Lease:
         self._repairs = sorted(held, key=lambda repair: repair.id)  # the order of their locks
         self._owner = uuid.uuid4().hex
         self._done = threading.Event()
+        self.mark: int | None = None  # the last that we stamped
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._renew, daemon=True).start()
@@ -55,6 +56,7 @@ class Lease:
         """Put the repairs into the log, or the next replay would undo them."""
         due = marks.stamp(sides.postgres, sides.settings.name, joined(q.repair for q in taken))
         self._graph.write(lambda tx: repairs.stamped(tx, taken, self._owner, due))
+        self.mark = due
 
     def finish(self, taken: list[Queued]) -> None:
         self._graph.write(lambda tx: repairs.finish(tx, taken, self._owner))

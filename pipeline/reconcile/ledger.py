@@ -12,6 +12,7 @@ import orjson
 
 from pipeline.errors import CannotRun
 from pipeline.projections.edits import Rejection
+from pipeline.projections.shapes import Element
 
 POSTGRES, GRAPH = 0, 1
 PLACEHOLDER = b""  # the fingerprint of a sound placeholder, which no digest includes
@@ -50,6 +51,11 @@ def fingerprint(shape: Sequence[Any] | None, properties: dict[str, Any]) -> byte
     """Of a node's or an edge's shape, and the name, type and value of each property."""
     text = orjson.dumps((shape, properties), default=_foreign, option=orjson.OPT_SORT_KEYS)
     return hashlib.sha256(text).digest()
+
+
+def expected_entry(table: str, key: str, element: Element) -> Entry:
+    value = fingerprint(element.edge, element.properties)
+    return Entry(table, key, POSTGRES, element.properties["tenant_id"], value)
 
 
 def _foreign(value: object) -> list[str]:

@@ -15,9 +15,11 @@ from pipeline.graph.letters import Letter
 from pipeline.limits import RECORD_BYTES
 from pipeline.postgres import rows
 from pipeline.postgres.catalog import SourceTable
+from pipeline.postgres.connection import Connection
 from pipeline.projections.columns import tenant_of
 from pipeline.projections.edits import Edits
 from pipeline.projections.shapes import NodeKind
+from pipeline.reconcile.ledger import Entry, expected_entry
 from pipeline.reconcile.sides import Sides
 
 CHUNK = 2_000
@@ -25,34 +27,37 @@ _LOCKED_WAIT_SECONDS = 0.1
 _UNLOCKED_WAIT_SECONDS = 600
 
 
-def mend(sides: Sides, source: SourceTable, keys: list[str], partition: int | None = None) -> None:
+def mend(
+    sides: Sides, source: SourceTable, keys: list[str], partition: int | None = None
+) -> dict[str, Entry]:
     """Make the graph show these keys as Postgres has them now. Safe beside live workers.
 
     With `partition`, only that partition is locked, and only its rows are written. Nothing that
     may be another partition's is removed, and the escalations are left for a recount.
+    Returns the fingerprints of the rows that it projected.
     """
     if len(keys) <= CHUNK:
+        written: dict[str, Entry] = {}
         try:
             while keys:
-                keys = _mend_once(sides, source, keys, partition)
-            return
+                keys = _mend_once(sides, source, keys, partition, written)
+            return written
         except (Refused, TooMuch) as error:
             if len(keys) == 1:
                 if isinstance(error, TooMuch):
                     raise
                 _blame(sides, source, keys, partition)
-                return
+                return {}
     half = len(keys) // 2
-    mend(sides, source, keys[:half], partition)
-    mend(sides, source, keys[half:], partition)
+    return mend(sides, source, keys[:half], partition) | mend(sides, source, keys[half:], partition)
 
 
 def _blame(sides: Sides, source: SourceTable, keys: list[str], partition: int | None) -> None:
     while keys:
         try:
-            keys = _mend_once(sides, source, keys, partition)
+            keys = _mend_once(sides, source, keys, partition, {})
         except Refused as refusal:
-            keys = _mend_once(sides, source, keys, partition, refusal)
+            keys = _mend_once(sides, source, keys, partition, {}, refusal)
 
 
 def _mend_once(
@@ -60,12 +65,13 @@ def _mend_once(
     source: SourceTable,
     keys: list[str],
     partition: int | None,
+    written: dict[str, Entry],
     refusal: BadRecord | None = None,
 ) -> list[str]:
     """Returns the keys that must be mended again, because what we read may have been stale."""
     postgres = sides.postgres
 
-    def write(tx: Transaction) -> tuple[set[Any], dict[str, str]]:
+    def write(tx: Transaction) -> tuple[set[Any], dict[str, str], Edits]:
         # A commit may have reached the graph before Postgres shows it. Nearly always it is
         # enough to wait a moment; a slow writer is waited for after the locks are released.
         open_writers = rows.committing(postgres, source)
@@ -81,11 +87,23 @@ def _mend_once(
         now = time.time_ns() // 1000
         letters.record(tx, (Letter.of(rejection, now) for rejection in edits.rejected.values()))
         letters.resolve(tx, edits, overrule=overrule)
-        return open_writers, versions
+        return open_writers, versions, edits
 
-    open_writers, versions = sides.locked(write, None if partition is None else [partition])
-    if not open_writers:
-        return []
+    open_writers, versions, edits = sides.locked(write, None if partition is None else [partition])
+    stale = _changed_since(postgres, source, keys, versions, open_writers) if open_writers else []
+    puts = edits.puts[source.table]
+    for key in puts.keys() - stale:
+        written[key] = expected_entry(source.table.name, key, puts[key])
+    return stale
+
+
+def _changed_since(
+    postgres: Connection,
+    source: SourceTable,
+    keys: list[str],
+    versions: dict[str, str],
+    open_writers: set[Any],
+) -> list[str]:
     if rows.outlast(postgres, source, open_writers, _UNLOCKED_WAIT_SECONDS):
         raise TryLater(f"A statement has been writing to {source.label} for ten minutes.")
     now = {source.table.key_of(r): r[rows.VERSION] for r in rows.read(postgres, source, keys)}

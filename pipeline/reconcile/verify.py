@@ -10,6 +10,7 @@ from pipeline.projections import KINDS
 from pipeline.reconcile.comparison import Comparison
 from pipeline.reconcile.lease import announced
 from pipeline.reconcile.ledger import Ledger
+from pipeline.reconcile.mend import CHUNK, mend
 from pipeline.reconcile.refill import refill
 from pipeline.reconcile.repair import (
     mend_letters,
@@ -64,8 +65,7 @@ def verify(
         mend_letters(sides, ledger, scope, progress)
         if found.total:
             recount(graph, sides.identity, tenant)
-        caught_up = comparison.settle(partial(pass_mark, settings, graph))
-        return _conclude(comparison, tenant, limit, caught_up, found)
+        return _conclude(comparison, tenant, limit, _settle_mended(comparison), found)
 
 
 def rebuild(
@@ -98,17 +98,31 @@ def _repair_whole(
         comparison = Comparison(sides, ledger, progress)
         with announced(sides, scope) as lease:
             if found is None:
-                refill(sides, scope.tenant, progress)
+                refill(sides, scope.tenant, progress, comparison.take_written)
                 recount(sides.graph, sides.identity, scope.tenant)
-            taken = lease.take()  # the comparison answers every request up to here
+            taken = lease.take()  # the comparison answers every request up to here,
+            if found is None:  # but one that is newer than our mark needs newer rows than ours
+                taken = [queued for queued in taken if queued.due == lease.mark]
             comparison.scan(KINDS, scope.tenant)
             mend_suspects(sides, ledger, progress)
             mend_letters(sides, ledger, scope, progress)
             if ledger.count_suspects():
                 recount(sides.graph, sides.identity, scope.tenant)
             lease.finish(taken)
-        caught_up = comparison.settle(partial(pass_mark, sides.settings, sides.graph))
-        return _conclude(comparison, tenant, limit, caught_up, found)
+        return _conclude(comparison, tenant, limit, _settle_mended(comparison), found)
+
+
+def _settle_mended(comparison: Comparison) -> bool:
+    """Where no worker brings the rows that have changed since the mending, we do it ourselves."""
+    sides = comparison.sides
+    if comparison.settle(partial(pass_mark, sides.settings, sides.graph)):
+        return True
+    for name, source in sides.tables.items():
+        for suspects in comparison.ledger.suspects(name, CHUNK):
+            keys = stored.split_strays(suspects)[0]
+            comparison.look_after_mending(name, keys, mend(sides, source, keys))
+    comparison.settle_pairs()
+    return False
 
 
 def _conclude(

@@ -127,7 +127,7 @@ class Worker:
         partition.checkpoint = self._projector.apply(records, partition.checkpoint)
         partition.failures = 0
         self._commit([partition], asynchronous=True)
-        if self._outage:
+        if self._outage and not any(other.failures for other in self._partitions.values()):
             log.info("going on after an outage")
             self._outage = None
 

@@ -1,9 +1,14 @@
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from pipeline.changes.marks import Repair
+from pipeline.graph import repairs
+from pipeline.graph.connection import Graph
+from pipeline.reconcile.verify import rebuild
 from tests.support.proxy import Proxy
 from tests.support.rig import free_port, until
 
@@ -29,12 +34,12 @@ def test_an_interrupted_one_holds_freshness_back_and_can_be_run_again(fresh):
     fresh.cypher("MATCH (n:Outcome) SET n.status = 'forged'")
     with Proxy(int(conninfo_to_dict(fresh.url)["port"])) as slow:
         slow.throttle(500_000, cap=150_000)
-        rebuild = fresh.spawn(
+        process = fresh.spawn(
             "rebuild", LINEAGE_POSTGRES_URL=make_conninfo(fresh.url, port=slow.port)
         )
         until(lambda: fresh.cypher("MATCH (n:Outcome {status: 'success'}) RETURN n LIMIT 1"))
         assert fresh.ok("trace", "o8", "--tenant", "d", "--json").json["branch_count"] == 2
-        rebuild.kill()
+        process.kill()
     assert fresh.ok("status", "--json").json["pending_repairs"] == 1
     fresh.ok("rebuild")
     assert fresh.ok("status", "--json").json["pending_repairs"] == 0
@@ -101,9 +106,40 @@ def test_a_commit_that_reached_the_graph_before_postgres_shows_it_is_not_undone(
             until(lambda: fresh.sql("SHOW synchronous_commit")[0]["synchronous_commit"] == "local")
             pool.submit(update)
             until(lambda: fresh.sql(waiting) and fresh.node("x")["status"] == "new")
-            rebuild = fresh.spawn("rebuild")
+            process = fresh.spawn("rebuild")
             until(lambda: fresh.node("x")["status"] == "old")
         finally:
             configure("RESET synchronous_standby_names", "RESET synchronous_commit")
-    assert rebuild.wait(60) == 0, rebuild.log
+    assert process.wait(60) == 0, process.log
     assert fresh.node("x")["status"] == "new"
+
+
+def test_rows_that_change_after_it_wrote_them_are_no_finding_when_no_worker_follows(fresh):
+    """As when Kafka is away: nothing brings the newer rows, so waiting for a mark cannot help."""
+    fresh.fill(40)
+    agent = {"source_type": "agent", "source_id": "one"}
+    fresh.outcome("x", **agent)
+
+    def write_on(stage, _):
+        fresh.sql("UPDATE outcomes SET summary = %s", f"{stage} {uuid.uuid4()}")
+        fresh.link("x", "x", "escalated-to")
+
+    report = rebuild(fresh.settings, progress=write_on)
+    assert (report.counts, report.caught_up, report.unsettled) == ({}, False, 0)
+    assert all(tenant.postgres == tenant.graph for tenant in report.tenants)
+
+
+def test_it_leaves_a_newer_request_queued_and_lists_rows_that_no_partition_writes(fresh):
+    fresh.fill(8)
+    fresh.outcome("nobody's", tenant=None)
+    asked = []
+
+    def ask_again(stage, _):
+        if stage == "projecting agent_lineage_links" and not asked:
+            with Graph(fresh.settings) as graph:
+                lost = Repair(reason="the slot was lost")
+                asked.append(graph.write(lambda tx: repairs.enqueue(tx, lost, held_at=0, due=None)))
+
+    report = rebuild(fresh.settings, progress=ask_again)
+    assert [(f.kind, f.key) for f in report.findings] == [("unprojectable", "nobody's")]
+    assert fresh.ok("status", "--json").json["pending_repairs"] == 1

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 import pytest
 from confluent_kafka import TopicPartition
 
+from pipeline.reconcile.replay import replay
 from tests.support.rig import until
 
 FORGE = "MATCH (n:Outcome) SET n.status = 'forged'"
@@ -96,3 +97,17 @@ def test_a_restored_backup_and_a_lost_volume_catch_up_under_a_running_worker(fre
         while_stopped(loss)
         fresh.converges()
         fresh.ok("verify")
+
+
+def test_a_wipe_that_stalls_past_its_lease_is_still_filled_in(fresh):
+    fresh.fill(40)
+    fresh.catch_up()
+
+    def stall(stage, removed):
+        if stage == "wiping agent_lineage_links" and removed:
+            fresh.cypher("MATCH (r:LineageRepair) DELETE r")  # as a worker that finishes it would
+
+    replay(fresh.settings, 10**9, wipe=True, progress=stall)
+    assert fresh.graph() == ([], [])
+    fresh.catch_up()
+    fresh.assert_graph_equals_rows()

@@ -334,11 +334,11 @@ class Rig:
         assert producer.flush(30) == 0
 
     def consume(self, topic, partition=0):
-        consumer = Consumer(self.kafka | {"group.id": "reader", "enable.partition.eof": True})
-        consumer.assign([TopicPartition(topic, partition, -2)])
-        found = []
-        while not (record := consumer.poll(30)).error():
-            found.append(record)
+        """What the partition holds now. Under a write load, Kafka's own end signal never comes."""
+        consumer = Consumer(self.kafka | {"group.id": "reader"})
+        start, end = consumer.get_watermark_offsets(TopicPartition(topic, partition), 30)
+        consumer.assign([TopicPartition(topic, partition, start)])
+        found = [consumer.poll(30) for _ in range(start, end)]
         consumer.close()
         return found
 
