@@ -1,5 +1,6 @@
 """Reads what the graph holds, damage included, for comparison with Postgres."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -23,6 +24,7 @@ from pipeline.projections.shapes import Kind, NodeKind
 STRAY = "\0"
 _SCAN_SECONDS = 24 * 3600
 _PAGE = 1_000  # node ids
+_READERS = 2
 _PAGE_ELEMENTS = 10_000
 _PAGE_TEXT = 4_000  # characters in one element
 
@@ -59,7 +61,7 @@ def scan_in(tx: Transaction, kind: Kind, tenant: str | None) -> Iterator[Stored]
 
 def _scan_pages(graph: Graph, kind: Kind, tenant: str | None, starts: range) -> Iterator[Stored]:
     """By ranges of node ids, each as one record: the driver spends more on a record than on
-    its contents. Neo4j reads the next page while we handle this one."""
+    its contents. Neo4j reads the next pages while we handle this one."""
     match = "UNWIND range($start, $start + $size - 1) AS id MATCH (n) WHERE id(n) = id "
     if isinstance(kind, NodeKind):
         match += f"WITH n WHERE {owned(kind, 'n')}"
@@ -81,12 +83,12 @@ def _scan_pages(graph: Graph, kind: Kind, tenant: str | None, starts: range) -> 
             return page if len(page) < _PAGE_ELEMENTS and None not in page else None
         return None
 
-    with ThreadPoolExecutor(1) as reader:
-        ahead = reader.submit(fetch, starts[0])
+    with ThreadPoolExecutor(_READERS) as readers:
+        ahead = deque(readers.submit(fetch, start) for start in starts[:_READERS])
         for start in starts:
-            page = ahead.result()
-            if start != starts[-1]:
-                ahead = reader.submit(fetch, start + _PAGE)
+            page = ahead.popleft().result()
+            if (later := start + _READERS * _PAGE) in starts:
+                ahead.append(readers.submit(fetch, later))
             if page is not None:
                 yield from _parse(kind, page)
                 continue
