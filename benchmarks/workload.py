@@ -61,6 +61,7 @@ class Workload:
         self.stack = stack
         self.settings = settings_of(stack)
         self.rows = self._flows = 0
+        self.env = {"LINEAGE_METRICS_PORT": "0"}  # for its commands
         self.driver = neo4j.GraphDatabase.driver(
             self.settings.require("neo4j_uri"),
             auth=(self.settings.neo4j_username, self.settings.require("neo4j_password")),
@@ -100,7 +101,7 @@ class Workload:
     def command(self, *arguments: str) -> Measured:
         """Time a whole `lineage` command, its start-up included. It must succeed."""
         outside = {k: v for k, v in os.environ.items() if not k.startswith("LINEAGE_")}
-        env = outside | self.stack.env() | {"LINEAGE_METRICS_PORT": "0"}
+        env = outside | self.stack.env() | self.env
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
             began, peak = time.perf_counter(), 0
             process = psutil.Popen(

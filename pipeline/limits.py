@@ -7,5 +7,6 @@ NAME_CHARACTERS = 256  # of an agent, workflow, tool or policy in the registry
 LIST_ITEMS = 1_000
 TEXT_CHARACTERS = 1_048_576
 JSON_DEPTH = 64
+DECIMAL_DIGITS = 1_000
 # An update holds the row twice, and JSON can spend six bytes on one character.
 RECORD_BYTES = 16 * 1024 * 1024

@@ -1,12 +1,13 @@
 """Typed settings. A flag beats the environment, which beats `.env`, then `lineage.toml`."""
 
-import difflib
+import os
 import re
 import tomllib
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from dotenv import dotenv_values
 from pydantic import (
     AfterValidator,
     AliasChoices,
@@ -14,6 +15,8 @@ from pydantic import (
     Field,
     SecretStr,
     ValidationError,
+    ValidationInfo,
+    field_validator,
 )
 from pydantic_settings import (
     BaseSettings,
@@ -24,8 +27,11 @@ from pydantic_settings import (
 )
 
 from pipeline.errors import CannotRun
+from pipeline.text import did_you_mean
 
 TOML_FILE = "lineage.toml"
+EXTERNAL_LOG = ".topics"  # ends the name under which someone else's topics count as one log
+_VERBATIM = ("neo4j_password",)
 
 Result = Literal["success", "failure", "denial", "unknown"]
 _KNOWN_RESULTS: tuple[Result, ...] = ("success", "failure", "denial")
@@ -67,6 +73,14 @@ class Settings(BaseSettings):
     kafka_bootstrap_servers: str | None = None
     kafka_options: dict[str, str | int | bool] = Field(default_factory=dict, repr=False)
     connect_url: SecretStr | None = None
+    topics: Names = frozenset()
+    encoding: Annotated[Literal["json", "avro"], BeforeValidator(_lower)] = "json"
+    schema_registry_url: SecretStr | None = None
+    schema_registry_token: SecretStr | None = None
+    schema_registry_ids: Annotated[Literal["global", "content"] | None, BeforeValidator(_lower)] = (
+        None
+    )
+    tables: dict[str, Any] = Field(default_factory=dict)  # read by projections/mapping.py
     neo4j_uri: str | None = _neo4j("uri", None)
     neo4j_username: str = _neo4j("username", "neo4j")
     neo4j_password: SecretStr | None = _neo4j("password", None)
@@ -91,6 +105,14 @@ class Settings(BaseSettings):
     denial_statuses: Names = frozenset({"denied", "rejected", "blocked"})
     escalation_terminals: Names = frozenset({"os-agt-001", "os-agt-004"})
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _unwrap(cls, value: object, info: ValidationInfo) -> object:
+        """Docker's env files pass on the quotes, spaces and carriage returns around a value."""
+        if not isinstance(value, str) or info.field_name in _VERBATIM:
+            return value
+        return re.sub(r"""(?s)^(["'])(.*)\1$""", r"\2", value.strip()).strip()
+
     @cached_property
     def results(self) -> dict[str, Result]:
         """What each known status means, by its case-folded name."""
@@ -107,6 +129,21 @@ class Settings(BaseSettings):
     @property
     def changes_topic(self) -> str:
         return f"{self.name}.changes"
+
+    @property
+    def external(self) -> bool:
+        """Whether someone else's connector fills the topics."""
+        return bool(self.topics)
+
+    @property
+    def has_postgres(self) -> bool:
+        """Only with external topics can we do without."""
+        return self.postgres_url is not None or not self.external
+
+    @property
+    def log(self) -> str:
+        """What the checkpoints are of."""
+        return self.name + EXTERNAL_LOG if self.external else self.changes_topic
 
     @property
     def dead_letter_topic(self) -> str:
@@ -153,8 +190,7 @@ class _TomlSource(PydanticBaseSettingsSource):
         except (OSError, ValueError) as error:
             raise CannotRun(f"{TOML_FILE} cannot be read: {error}") from None
         for key in values.keys() - Settings.model_fields.keys():
-            close = difflib.get_close_matches(key.lower(), Settings.model_fields, n=1)
-            hint = f" Did you mean {close[0]!r}?" if close else ""
+            hint = did_you_mean(key.lower().removeprefix("lineage_"), Settings.model_fields)
             raise CannotRun(f"{TOML_FILE} has the unknown key {key!r}.{hint}")
         return values
 
@@ -166,10 +202,22 @@ def load_settings(**flags: Any) -> Settings:
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
         raise CannotRun(f"{_variable(str(problem['loc'][0]))}: {problem['msg']}.") from None
-    except SettingsError:
-        raise CannotRun("LINEAGE_KAFKA_OPTIONS must be a JSON object.") from None
+    except SettingsError as error:
+        field = "tables" if '"tables"' in str(error) else "kafka_options"
+        raise CannotRun(f"{_variable(field)} must be a JSON object.") from None
     except (OSError, UnicodeError) as error:
         raise CannotRun(f".env cannot be read as UTF-8 text: {error}") from None
+
+
+def misspelt_variables() -> list[str]:
+    """A sentence for each. They are not refused, since the environment is not ours alone."""
+    known = [_variable(field) for field in Settings.model_fields]
+    found = []
+    for name in sorted({*os.environ, *dotenv_values(".env", encoding="utf-8-sig")}):
+        ours = re.match(r"(?i)lin\w{2,5}_|neo4?j?_", name) and name.upper() not in known
+        if ours and (hint := did_you_mean(name, known, cutoff=0.85)):
+            found.append(f"{name} is not a setting.{hint}")
+    return found
 
 
 def _variable(field: str) -> str:

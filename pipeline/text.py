@@ -1,6 +1,8 @@
 """Showing users' text, and our own counts and times, to a person."""
 
+import difflib
 import re
+from collections.abc import Iterable
 from datetime import datetime
 
 # Control characters, those that reorder or break a line, and those that XML cannot hold.
@@ -21,3 +23,10 @@ def moment(value: datetime | None) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def did_you_mean(given: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """A sentence with a leading space, or nothing if no name is close."""
+    spelled = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(given.lower(), spelled, n=1, cutoff=cutoff)
+    return f" Did you mean {spelled[close[0]]!r}?" if close else ""

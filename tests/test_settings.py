@@ -1,9 +1,12 @@
 import os
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from pipeline.cli.options import parse_time
 from pipeline.errors import CannotRun
-from pipeline.settings import load_settings
+from pipeline.postgres import connection
+from pipeline.settings import load_settings, misspelt_variables
 
 
 @pytest.fixture(autouse=True)
@@ -65,3 +68,55 @@ def test_a_password_keeps_its_spaces_and_is_never_printed(monkeypatch):
     settings = load_settings(postgres_url="postgresql://u:hunter2@h/d")
     assert settings.require("neo4j_password") == " hunter2 "
     assert "hunter2" not in repr(settings)
+
+
+def test_quotes_and_spaces_that_an_env_file_passed_on_are_dropped(monkeypatch):
+    monkeypatch.setenv("LINEAGE_TOPICS", ' "a.b, c.d"\r')
+    monkeypatch.setenv("LINEAGE_METRICS_PORT", "'9000'")
+    assert (load_settings().topics, load_settings().metrics_port) == ({"a.b", "c.d"}, 9000)
+
+
+def test_a_misspelt_variable_gets_a_hint_and_other_programs_variables_do_not(tmp_path, monkeypatch):
+    (tmp_path / ".env").write_text("LINEAGE_POSTGRESS_URL=x\nLINEAGE_LOCAL_HOME=x\nNEO4J_AUTH=x")
+    monkeypatch.setenv("NEO4J_URL", "x")
+    assert misspelt_variables() == [
+        "LINEAGE_POSTGRESS_URL is not a setting. Did you mean 'LINEAGE_POSTGRES_URL'?",
+        "NEO4J_URL is not a setting. Did you mean 'NEO4J_URI'?",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("url", "password"),
+    [
+        ("postgres://u:p@h:1/d", "p"),
+        ("POSTGRESQL+psycopg://u:p%40ss@h:1/d", "p@ss"),
+        ("postgresql://u:p@ss/w#r?d :%41$@h:1/d", "p@ss/w#r?d :%41$"),
+        ("postgresql://u:100%@h:1/d?sslmode=require", "100%"),
+        ("postgresql://u:p@h:1/d?application_name=a@b", "p"),
+        ("jdbc:postgresql://h:1/d?user=u&password=a@b", "a@b"),
+        ("host=h port=1 dbname=d user=u password='a@ b'", "a@ b"),
+    ],
+)
+def test_a_postgres_url_is_read_as_people_paste_it(url, password):
+    login = {"host": "h", "port": "1", "dbname": "d", "user": "u", "password": password}
+    assert login.items() <= connection._options(load_settings(postgres_url=url)).items()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2026-08-01T12:00:00Z",
+        "2026-08-01 12:00",
+        "20260801T120000z",
+        "2026-08-01 14:00:00 +02:00",
+        "2026-08-01 12:00:00,0 UTC",
+    ],
+)
+def test_a_time_is_read_in_the_usual_spellings(text):
+    assert parse_time(text) == datetime(2026, 8, 1, 12, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("text", ["2h", " 2H", "2 hours ago", "1h 60min", "120m"])
+def test_a_span_counts_back_from_now(text):
+    before, parsed, after = datetime.now(UTC), parse_time(text), datetime.now(UTC)
+    assert before <= parsed + timedelta(hours=2) <= after

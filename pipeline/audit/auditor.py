@@ -218,10 +218,14 @@ class Auditor:
             metrics.QUERY_SECONDS.labels(query).time(),
             self._graph.reading(self._settings.query_timeout) as tx,
         ):
-            through = read_freshness(tx).complete_through
-            yield _Reading(
-                tx, Honest(tenant_id=self.tenant, complete_through=through, caught_up=caught_up)
+            freshness = read_freshness(tx)
+            honest = Honest(
+                tenant_id=self.tenant,
+                complete_through=freshness.complete_through,
+                read_through=freshness.read_through,
+                caught_up=caught_up,
             )
+            yield _Reading(tx, honest)
 
     def _subgraph(self, reading: _Reading, options: Options) -> Subgraph:
         return Subgraph(reading.tx, self.tenant, self._settings.results, options.max_edges)

@@ -156,6 +156,9 @@ class Honest(BaseModel):
     complete_through: datetime | None = Field(
         description="All that Postgres committed before this is in. Null means unknown."
     )
+    read_through: datetime | None = Field(
+        None, description="Only with external topics: all that Kafka held then is in."
+    )
     caught_up: bool | None = Field(None, description="Whether a wait ended in time, if asked for.")
     truncated_by: list[Limit] = []
     dead_letters: list[OpenLetter] = []
@@ -168,6 +171,8 @@ class Honest(BaseModel):
     def caveats(self) -> list[str]:
         """All of the above, for a person."""
         said = [f"Complete through: {moment(self.complete_through)}."]
+        if self.read_through:
+            said.append(f"All that Kafka held at {moment(self.read_through)} is in.")
         if self.caught_up is False:
             said.append("The wait ran out before all committed rows were in.")
         said += [f"Truncated: {LIMIT_MEANINGS[limit]}." for limit in self.truncated_by]

@@ -1,16 +1,25 @@
-"""Decodes Debezium's JSON envelope."""
+"""Decodes a Kafka record: Debezium's envelope, a flattened row, or a tombstone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-import orjson
+from confluent_kafka import Message
 
-from pipeline.changes.mapping import ColumnMapping, Row
-from pipeline.errors import BadRecord
+from pipeline.changes import avro_records, json_records
+from pipeline.changes.avro_records import AvroReader, Headers, Part, SchemaSource
+from pipeline.changes.mapping import ColumnMapping, Row, TableMapping
+from pipeline.changes.values import UNAVAILABLE
+from pipeline.changes.wire import OURS, UNKNOWN, Wire
+from pipeline.errors import BadRecord, CannotRun
 from pipeline.limits import RECORD_BYTES
 
+__all__ = ["OPERATIONS", "UNAVAILABLE", "Change", "Decoder", "Passed", "decode", "incomplete"]
+
 OPERATIONS = {"r": "snapshot", "c": "insert", "u": "update", "d": "delete", "t": "truncate"}
-# What Debezium sends for a large unchanged value, when the replica identity is not full.
-UNAVAILABLE = "__debezium_unavailable_value"
+_NO_REGISTRY = "LINEAGE_SCHEMA_REGISTRY_URL is not set"
+_NO_EVENT = "The record is not a Debezium event with a known op and a source.table."
 
 
 @dataclass(slots=True)
@@ -23,49 +32,145 @@ class Change:
     after: Row | None
     committed_at: int | None  # microseconds since 1970
     snapshot: int | None  # the same for all rows of one whole-database snapshot
+    version: Any = None  # Debezium's
+    doubtful: Sequence[str] = ()  # the values in `after` that may stand for NULL
+
+
+class Passed(NamedTuple):
+    """A record that holds nothing for us."""
+
+    kind: str  # tombstone, heartbeat, transaction, message or unmapped
+    table: str | None = None  # the unmapped one
+
+
+class Decoder:
+    """With `external` the connector is someone else's, so nothing is assumed of its settings."""
+
+    def __init__(
+        self, mapping: ColumnMapping, schemas: SchemaSource | None = None, *, external: bool = False
+    ) -> None:
+        self._find = lru_cache(256)(mapping.find)
+        self._of_topic = lru_cache(256)(mapping.of_topic)
+        self._avro = AvroReader(schemas) if schemas else None
+        self._external = external
+
+    def decode(
+        self, value: bytes | None, key: bytes | None = None, headers: Headers = (), topic: str = ""
+    ) -> Change | Passed:
+        """Raises BadRecord for what is no change event, and passes on the registry's errors."""
+        event, wire = (None, None) if value is None else self._parse(value, headers, "value")
+        if event is None and (value is None or self._external):
+            return self._tombstone(key, headers, topic)
+        if type(event) is not dict:
+            raise BadRecord("not-a-change", _NO_EVENT)
+        wire = wire or (UNKNOWN if self._external else OURS)
+        if "op" in event and type(event.get("source")) is dict:
+            return self._envelope(event, wire, topic)
+        if event.keys() == {"ts_ms"}:
+            return Passed("heartbeat")
+        if event.get("status") in ("BEGIN", "END") and "event_count" in event:
+            return Passed("transaction")
+        if not self._external:
+            raise BadRecord("not-a-change", _NO_EVENT)
+        return self._flattened(event, wire, topic)
+
+    def read(self, record: Message) -> Change | Passed:
+        headers = record.headers() or ()
+        listed = list(headers.items()) if isinstance(headers, dict) else headers
+        return self.decode(record.value(), record.key(), listed, record.topic() or "")
+
+    def _parse(self, data: bytes, headers: Headers, part: Part) -> tuple[Any, Wire | None]:
+        if len(data) > RECORD_BYTES:
+            raise BadRecord("too-large", f"The record is over the limit of {RECORD_BYTES:,} bytes.")
+        found = avro_records.locate(data, headers, part)
+        if found is None:
+            return json_records.read(data)
+        if self._avro:
+            return self._avro.read(data, *found)
+        if found[0].kind != "framed":
+            raise CannotRun(f"The records are Avro, but {_NO_REGISTRY}.")
+        raise BadRecord("not-json", f"The record is not JSON. It may be Avro, but {_NO_REGISTRY}.")
+
+    def _envelope(self, event: Row, wire: Wire, topic: str) -> Change | Passed:
+        source, code = event["source"], event["op"]
+        if code == "m":
+            return Passed("message")
+        operation, name = OPERATIONS.get(code) if type(code) is str else None, source.get("table")
+        table = self._table(source.get("schema"), name, topic)
+        if operation is None or (table is None and type(name) is not str):
+            raise BadRecord("not-a-change", _NO_EVENT)
+        if table is None:
+            return Passed("unmapped", name)
+
+        before, after = event.get("before"), event.get("after")
+        if wire.defaults and source.get("snapshot", "") is None:
+            wire = wire.keeping_nulls  # that flag has a default too, and came as NULL
+        doubtful = table.doubtful(after, wire) if wire.defaults and type(after) is dict else ()
+        before = table.read(before, wire) if type(before) is dict else None
+        after = table.read(after, wire) if type(after) is dict and operation != "delete" else None
+        if operation != "truncate" and (before if operation == "delete" else after) is None:
+            raise BadRecord("not-a-change", f"The {operation} event holds no row.")
+
+        snapshot = None
+        if operation == "snapshot" and source.get("snapshot") != "incremental":
+            snapshot = _integer(source.get("lsn")) or 1
+        committed = _integer(source.get("ts_us")) or _older_time(source)
+        version = source.get("version")
+        return Change(table.name, operation, before, after, committed, snapshot, version, doubtful)
+
+    def _table(self, schema: object, name: object, topic: str) -> TableMapping | None:
+        if type(name) is not str:
+            return self._of_topic(topic)
+        return self._find(schema if type(schema) is str else None, name)
+
+    def _flattened(self, row: Row, wire: Wire, topic: str) -> Change | Passed:
+        name = row.get("__table", row.get("__source_table"))
+        table = self._table(row.get("__schema", row.get("__source_schema")), name, topic)
+        if table is None:
+            if type(name) is str or topic.count(".") >= 2:
+                return Passed("unmapped", name if type(name) is str else topic)
+            raise BadRecord(
+                "not-a-change",
+                f"The record is a bare row, and no table has topic = {topic!r} in lineage.toml.",
+            )
+        if "__deleted" not in row and self._of_topic(topic) is not table:
+            raise BadRecord(
+                "not-a-change",
+                "The row has no __deleted and its topic is not its table's, so deletes are lost.",
+            )
+        ours = table.read(row, wire)
+        if row.get("__deleted") in ("true", True) or row.get("__op") == "d":
+            return Change(table.name, "delete", ours, None, None, None)
+        operation = {"r": "snapshot", "c": "insert"}.get(str(row.get("__op")), "update")
+        return Change(
+            table.name, operation, None, ours, None, None, None, table.doubtful(row, wire)
+        )
+
+    def _tombstone(self, key: bytes | None, headers: Headers, topic: str) -> Change | Passed:
+        """Among flattened rows it is the only sign of a delete. Elsewhere it repeats one."""
+        table = self._of_topic(topic) if self._external else None
+        if table is None:
+            return Passed("tombstone")
+        row, wire = (None, None) if key is None else self._parse(key, headers, "key")
+        if type(row) is not dict:
+            raise BadRecord("not-a-change", "The tombstone's key does not name its columns.")
+        return Change(table.name, "delete", table.read(row, wire or UNKNOWN), None, None, None)
 
 
 def decode(value: bytes | None, mapping: ColumnMapping) -> Change | None:
-    """The change in a record, or None for one that holds nothing for us.
-
-    Raises BadRecord for anything that is not a change event.
-    """
-    if value is None:
-        return None  # a tombstone repeats the delete before it
-    if len(value) > RECORD_BYTES:
-        raise BadRecord("too-large", f"The record is over the limit of {RECORD_BYTES:,} bytes.")
-    try:
-        event = orjson.loads(value)
-    except orjson.JSONDecodeError as error:
-        why = "it is not UTF-8 text" if "UTF-8" in error.msg else error.msg
-        raise BadRecord("not-json", f"The record is not JSON: {why}.") from None
-    try:
-        source = event["source"]
-        if event["op"] == "m":
-            return None
-        operation = OPERATIONS[event["op"]]
-        table = mapping.by_table.get(source["table"])
-    except (KeyError, TypeError):
-        raise BadRecord(
-            "not-a-change", "The record is not a Debezium event with a known op and a source.table."
-        ) from None
-    if table is None:
-        return None
-
-    before, after = event.get("before"), event.get("after")
-    before = table.read(before) if type(before) is dict else None
-    after = table.read(after) if type(after) is dict and operation != "delete" else None
-    if operation != "truncate" and (before if operation == "delete" else after) is None:
-        raise BadRecord("not-a-change", f"The {operation} event holds no row.")
-
-    snapshot = None
-    if operation == "snapshot" and source.get("snapshot") != "incremental":
-        snapshot = _integer(source.get("lsn")) or 1
-    return Change(table.name, operation, before, after, _integer(source.get("ts_us")), snapshot)
+    """The change in one of our connector's JSON records, or None if it holds nothing for us."""
+    change = Decoder(mapping).decode(value)
+    return change if isinstance(change, Change) else None
 
 
 def incomplete(row: Row) -> bool:
     return UNAVAILABLE in row.values() or [UNAVAILABLE] in row.values()
+
+
+def _older_time(source: Row) -> int | None:
+    """Before ts_us there was ts_ms, and before that ts_usec."""
+    milliseconds = _integer(source.get("ts_ms"))
+    return _integer(milliseconds * 1000 + 999 if milliseconds else source.get("ts_usec"))
 
 
 def _integer(value: object) -> int | None:

@@ -1,10 +1,84 @@
 """Which table and column hold each value that we project."""
 
-from collections.abc import Mapping
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any, Literal
+
+from pipeline.changes import keys, paths
+from pipeline.changes.values import UNAVAILABLE, Unreadable, ValueType, convert
+from pipeline.changes.wire import OURS, STRING, Sent, Wire
 
 Row = dict[str, Any]
+
+EXTRAS = "\0extras"  # where a row has its Extras; no column can have this name
+_TIMES = ("created_at", "ended_at")
+_ABSENT: Any = object()
+
+
+class Extras(dict[str, Any]):
+    """The properties that a mapping adds to ours."""
+
+
+@dataclass(frozen=True)
+class Field:
+    """Where one value comes from: a column, several that are joined, a constant, or nowhere."""
+
+    columns: tuple[str, ...] = ()
+    type: ValueType = "text"
+    path: tuple[str, ...] = ()
+    value: str | None = None
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    formerly: tuple[str, ...] = ()  # what the column is called in older records
+    sent: Sent | None = None  # for records without a schema
+    default_means: Literal["null", "default"] | None = None  # where a record could mean either
+
+    def read(self, row: Row, wire: Wire) -> Any:
+        if not self.columns:
+            return _ABSENT if self.value is None else self.value
+        if len(self.columns) > 1:
+            return self._joined(row, wire)
+        name = _name_in(row, self.columns[0], *self.formerly)
+        if name is None:
+            return _ABSENT
+        value, sent = row[name], wire.columns.get(name)
+        if self.default_means == "null" and value == wire.defaults.get(name):
+            return None
+        if self.path and value not in (None, UNAVAILABLE):
+            value = paths.follow(value, self.path, self.type)
+            if type(value) is Unreadable:
+                return value
+            wire, sent = Wire(decimals=STRING), self.sent
+        elif wire.decimals is None:  # a schema, or our own connector, knows better
+            sent = sent or self.sent
+        value = convert(self.type, value, sent, wire)
+        return self.aliases.get(value, value) if type(value) is str else value
+
+    def _joined(self, row: Row, wire: Wire) -> Any:
+        parts = []
+        for column in self.columns:
+            name = _name_in(row, column)
+            part = (
+                _ABSENT
+                if name is None
+                else convert("text", row[name], wire.columns.get(name), wire)
+            )
+            if type(part) is not str or part == UNAVAILABLE:
+                return part
+            parts.append(part)
+        return keys.join(*parts)
+
+
+def _name_in(row: Row, *names: str) -> str | None:
+    for name in names:
+        if name in row:
+            return name
+    # Avro allows few characters in a name, so Debezium replaces the others.
+    adjusted = (re.sub(r"^(?=\d)|[^A-Za-z0-9_]", "_", name) for name in names)
+    return next((name for name in adjusted if name in row), None)
 
 
 @dataclass(frozen=True)
@@ -14,15 +88,80 @@ class TableMapping:
     name: str
     table: str
     renamed: Mapping[str, str] = field(default_factory=dict)  # our column's name -> theirs
+    fields: Mapping[str, Field] = field(default_factory=dict)  # for more than another name
+    extras: Mapping[str, Field] = field(default_factory=dict)
+    schema: str | None = None
+    topic: str | None = None
+    also_named: tuple[str, ...] = ()  # patterns, for partitions or an older name
+
+    @cached_property
+    def mapped(self) -> dict[str, Field]:
+        """Those of our columns that are not simply the column of the same name."""
+        renamed = {
+            ours: Field((theirs,), "instant" if ours in _TIMES else "text")
+            for ours, theirs in self.renamed.items()
+        }
+        return renamed | dict(self.fields)
+
+    @cached_property
+    def plain(self) -> bool:
+        return not (self.mapped or self.extras)
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes when the same rows would give another graph. Empty for a plain mapping."""
+        meaning = [
+            (name, one.columns, one.type, one.path, one.value, sorted(one.aliases.items()))
+            for name, one in sorted({**self.mapped, **self.extras}.items())
+        ]
+        return hashlib.sha256(repr(meaning).encode()).hexdigest()[:8] if meaning else ""
+
+    def source(self, ours: str) -> Field:
+        return self.mapped.get(ours) or Field((ours,))
 
     def column(self, ours: str) -> str:
-        return self.renamed.get(ours, ours)
+        return next(iter(self.source(ours).columns), ours)
 
-    def read(self, row: Row) -> Row:
-        """The row under our column names."""
-        if not self.renamed:
+    def columns(self, ours: Iterable[str]) -> list[str]:
+        """Their columns behind ours, each once."""
+        return list(dict.fromkeys(c for name in ours for c in self.source(name).columns))
+
+    def doubtful(self, row: Row, wire: Wire) -> list[str]:
+        """Our names for the values that are their column's default, and so may stand for NULL."""
+        suspects = {name for name, default in wire.defaults.items() if row.get(name) == default}
+        if not suspects:
+            return []
+        sources = {name: Field((name,)) for name in suspects} | self.mapped | dict(self.extras)
+        return [
+            name
+            for name, source in sources.items()
+            if not source.default_means and suspects.intersection(source.columns + source.formerly)
+        ]
+
+    def read(self, row: Row, wire: Wire = OURS) -> Row:
+        """The row under our column names. A column that it lacks stays absent."""
+        if self.plain and wire is OURS:
             return row
-        return row | {ours: row.get(theirs) for ours, theirs in self.renamed.items()}
+        ours = dict(row)
+        for name, sent in wire.columns.items():
+            if name in row:
+                ours[name] = convert("instant" if name in _TIMES else "text", row[name], sent, wire)
+        for name in _TIMES:
+            if type(row.get(name)) in (int, dict) and name not in wire.columns:
+                ours[name] = convert("instant", row[name], None, wire)
+        for name, source in self.mapped.items():
+            ours[name] = source.read(row, wire)
+            if ours[name] is _ABSENT:
+                del ours[name]
+        if self.extras:
+            found = ((name, source.read(row, wire)) for name, source in self.extras.items())
+            ours[EXTRAS] = Extras(pair for pair in found if pair[1] is not _ABSENT)
+        return ours
+
+
+def extras_of(row: Row) -> Mapping[str, Any]:
+    extras = row.get(EXTRAS)
+    return extras if type(extras) is Extras else {}
 
 
 class ColumnMapping:
@@ -31,6 +170,27 @@ class ColumnMapping:
     def __init__(self, *tables: TableMapping) -> None:
         self.by_name = {table.name: table for table in tables}
         self.by_table = {table.table: table for table in tables}
+        self._exact_first = sorted(tables, key=lambda table: table.schema is None)
+
+    def find(self, schema: str | None, table: str) -> TableMapping | None:
+        for one in self._exact_first:
+            if (one.schema in (None, schema) or schema is None) and (
+                one.table == table or any(fnmatchcase(table, name) for name in one.also_named)
+            ):
+                return one
+        return None
+
+    def of_topic(self, topic: str) -> TableMapping | None:
+        """The table that has this topic to itself. Debezium calls it PREFIX.SCHEMA.TABLE."""
+        for one in self._exact_first:
+            if one.topic == topic:
+                return one
+        for one in self._exact_first:
+            for table in (one.table, *one.also_named):
+                name = f"{one.schema}.{table}" if one.schema else table
+                if fnmatchcase(f".{topic}", "*." + re.sub(r"[^\w.*?-]", "_", name, flags=re.A)):
+                    return one
+        return None
 
 
 REFERENCE = ColumnMapping(

@@ -14,7 +14,7 @@ def partition_of(tenant: str | int, partitions: int) -> int:
         code = 0
         for (unit,) in struct.iter_unpack(">H", tenant.encode("utf-16-be")):
             code = (31 * code + unit) & 0xFFFFFFFF
-    return (code & 0x7FFFFFFF) % partitions
+    return (code & 0x7FFFFFFF) % 0x7FFFFFFF % partitions  # Debezium takes the largest for 0
 
 
 def routing_values(partitions: int) -> list[str]:

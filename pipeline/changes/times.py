@@ -6,11 +6,15 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 EARLIEST = (datetime.min.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
 LATEST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MICROSECOND
-# Postgres's infinities, as text and as Debezium's integers. Few clients could read them back
+# Postgres's infinities, as text and as Debezium spells them. Few clients could read them back
 # from Neo4j, so they become the ends of the range that every client can.
 _INFINITIES: dict[object, int] = {
     "infinity": LATEST,
     "-infinity": EARLIEST,
+    "+292278994-08-16T23:00:00Z": LATEST,
+    "-292275055-05-16T23:00:00Z": EARLIEST,
+    2**63 - 1: LATEST,
+    -(2**63): EARLIEST,
     9223372036825200000: LATEST,
     -9223372036832400000: EARLIEST,
 }

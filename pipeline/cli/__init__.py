@@ -11,6 +11,8 @@ from pipeline.cli import (
     check,
     demo,
     dlq,
+    doctor,
+    init,
     local,
     recover,
     replay,
@@ -35,7 +37,9 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
+    init.init,
     setup.setup,
+    doctor.doctor,
     run.run,
     wait.wait,
     status.status,

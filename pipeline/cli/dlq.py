@@ -91,7 +91,8 @@ def show(
     if as_json:
         say_json(letter.model_dump() | {"record": record})
         return
-    origin = f"{settings.changes_topic}, partition {letter.partition}, offset {letter.offset}"
+    topic = letter.topic or settings.changes_topic
+    origin = f"{topic}, partition {letter.partition}, offset {letter.offset}"
     text = record.text or ""
     for name, value in {
         "id": letter.id,

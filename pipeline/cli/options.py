@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pipeline.cli.output import note
 from pipeline.errors import CannotRun
 from pipeline.limits import ID_CHARACTERS
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from pipeline.settings import Settings
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_UNIT = "s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?"
+_SPAN = rf"(\d+(?:\.\d+)?) ?({_UNIT}) ?"
 
 
 def text(value: str | None) -> str | None:
@@ -41,10 +44,12 @@ Timeout = Annotated[
 
 def settings(**flags: object) -> "Settings":
     from pipeline.logs import configure_logs
-    from pipeline.settings import load_settings
+    from pipeline.settings import load_settings, misspelt_variables
 
     loaded = load_settings(**flags)
     configure_logs(loaded.log_level)
+    for sentence in misspelt_variables():
+        note(f"warning: {sentence}")
     return loaded
 
 
@@ -52,10 +57,12 @@ def parse_time(given: str, *, ahead: bool = False) -> datetime:
     """An ISO time, in UTC unless it says otherwise, or a span such as `2h`, back or ahead."""
     cleaned = given.strip()
     try:
-        if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", cleaned):
-            span = timedelta(**{_UNITS[age[2]]: float(age[1])})
+        if re.fullmatch(f"(?:{_SPAN})+{'' if ahead else '(?:ago)?'}", cleaned.lower()):
+            parts = re.findall(_SPAN, cleaned.lower())
+            span = sum((timedelta(**{_UNITS[u[0]]: float(n)}) for n, u in parts), timedelta())
             return datetime.now(UTC) + (span if ahead else -span)
-        parsed = datetime.fromisoformat(cleaned.upper().removesuffix(" UTC"))
+        iso = re.sub(r" ?(UTC|GMT)$| (?=Z$|[+-][\d:]+$)", "", cleaned.upper())
+        parsed = datetime.fromisoformat(iso)
         return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).astimezone(UTC)
     except (ValueError, OverflowError):
         raise CannotRun(

@@ -18,10 +18,15 @@ def recover(
     """Start the log again: after a lost slot, a changed topic or a restored Postgres."""
     from pipeline.provision.recover import recover
 
-    done = recover(options.settings(), partitions=partitions, force=force)
+    settings = options.settings()
+    done = recover(settings, partitions=partitions, force=force)
     if as_json:
         say_json(done)
         return
-    say(f"The connector is taking a new snapshot into {done.partitions} partitions.")
-    say("Workers apply it, and then remove what Postgres no longer has.")
+    if settings.external:
+        say(f"The graph now follows these topics, which have {done.partitions} partitions.")
+        say("Workers read them, and then repair the graph if they have access to Postgres.")
+    else:
+        say(f"The connector is taking a new snapshot into {done.partitions} partitions.")
+        say("Workers apply it, and then remove what Postgres no longer has.")
     say("`lineage wait` returns when they are done." if done.workers else "Start `lineage run`.")

@@ -41,7 +41,8 @@ def replay(
         [(move.partition, move.checkpoint, move.offset, move.records) for move in done.partitions],
     )
     if any(move.expired for move in done.partitions):
-        say("Retention has removed part of this, so the workers fill in from Postgres.")
+        rest = ", so the workers fill in from Postgres" if done.fills_in_from_postgres else ""
+        say(f"Retention has removed part of this{rest}.")
     elif done.fills_in_from_postgres:
         say("This is not the whole log, so the workers fill in the rest from Postgres.")
     if dry_run:

@@ -5,6 +5,7 @@ import typer
 
 from pipeline.cli import options
 from pipeline.cli.output import say, say_json
+from pipeline.text import plural
 
 Partitions = Annotated[
     int | None,
@@ -26,6 +27,15 @@ def setup(
     done = (provision.plan if dry_run else provision.setup)(settings, partitions=partitions)
     if as_json:
         say_json(done)
+    elif settings.external and dry_run:
+        typer.echo(f"-- Setup would create the graph's indexes and the topic {done.topics[-1]}.")
+        typer.echo("-- It leaves Postgres alone. Only `dlq dismiss` and `serve` need this:\n")
+        typer.echo("\n\n".join(["BEGIN;", *done.sql, "COMMIT;"]))
+    elif settings.external:
+        say(f"The pipeline {settings.name} is set up for {plural(done.partitions, 'partition')}.")
+        say(f"  reads   {', '.join(done.topics[:-1])}")
+        say(f"  writes  {done.topics[-1]}")
+        say("Start projecting with `lineage run`.")
     elif dry_run:
         # The connector is a comment, so that all of this can go to psql.
         statements = ["BEGIN;", *done.sql, "COMMIT;"] if done.sql else ["-- Postgres is ready."]

@@ -34,15 +34,18 @@ def _show(found: "Status") -> None:
         retained = decimal(found.slot.retained_bytes or 0)
         slot = f"{found.slot.wal_status}, {use}, retains {retained} of WAL"
     workers = None if found.members is None else len(found.members) or "none; start `lineage run`"
-    for name, value in {
+    facts: dict[str, object] = {
         "pipeline": found.pipeline,
         "complete through": moment(found.complete_through),
         "workers": workers,
         "open dead letters": found.open_dead_letters,
         "pending repairs": found.pending_repairs,
-        "connector": found.connector and found.connector.state.lower(),
-        "slot": slot,
-    }.items():
+    }
+    if any(p.place for p in found.partitions):
+        facts["Kafka read through"] = moment(found.read_through)
+    else:
+        facts |= {"connector": found.connector and found.connector.state.lower(), "slot": slot}
+    for name, value in facts.items():
         say(f"{name:<18} {'unknown' if value is None else value}")
     if found.partitions:
         owners = {p: f"{m.id[-8:]} at {m.host}" for m in found.members or [] for p in m.partitions}
@@ -51,7 +54,7 @@ def _show(found: "Status") -> None:
             ("partition", "checkpoint", "lag", "complete through", "worker"),
             [
                 (
-                    p.partition,
+                    f"{p.partition} ({p.place})" if p.place else p.partition,
                     p.checkpoint,
                     p.lag,
                     moment(p.complete_through),

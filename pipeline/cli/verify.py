@@ -31,7 +31,7 @@ def verify(
         report = verify(
             settings, tenant=tenant, repair=repair, force=force, limit=limit, progress=advance
         )
-    _conclude(report, as_json)
+    _conclude(report, as_json, settings.external)
 
 
 def rebuild(
@@ -46,14 +46,16 @@ def rebuild(
     settings = options.settings()
     with progress() as advance:
         report = rebuild(settings, tenant=tenant, force=force, limit=limit, progress=advance)
-    _conclude(report, as_json)
+    _conclude(report, as_json, settings.external)
 
 
-def _conclude(report: "Report", as_json: bool) -> None:
+def _conclude(report: "Report", as_json: bool, external: bool) -> None:
     if as_json:
         say_json(report)
     else:
         _show(report)
+        if external and report.counts.keys() - {"unprojectable"}:
+            say("A connector that is over a few seconds behind looks the same.")
     if not report.ok:
         raise typer.Exit(FINDING)
 

@@ -14,8 +14,12 @@ def wait(timeout: options.Timeout = None, as_json: options.Json = False) -> None
     with Graph(settings) as graph:
         freshness = wait_until_projected(settings, graph, timeout=timeout)
     through = freshness.complete_through if freshness else None
+    read = freshness.read_through if freshness else None
     if as_json:
-        say_json({"caught_up": freshness is not None, "complete_through": through})
+        external = {"read_through": read} if settings.external else {}
+        say_json({"caught_up": freshness is not None, "complete_through": through} | external)
+    elif freshness and settings.external:
+        say("The graph has all that Kafka held. How far the connector is behind is not known.")
     elif freshness:
         say(f"The graph is complete through {moment(through)}.")
     if freshness is None:

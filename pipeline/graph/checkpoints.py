@@ -11,6 +11,7 @@ from pipeline.errors import CannotRun, TryLater
 from pipeline.graph.connection import Graph, require_present, scalar
 from pipeline.graph.cypher import lock
 from pipeline.projections.shapes import MARKER
+from pipeline.settings import EXTERNAL_LOG
 
 FORMAT = 1
 
@@ -29,6 +30,10 @@ class Identity:
     topic_id: str | None = None
     source: str | None = None
 
+    @property
+    def external(self) -> bool:
+        return self.topic.endswith(EXTERNAL_LOG)
+
     def checkpoint_id(self, partition: int) -> str:
         return f"{self.topic}/{partition}"
 
@@ -39,10 +44,11 @@ class Checkpoint:
 
     partition: int
     next_offset: int = 0
-    complete_through: int = 0
+    complete_through: int = 0  # of external topics: all that was in Kafka then has been applied
     mark: int = 0  # the last stamp seen, to which the next one must refer
     snapshot: int = 0  # the last snapshot seen
     streaks: Mapping[str, int] = field(default_factory=dict)  # dead letters in a row, per table
+    columns: Mapping[str, str] = field(default_factory=dict)  # what each table's last row had
 
 
 def read_all(graph: Graph) -> list[tuple[Identity, Checkpoint]]:
@@ -74,12 +80,16 @@ def _parse(node: dict[str, Any]) -> tuple[Identity, Checkpoint]:
             node["mark"],
             node["snapshot"],
             orjson.loads(node["streaks"]),
+            orjson.loads(node.get("columns", "{}")),
         ),
     )
 
 
 def _properties(checkpoint: Checkpoint) -> dict[str, Any]:
-    return asdict(checkpoint) | {"streaks": orjson.dumps(checkpoint.streaks).decode()}
+    return {
+        name: orjson.dumps(value).decode() if isinstance(value, dict) else value
+        for name, value in asdict(checkpoint).items()
+    }
 
 
 def mismatch(stored: Identity, ours: Identity) -> str | None:
@@ -88,6 +98,17 @@ def mismatch(stored: Identity, ours: Identity) -> str | None:
         return (
             f"This Neo4j database belongs to the pipeline {stored.pipeline!r}, not to "
             f"{ours.pipeline!r}. Check LINEAGE_NAME, or give this pipeline its own database."
+        )
+    if stored.external != ours.external:
+        how = "with" if stored.external else "without"
+        return (
+            f"The graph was built {how} LINEAGE_TOPICS. Check that setting; if the change is "
+            "intended, run `lineage recover`."
+        )
+    if ours.external and stored.topic_id != ours.topic_id:
+        return (
+            "The topics of LINEAGE_TOPICS are not those that the graph was built from: one was "
+            "added, left out, created again or given more partitions. Run `lineage recover`."
         )
     if stored.source and ours.source and stored.source != ours.source:
         return (
@@ -143,7 +164,8 @@ def rewind(tx: Transaction, identity: Identity, partition: int, offset: int | No
         tx,
         """MATCH (c:LineageCheckpoint {id: $id})
         FOREACH (_ IN CASE WHEN $offset < c.next_offset THEN [1] ELSE [] END |
-            SET c.next_offset = $offset, c.complete_through = 0, c.mark = 0, c.streaks = '{}')
+            SET c.next_offset = $offset, c.complete_through = 0, c.mark = 0, c.streaks = '{}',
+                c.columns = '{}')
         RETURN properties(c)""",
         id=identity.checkpoint_id(partition),
         offset=offset,
@@ -182,6 +204,10 @@ def adopt(tx: Transaction, identity: Identity, ends: Mapping[int, int]) -> None:
 
     The caller holds the locks, and has read the partitions' ends under them.
     """
+    tx.run(
+        f"MATCH (c:LineageCheckpoint) WHERE c.{MARKER} AND c.topic <> $ours DELETE c",
+        ours=identity.topic,
+    )
     for stored, checkpoint in _read_all(tx):
         if stored.topic_id != identity.topic_id or checkpoint.next_offset > ends.get(
             checkpoint.partition, 0

@@ -69,6 +69,10 @@ class Graph:
         with self.reading() as tx:
             return [dict(record) for record in tx.run(query, parameters)]
 
+    def now(self) -> int:
+        """Microseconds by Neo4j's clock, which all our processes share."""
+        return int(self.read("RETURN timestamp() AS now")[0]["now"]) * 1000
+
     def write(self, work: Callable[[Transaction], T], timeout: float | None = None) -> T:
         """Run `work` in one transaction, again if it collides with another writer."""
         attempt = 0

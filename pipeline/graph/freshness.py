@@ -7,6 +7,7 @@ from neo4j import Transaction
 
 from pipeline.changes.times import to_datetime
 from pipeline.projections.shapes import MARKER
+from pipeline.settings import EXTERNAL_LOG
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Freshness:
 
     streamed_through: int  # the least that the partitions claim
     held_at: int | None  # what was claimed before the oldest unfinished repair
+    external: bool = False  # then the claims are about Kafka, and say nothing of Postgres
 
     @property
     def through(self) -> int:
@@ -25,15 +27,22 @@ class Freshness:
     @property
     def complete_through(self) -> datetime | None:
         """Every row that Postgres committed before this moment is in the graph."""
-        return to_datetime(self.through) if self.through else None
+        return to_datetime(self.through) if self.through and not self.external else None
+
+    @property
+    def read_through(self) -> datetime | None:
+        """Every record that external topics held at this moment is in the graph."""
+        return to_datetime(self.through) if self.through and self.external else None
 
 
 def read_freshness(tx: Transaction) -> Freshness:
     # Checkpoints are read first: a batch that moves one queues its repair in the same commit.
-    streamed, held = tx.run(
+    streamed, held, external = tx.run(
         f"""OPTIONAL MATCH (c:LineageCheckpoint) WHERE c.{MARKER}
-        WITH CASE WHEN count(c) = max(c.partitions) THEN min(c.complete_through) ELSE 0 END AS claim
+        WITH coalesce(max(c.topic) ENDS WITH $external, false) AS external,
+            CASE WHEN count(c) = max(c.partitions) THEN min(c.complete_through) ELSE 0 END AS claim
         OPTIONAL MATCH (r:LineageRepair) WHERE r.{MARKER}
-        RETURN claim, min(r.held_at)"""
+        RETURN claim, min(r.held_at), external""",
+        external=EXTERNAL_LOG,
     ).single(strict=True)
-    return Freshness(streamed, held)
+    return Freshness(streamed, held, external)

@@ -3,7 +3,7 @@
 The dead-letter topic holds the bytes; this holds the state.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 
@@ -35,6 +35,7 @@ class Letter:
     offset: int | None = None
     copy_partition: int | None = None
     copy_offset: int | None = None
+    topic: str | None = None
 
     @classmethod
     def of(cls, rejection: Rejection, failed_at: int) -> "Letter":
@@ -79,6 +80,18 @@ def resolve(tx: Transaction, edits: Edits, *, overrule: bool = False) -> None:
         still_bad=[rejection.row_id for rejection in edits.rejected.values()],
         overrule=overrule,
     )
+
+
+def resolve_records(tx: Transaction, ids: Callable[[], list[str]]) -> None:
+    """Resolve the letters of records that named no row, and that a replay has now read."""
+    if scalar(
+        tx, "MATCH (l:LineageDeadLetter {state: 'open'}) WHERE l.key IS NULL RETURN 1 LIMIT 1"
+    ):
+        tx.run(
+            """UNWIND $ids AS id MATCH (l:LineageDeadLetter {id: id})
+            WHERE l.key IS NULL SET l.state = 'resolved'""",
+            ids=ids(),
+        )
 
 
 def find(

@@ -105,23 +105,27 @@ def _of_tenant(kind: Kind) -> LiteralString:
 
 
 def read(graph: Graph, kinds: Sequence[Kind], keys: list[str]) -> Iterator[Stored]:
-    keyed, strays = split_strays(keys)
     with graph.reading(_SCAN_SECONDS) as tx:
-        for kind in kinds:
-            if isinstance(kind, NodeKind):
-                by_key = f"MATCH (n:{kind.label}) WHERE n.{kind.key} IN $keys"
-                by_id = f"""UNWIND $keys AS id MATCH (n) WHERE elementId(n) = id
-                    WITH n WHERE {owned(kind, "n")}"""
-            else:
-                by_key = edges_by_key(kind)
-                by_id = f"""UNWIND $keys AS id MATCH (a)-[r]->(b) WHERE elementId(r) = id
-                    WITH a, r, b WHERE {is_ours(kind)}"""
-            if keyed:
-                yield from _read(tx, kind, by_key, keys=keyed)
-            if strays:
-                # An id that was freed meanwhile may now be that of something sound.
-                found = _read(tx, kind, by_id, keys=strays)
-                yield from (stray for stray in found if stray.key.startswith(STRAY))
+        yield from read_in(tx, kinds, keys)
+
+
+def read_in(tx: Transaction, kinds: Sequence[Kind], keys: list[str]) -> Iterator[Stored]:
+    keyed, strays = split_strays(keys)
+    for kind in kinds:
+        if isinstance(kind, NodeKind):
+            by_key = f"MATCH (n:{kind.label}) WHERE n.{kind.key} IN $keys"
+            by_id = f"""UNWIND $keys AS id MATCH (n) WHERE elementId(n) = id
+                WITH n WHERE {owned(kind, "n")}"""
+        else:
+            by_key = edges_by_key(kind)
+            by_id = f"""UNWIND $keys AS id MATCH (a)-[r]->(b) WHERE elementId(r) = id
+                WITH a, r, b WHERE {is_ours(kind)}"""
+        if keyed:
+            yield from _read(tx, kind, by_key, keys=keyed)
+        if strays:
+            # An id that was freed meanwhile may now be that of something sound.
+            found = _read(tx, kind, by_id, keys=strays)
+            yield from (stray for stray in found if stray.key.startswith(STRAY))
 
 
 def split_strays(keys: list[str]) -> tuple[list[str], list[str]]:

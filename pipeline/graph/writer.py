@@ -33,7 +33,7 @@ def write(
     """Apply the edits, and return the keys under which another tenant's row was found.
 
     Such a row is left alone, unless `overrule` says that the edits are the present truth for
-    their keys. Only a caller that holds every checkpoint's lock can know that. A caller that
+    their keys. Only a caller that shuts out all other writers can know that. A caller that
     turns `derive` off has to recount the escalations afterwards.
     """
     found = _find_edges(tx, edits)

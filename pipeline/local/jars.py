@@ -6,6 +6,7 @@ import ssl
 import warnings
 from contextlib import suppress
 from pathlib import Path
+from zipfile import ZipFile
 
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, pkcs12
@@ -17,6 +18,7 @@ from pipeline.local.processes import Process
 KAFKA = "4.4.0"
 DEBEZIUM = "3.7.1.Final"
 NEO4J = "5.26.30"
+APICURIO = "2.6.13.Final"
 
 _KAFKA_PARTS = (
     "kafka_2.13",
@@ -40,11 +42,34 @@ _TRUST_STORE_PASSWORD = "changeit"  # Guards nothing: the store holds public cer
 def fetch(cache: Cache, java_home: Path) -> Path:
     """The folder that holds `kafka/lib`, `debezium/lib` and `neo4j/lib`."""
 
+    name = f"kafka-{KAFKA}-debezium-{DEBEZIUM}-neo4j-{NEO4J}"
+    what = f"Kafka {KAFKA}, Debezium {DEBEZIUM} and Neo4j {NEO4J} (200 MB)"
+    return _resolve(cache, java_home, name, what, _ARTIFACTS)
+
+
+def fetch_avro_converter(cache: Cache, java_home: Path) -> Path:
+    """The folder of a Kafka Connect plugin."""
+    artifacts = {"apicurio": [f"io.apicurio:apicurio-registry-utils-converter:{APICURIO}"]}
+    folder = _resolve(cache, java_home, f"apicurio-{APICURIO}", "Apicurio's converter", artifacts)
+    # It lacks the manifest by which Connect finds a plugin without scanning every class.
+    manifest = folder / "apicurio" / "lib" / "manifest.jar"
+    if not manifest.exists():
+        with ZipFile(manifest, "w") as jar:
+            jar.writestr(
+                "META-INF/services/org.apache.kafka.connect.storage.Converter",
+                "io.apicurio.registry.utils.converter.AvroConverter",
+            )
+    return manifest.parent
+
+
+def _resolve(
+    cache: Cache, java_home: Path, name: str, what: str, artifacts: dict[str, list[str]]
+) -> Path:
     def fill(folder: Path, step: Process) -> None:
         env = {**os.environ, "JAVA_HOME": str(java_home)}
         mvn = programs.maven(cache, env)
-        cache.progress(f"Downloading Kafka {KAFKA}, Debezium {DEBEZIUM} and Neo4j {NEO4J} (200 MB)")
-        _write_project(folder)
+        cache.progress(f"Downloading {what}")
+        _write_project(folder, artifacts)
         options = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
         wants_system_trust = java_home.is_relative_to(cache.path) or "SSL_CERT_FILE" in env
         if wants_system_trust and "trustStore" not in env.get("MAVEN_OPTS", ""):
@@ -60,23 +85,23 @@ def fetch(cache: Cache, java_home: Path) -> Path:
             _COPY,
         ]
         # Older Mavens can trip over their own threads, so the second try has one.
-        for threads in (len(_ARTIFACTS), 1):
+        for threads in (len(artifacts), 1):
             if step.run([*argv, f"-T{threads}"], cache.cancel, cwd=folder, env=env):
                 return
         raise step.failure(f"Maven could not download the servers. {NETWORK_ADVICE}")
 
-    return cache.once(f"kafka-{KAFKA}-debezium-{DEBEZIUM}-neo4j-{NEO4J}", fill)
+    return cache.once(name, fill)
 
 
-def _write_project(folder: Path) -> None:
-    modules = "".join(f"<module>{name}</module>" for name in _ARTIFACTS)
+def _write_project(folder: Path, parts: dict[str, list[str]]) -> None:
+    modules = "".join(f"<module>{name}</module>" for name in parts)
     _write_pom(folder, "servers", f"<packaging>pom</packaging><modules>{modules}</modules>")
-    for name, artifacts in _ARTIFACTS.items():
+    for name, artifacts in parts.items():
         dependencies = "".join(
             f"<dependency>{_coordinates(artifact)}</dependency>" for artifact in artifacts
         )
         # The Connect worker supplies these to its plugins.
-        excluded = "org.apache.kafka,org.slf4j" if name == "debezium" else ""
+        excluded = "org.apache.kafka,org.slf4j" if name in ("debezium", "apicurio") else ""
         _write_pom(
             folder / name,
             name,

@@ -115,6 +115,16 @@ class Stack:
         with self._locked():
             self._stop(service, kill)
 
+    def add_avro_converter(self) -> None:
+        """Give Kafka Connect Apicurio's converter, for good. That restarts it the first time."""
+        plugin = self.home / "connect" / "plugins" / "apicurio"
+        if not plugin.exists():
+            cache = Cache(self._cache_path, self._progress, Event())
+            plugin.unlink(missing_ok=True)
+            plugin.symlink_to(jars.fetch_avro_converter(cache, self._jvm(cache).java_home))
+            self.stop("connect")
+            self.start("connect")
+
     def data_dir(self, service: str) -> Path:
         """Where a service keeps its data. Kafka Connect keeps its own in Kafka."""
         _check(service)

@@ -1,69 +1,22 @@
 """Finds the captured tables, and checks that we can read them whole."""
 
-import re
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import replace
 
 from psycopg import sql
 
-from pipeline.changes.mapping import ColumnMapping, TableMapping
-from pipeline.changes.routing import partition_of
+from pipeline.changes.mapping import ColumnMapping, Field, TableMapping
 from pipeline.errors import CannotRun
+from pipeline.postgres import fitting
 from pipeline.postgres.connection import NOT_SET_UP, Connection, scalar
+from pipeline.postgres.source import SourceTable as SourceTable
 from pipeline.projections import TABLES
+from pipeline.projections.registry import AGENTS
 from pipeline.projections.shapes import Table
+from pipeline.settings import TOML_FILE
+from pipeline.text import did_you_mean
 
 SCHEMA = "lineage"
-
-_INTEGER_BITS = {"int2": 16, "int4": 32, "int8": 64}
-_KEY_TYPES = {"text", "varchar", "uuid", *_INTEGER_BITS}
-# The types that Debezium and Postgres are known to spell alike.
-_FITTING = {
-    "id": _KEY_TYPES | {"enum"},
-    "text": _KEY_TYPES | {"enum"},
-    "json": {"jsonb", "json", "text", "varchar"},
-    "time": {"timestamptz", "timestamp"},
-    "list": {"_text", "_varchar"},
-}
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
-
-
-@dataclass(frozen=True)
-class SourceTable:
-    """A table as it is in Postgres."""
-
-    table: Table
-    mapping: TableMapping
-    schema: str
-    oid: int
-    types: dict[str, str]  # of the projected columns that it has, under our names
-
-    @property
-    def identifier(self) -> sql.Identifier:
-        return sql.Identifier(self.schema, self.mapping.table)
-
-    @property
-    def label(self) -> str:
-        return f"{self.schema}.{self.mapping.table}"
-
-    def column(self, ours: str) -> sql.Identifier:
-        return sql.Identifier(self.mapping.column(ours))
-
-    def can_hold(self, column: str, value: str) -> bool:
-        """Whether the column could have this value. Asking for one that it can't is an error."""
-        type_ = self.types[column]
-        if type_ in _INTEGER_BITS:
-            half = 2 ** (_INTEGER_BITS[type_] - 1)
-            return bool(_INTEGER.fullmatch(value)) and -half <= int(value) < half
-        return bool(_UUID.fullmatch(value)) if type_ == "uuid" else "\0" not in value
-
-    def partition_of(self, tenant: str, partitions: int) -> int:
-        if self.types["tenant_id"] not in _INTEGER_BITS:
-            return partition_of(tenant, partitions)
-        number = int(tenant)
-        if self.types["tenant_id"] == "int8":
-            number ^= number >> 32  # as Java's Long folds its halves
-        return partition_of(number, partitions)
 
 
 def installed(connection: Connection) -> bool:
@@ -86,26 +39,95 @@ def on_search_path(connection: Connection, mapping: TableMapping) -> str | None:
     return found
 
 
-def is_keyed_like(connection: Connection, table: Table, mapping: TableMapping, schema: str) -> bool:
-    name = sql.Identifier(schema, mapping.table).as_string(connection)
-    columns = scalar(
+def locate(connection: Connection, table: Table, mapping: TableMapping) -> str | None:
+    """The schema of the table, or None if there is none and ours may be created."""
+    ours = mapping.table == table.name
+    schema = mapping.schema or (ours and recorded(connection, mapping)) or None
+    if schema:
+        return schema
+    schema = on_search_path(connection, mapping) or recorded(connection, mapping)
+    if not (ours and mapping.plain):
+        if schema is None:
+            raise CannotRun(_no_such_table(connection, mapping.table))
+    # Many databases have a table named agents that means something else. It is left alone.
+    elif schema and table is AGENTS and not is_keyed_like(connection, table, mapping, schema):
+        return None
+    return schema
+
+
+def _no_such_table(connection: Connection, label: str) -> str:
+    names = scalar(
         connection,
-        """SELECT array_agg(a.attname::text) FROM pg_constraint c
-        JOIN pg_attribute a ON a.attrelid = c.conrelid AND a.attnum = ANY (c.conkey)
-        WHERE c.conrelid = to_regclass(%s) AND c.contype = 'p'""",
-        name,
+        """SELECT array_agg(schemaname || '.' || tablename) FROM pg_tables
+        WHERE schemaname NOT IN ('pg_catalog', 'information_schema')""",
     )
-    return sorted(columns or []) == sorted(map(mapping.column, table.key))
+    return (
+        f"Postgres has no table {label}.{did_you_mean(label, names or [])} Restore it and run "
+        f"`lineage setup`, or set schema and table in {TOML_FILE}; their case counts."
+    )
+
+
+def primary_key(connection: Connection, schema: str, table: str) -> tuple[list[str], set[str]]:
+    """Its columns in order, and the columns that the table is partitioned by."""
+    name = sql.Identifier(schema, table).as_string(connection)
+    key, partitioning = connection.execute(
+        """SELECT ARRAY(SELECT a.attname::text FROM pg_constraint c
+            JOIN pg_attribute a ON a.attrelid = c.conrelid AND a.attnum = ANY (c.conkey)
+            WHERE c.conrelid = to_regclass(%(name)s) AND c.contype = 'p'
+            ORDER BY array_position(c.conkey, a.attnum)),
+        ARRAY(SELECT a.attname::text FROM pg_partitioned_table p
+            JOIN pg_attribute a ON a.attrelid = p.partrelid AND a.attnum = ANY (p.partattrs)
+            WHERE p.partrelid IN (SELECT relid FROM pg_partition_tree(to_regclass(%(name)s))))""",
+        {"name": name},
+    ).fetchall()[0]
+    return key, set(partitioning)
+
+
+def is_keyed_like(connection: Connection, table: Table, mapping: TableMapping, schema: str) -> bool:
+    """Postgres makes a partitioned table's key hold the partitioning's columns too."""
+    key, partitioning = primary_key(connection, schema, mapping.table)
+    wanted = set(mapping.columns(table.key))
+    return wanted <= set(key) <= wanted | partitioning
 
 
 def source_tables(connection: Connection, mapping: ColumnMapping) -> dict[str, SourceTable]:
     found = {}
     for name, table in TABLES.items():
-        schema = recorded(connection, mapping.by_name[name])
-        if schema is None:
-            raise CannotRun(f"The table {mapping.by_name[name].table} is not set up. {NOT_SET_UP}")
-        found[name] = describe(connection, table, mapping.by_name[name], schema)
+        theirs = mapping.by_name[name]
+        schema = recorded(connection, theirs) and locate(connection, table, theirs)
+        if not schema:
+            raise CannotRun(f"The table {theirs.table} is not set up. {NOT_SET_UP}")
+        found[name] = describe(connection, table, theirs, schema)
     return found
+
+
+def external_tables(
+    connection: Connection, mapping: ColumnMapping, topics: Collection[str]
+) -> dict[str, SourceTable]:
+    """The tables behind someone else's topics. A topic that is no table's own may hold any."""
+    named = {theirs and theirs.name for theirs in map(mapping.of_topic, topics)}
+    found = {}
+    for name, table in TABLES.items():
+        theirs = mapping.by_name[name]
+        if name in named or None in named:
+            if schema := locate(connection, table, theirs):
+                found[name] = describe(connection, table, theirs, schema)
+            elif name in named or table is not AGENTS:
+                raise CannotRun(_no_such_table(connection, theirs.table))
+    return found
+
+
+def column_types(connection: Connection, oid: int) -> dict[str, tuple[str, bool]]:
+    """Each column's type, and whether it is generated."""
+    rows = connection.execute(
+        """SELECT a.attname, CASE WHEN t.typtype = 'e' THEN 'enum' ELSE t.typname END,
+            a.attgenerated <> ''
+        FROM pg_attribute a JOIN pg_type declared ON declared.oid = a.atttypid
+        JOIN pg_type t ON t.oid = coalesce(nullif(declared.typbasetype, 0), declared.oid)
+        WHERE a.attrelid = %s AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum""",
+        (oid,),
+    )
+    return {name: (type_, generated) for name, type_, generated in rows}
 
 
 def describe(
@@ -120,57 +142,73 @@ def describe(
         (schema, mapping.table),
     ).fetchone()
     if relation is None:
-        raise CannotRun(f"The table {label} is gone. Restore it, then run `lineage setup`.")
+        raise CannotRun(_no_such_table(connection, label))
     oid, replicable = relation
     if not replicable:
         raise CannotRun(f"{label} is not an ordinary logged table, so it cannot be replicated.")
-    columns = {
-        name: (type_, generated)
-        for name, type_, generated in connection.execute(
-            """SELECT a.attname, CASE WHEN t.typtype = 'e' THEN 'enum' ELSE t.typname END,
-                a.attgenerated <> ''
-            FROM pg_attribute a JOIN pg_type declared ON declared.oid = a.atttypid
-            JOIN pg_type t ON t.oid = coalesce(nullif(declared.typbasetype, 0), declared.oid)
-            WHERE a.attrelid = %s AND a.attnum > 0 AND NOT a.attisdropped""",
-            (oid,),
-        )
-    }
-    types = {}
+    columns = column_types(connection, oid)
+    types: dict[str, str] = {}
+    read: dict[str, str] = {}
     for ours, wanted in table.columns.items():
-        theirs = mapping.column(ours)
-        if theirs not in columns:
-            if ours in table.required:
-                raise CannotRun(f"{label} has no column {theirs}, which is required. Add it.")
-            continue
-        types[ours], generated = columns[theirs]
-        fitting = _KEY_TYPES if ours in table.key else _FITTING[wanted]
-        if generated:
-            raise CannotRun(f"{label}.{theirs} is generated, and such columns are not streamed.")
-        if types[ours] not in fitting:
+        source = mapping.source(ours)
+        optional = ours not in columns and ours not in (*table.required, *mapping.mapped)
+        if not optional and (source.columns or source.value):
+            found = _fit(label, columns, source, fitting.OWN_COLUMNS[wanted])
+            types[ours] = "text" if source.path or len(found) != 1 else found[source.columns[0]]
+            read |= found
+    for source in mapping.extras.values():
+        assert source.type != "instant"
+        read |= _fit(label, columns, source, fitting.PROPERTIES[source.type], typed=True)
+    return _with_key(connection, SourceTable(table, mapping, schema, oid, types, read))
+
+
+def _fit(
+    label: str,
+    columns: dict[str, tuple[str, bool]],
+    source: Field,
+    allowed: set[str],
+    *,
+    typed: bool = False,
+) -> dict[str, str]:
+    allowed = fitting.JSON if source.path else allowed
+    for name in source.columns:
+        if name not in columns:
             raise CannotRun(
-                f"{label}.{theirs} has the type {_spelled(types[ours])}. "
-                f"It must be one of: {', '.join(map(_spelled, sorted(fitting)))}."
+                f"{label} has no column {name}.{did_you_mean(name, columns)} "
+                f"Add it, or say in {TOML_FILE} which column to read."
             )
-    source = SourceTable(table, mapping, schema, oid, types)
-    _require_key(connection, source)
-    return source
+        type_, generated = columns[name]
+        if generated:
+            raise CannotRun(f"{label}.{name} is generated, and such columns are not streamed.")
+        if type_ not in allowed:
+            better = typed and not source.path and fitting.property_type(type_)
+            raise CannotRun(
+                f"{label}.{name} has the type {fitting.spelled(type_)}. "
+                + (
+                    f'Give it type = "{better}" in {TOML_FILE}.'
+                    if better
+                    else f"It must be one of: {', '.join(map(fitting.spelled, sorted(allowed)))}."
+                )
+            )
+    return {name: columns[name][0] for name in source.columns}
 
 
-def _spelled(type_: str) -> str:
-    return f"{type_[1:]}[]" if type_.startswith("_") else type_
-
-
-def _require_key(connection: Connection, source: SourceTable) -> None:
+def _with_key(connection: Connection, source: SourceTable) -> SourceTable:
+    wanted = source.mapping.columns(source.table.key)
+    key, _ = primary_key(connection, source.schema, source.mapping.table)
     if not is_keyed_like(connection, source.table, source.mapping, source.schema):
-        key = " and ".join(map(source.mapping.column, source.table.key))
-        raise CannotRun(f"The primary key of {source.label} must be {key} alone.")
+        other = f" It is {' and '.join(key)}; map {source.table.key[-1]} to that in {TOML_FILE}."
+        raise CannotRun(
+            f"The primary key of {source.label} must be {' and '.join(wanted)} alone."
+            + (other if key else "")
+        )
     query = "SELECT condeferrable FROM pg_constraint WHERE conrelid = %s AND contype = 'p'"
-    deferrable = scalar(connection, query, source.oid)
-    if deferrable:
+    if scalar(connection, query, source.oid):
         raise CannotRun(
             f"The primary key of {source.label} is deferrable, so its changes can arrive in an "
             "order that loses rows. Make it NOT DEFERRABLE."
         )
+    return replace(source, unique=len(key) == len(wanted))
 
 
 def require_all_rows(connection: Connection, source: SourceTable) -> None:
@@ -184,6 +222,23 @@ def require_all_rows(connection: Connection, source: SourceTable) -> None:
 def require_primary(connection: Connection) -> None:
     if scalar(connection, "SELECT pg_is_in_recovery()"):
         raise CannotRun("LINEAGE_POSTGRES_URL names a replica, which may lag. Use the primary.")
+
+
+def require_direct(connection: Connection) -> None:
+    """A pooler greets each client with a process id of its own making."""
+    if connection.info.backend_pid != scalar(connection, "SELECT pg_backend_pid()"):
+        raise CannotRun(
+            "LINEAGE_POSTGRES_URL leads to a connection pooler, which replication cannot pass and "
+            "which loses session settings. Use the server's own address."
+        )
+
+
+def require_logical(connection: Connection) -> None:
+    if (level := scalar(connection, "SHOW wal_level")) != "logical":
+        raise CannotRun(
+            f"Postgres has wal_level = {level}. Run ALTER SYSTEM SET wal_level = logical, "
+            "and restart it."
+        )
 
 
 def without_full_identity(connection: Connection, schema: str, table: str) -> list[sql.Identifier]:

@@ -1,8 +1,10 @@
 """Connections, and Postgres's errors sorted into our kinds of failure."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any, LiteralString
+from urllib.parse import quote
 
 import psycopg
 from psycopg import errors
@@ -18,7 +20,7 @@ NOT_SET_UP = "Run `lineage setup`, or check LINEAGE_POSTGRES_URL and LINEAGE_NAM
 # Without row_security, a query that a policy would filter fails instead of showing fewer rows.
 _SESSION = (
     "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET row_security = off; "
-    "SET default_transaction_isolation = 'read committed'"
+    "SET extra_float_digits = 1; SET default_transaction_isolation = 'read committed'"
 )
 
 
@@ -61,9 +63,14 @@ def pooled(settings: Settings) -> Iterator[Callable[[], AbstractContextManager[C
 
 
 def _options(settings: Settings) -> dict[str, Any]:
+    if not settings.has_postgres:
+        raise CannotRun(
+            "This needs Postgres, and LINEAGE_POSTGRES_URL is not set. With LINEAGE_TOPICS alone "
+            "the graph follows Kafka, but cannot be compared with the rows or repaired from them."
+        )
     try:
-        given = conninfo_to_dict(settings.require("postgres_url"))
-    except psycopg.Error:
+        given = conninfo_to_dict(_as_libpq_takes_it(settings.require("postgres_url")))
+    except (psycopg.Error, UnicodeError):
         # libpq's message would quote the URL, and so the password.
         raise CannotRun(
             "LINEAGE_POSTGRES_URL must look like postgresql://user:password@host:5432/database, "
@@ -71,6 +78,22 @@ def _options(settings: Settings) -> dict[str, Any]:
         ) from None
     defaults = {"connect_timeout": 5, "application_name": "lineage", "keepalives_idle": 30}
     return {**defaults, **given, "client_encoding": "UTF8"}
+
+
+def _as_libpq_takes_it(url: str) -> str:
+    """Drops a driver's name from the scheme, and encodes a password that was pasted as it is."""
+    found = re.fullmatch(r"(?is)(?:jdbc:)?postgres(?:ql)?(?:\+\w+)?://(.*)", url)
+    if not found:
+        return url
+    rest = found[1]
+    login = re.fullmatch(r"(?s)([^:/?]*):(.*)@([^@]*)", rest)
+    at_in_query = re.match(r"([^@/]*@)?[\w.,\[\]-]*(:\d+)?(/[^@?]*)?\?\w+=[^@]*@", rest)
+    if login and not at_in_query:
+        user, password, place = login.groups()
+        # Someone who has left such characters as they are has not encoded a % either.
+        encoded = not re.search(r"[@/ ]|%(?![0-9A-Fa-f]{2})", password)
+        rest = f"{quote(user, '%')}:{quote(password, '%' if encoded else '')}@{place}"
+    return f"postgresql://{rest}"
 
 
 def _configure(connection: Connection) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pipeline.postgres.connection import Connection
+from pipeline.postgres.connection import Connection, scalar
 
 
 def dismiss(
@@ -21,6 +21,8 @@ def dismiss(
 
 def dismissed(connection: Connection, pipeline: str) -> set[tuple[str, str]]:
     """The id and reason of every dismissed letter."""
+    if scalar(connection, "SELECT to_regnamespace('lineage') IS NULL"):
+        return set()  # with external topics there may be nothing of ours
     rows = connection.execute(
         "SELECT letter_id, reason FROM lineage.dismissals WHERE pipeline = %s", (pipeline,)
     )

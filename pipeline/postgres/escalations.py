@@ -1,11 +1,12 @@
 """Counts the escalations between agents from the rows, to verify the graph's counts."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 
+import psycopg
 from psycopg import sql
 
-from pipeline.changes.times import to_microseconds
+from pipeline.changes.values import convert
+from pipeline.changes.wire import OURS
 from pipeline.limits import NAME_CHARACTERS
 from pipeline.postgres.catalog import SourceTable
 from pipeline.postgres.connection import Connection
@@ -14,19 +15,19 @@ from pipeline.projections.registry import Observed, Pair
 
 _QUERY = sql.SQL("""
 WITH agents AS NOT MATERIALIZED (
-    SELECT {outcome_id}::text AS id, {outcome_tenant}::text AS tenant, {agent}::text AS agent,
+    SELECT {outcome_id} AS id, {outcome_tenant} AS tenant, {agent} AS agent,
         xmin::text::bigint AS version
     FROM {outcomes}
-    WHERE {outcome_type}::text = 'agent' AND length({agent}::text) BETWEEN 1 AND {longest}
-        AND {outcome_id}::text <> ALL (%(bad_outcomes)s::text[])
+    WHERE {outcome_type} = 'agent' AND length({agent}) BETWEEN 1 AND {longest}
+        AND {outcome_id} <> ALL ($2::text[])
 ), links AS (
-    SELECT {link_tenant}::text AS tenant, {source}::text AS source, {target}::text AS target,
+    SELECT {link_tenant} AS tenant, {source} AS source, {target} AS target,
         {time} AS time, xmin::text::bigint AS version
     FROM {links}
-    WHERE {relation}::text = 'escalated-to' AND {link_id}::text <> ALL (%(bad_links)s::text[])
-        AND (%(tenants)s::text[] IS NULL OR {link_tenant}::text = ANY (%(tenants)s::text[]))
+    WHERE {relation} = 'escalated-to' AND {link_id} <> ALL ($3::text[])
+        AND ($1::text[] IS NULL OR {link_tenant} = ANY ($1::text[]))
 )
-SELECT l.tenant, a.agent, b.agent, count(*), max(l.time)::text,
+SELECT l.tenant, a.agent, b.agent, count(*), {times},
     sum(l.version + a.version + b.version)::text
 FROM links l
 JOIN agents a ON (a.id, a.tenant) = (l.source, l.tenant)
@@ -41,29 +42,34 @@ def observed(
     bad: Mapping[str, list[str]],
 ) -> Iterator[tuple[Pair, Observed, str]]:
     """Each pair, with a text that changes when its rows do. `bad` has the keys to leave out."""
-    outcomes, links = tables[OUTCOMES.name], tables[LINKS.name]
-    if not {"source_type", "source_id"} <= outcomes.types.keys():
+    outcomes, links = tables.get(OUTCOMES.name), tables.get(LINKS.name)
+    if not (outcomes and links and {"source_type", "source_id"} <= outcomes.types.keys()):
         return
+    created = links.mapping.source("created_at")
+    time: sql.Composable = sql.SQL("NULL::date")
+    if "created_at" in links.types:
+        time = links.as_text("created_at") if created.path else links.column("created_at")
     query = _QUERY.format(
         outcomes=outcomes.identifier,
-        outcome_id=outcomes.column("outcome_id"),
-        outcome_tenant=outcomes.column("tenant_id"),
-        outcome_type=outcomes.column("source_type"),
-        agent=outcomes.column("source_id"),
+        outcome_id=outcomes.as_text("outcome_id"),
+        outcome_tenant=outcomes.as_text("tenant_id"),
+        outcome_type=outcomes.as_text("source_type"),
+        agent=outcomes.as_text("source_id"),
         longest=NAME_CHARACTERS,
         links=links.identifier,
-        link_id=links.column("id"),
-        link_tenant=links.column("tenant_id"),
-        source=links.column("source_id"),
-        target=links.column("target_id"),
-        relation=links.column("relation"),
-        time=links.column("created_at") if "created_at" in links.types else sql.SQL("NULL::date"),
+        link_id=links.as_text("id"),
+        link_tenant=links.as_text("tenant_id"),
+        source=links.as_text("source_id"),
+        target=links.as_text("target_id"),
+        relation=links.as_text("relation"),
+        time=time,
+        # Times from inside JSON are text in any spelling, which only we can put in order.
+        times=sql.SQL("array_agg(l.time)" if created.path else "ARRAY[max(l.time)::text]"),
     )
-    given = {"tenants": tenants, "bad_outcomes": bad[OUTCOMES.name], "bad_links": bad[LINKS.name]}
-    for tenant, source, target, count, time, version in connection.execute(
-        query, given, prepare=False
-    ):
-        last = None
-        with suppress(ValueError):  # NULL, or a row that has only just turned bad
-            last = to_microseconds(time)
-        yield Pair(tenant, source, target), Observed(count, last), version
+    given = [tenants, bad[OUTCOMES.name], bad[LINKS.name]]
+    with psycopg.RawCursor(connection) as cursor:
+        for *pair, count, times, version in cursor.execute(query, given, prepare=False).fetchall():
+            read = (convert("instant", text, created.sent, OURS) for text in times)
+            # Some may be NULL, or of a row that has only just turned bad.
+            last = max((value for value in read if type(value) is int), default=None)
+            yield Pair(*pair), Observed(count, last), version

@@ -4,15 +4,13 @@ from dataclasses import dataclass
 
 from psycopg import sql
 
-from pipeline.changes.mapping import ColumnMapping, TableMapping
+from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import MARKS, Repair
 from pipeline.errors import CannotRun
 from pipeline.postgres import catalog, marks
 from pipeline.postgres.catalog import SCHEMA
 from pipeline.postgres.connection import Connection, scalar
 from pipeline.projections import TABLES
-from pipeline.projections.registry import AGENTS
-from pipeline.projections.shapes import Table
 from pipeline.settings import Settings
 from pipeline.shipped import shipped
 
@@ -30,12 +28,10 @@ def plan(
 ) -> Plan:
     """Reads only. Raises CannotRun for a server or a table that cannot work."""
     catalog.require_primary(connection)
-    if (level := scalar(connection, "SHOW wal_level")) != "logical":
-        raise CannotRun(
-            f"Postgres has wal_level = {level}. Run ALTER SYSTEM SET wal_level = logical, "
-            "and restart it."
-        )
-    found = {name: _locate(connection, TABLES[name], mapping.by_name[name]) for name in TABLES}
+    catalog.require_logical(connection)
+    if not catalog.installed(connection):
+        catalog.require_direct(connection)
+    found = {n: catalog.locate(connection, TABLES[n], mapping.by_name[n]) for n in TABLES}
     for name, schema in found.items():
         if schema:
             table = catalog.describe(connection, TABLES[name], mapping.by_name[name], schema)
@@ -54,7 +50,7 @@ def plan(
         )
         steps += [sql.SQL("ALTER TABLE {} REPLICA IDENTITY FULL;").format(t) for t in lacking]
     captured = [(schema, mapping.by_name[name].table) for name, schema in schemas.items()]
-    steps += _publication(connection, settings.slot, captured)
+    steps += publication_statements(connection, settings.slot, captured)
     recorded = marks.layout(connection, settings.name) if installed else None
     if recorded is None or recorded.partitions != partitions:
         steps += marks.layout_statements(settings.name, partitions, recorded)
@@ -93,15 +89,19 @@ def applied_versions(connection: Connection) -> set[int]:
     return applied
 
 
-def _locate(connection: Connection, table: Table, mapping: TableMapping) -> str | None:
-    """The schema of the table, if it exists already."""
-    if schema := catalog.recorded(connection, mapping):
-        return schema
-    schema = catalog.on_search_path(connection, mapping)
-    # Many databases have a table named agents that means something else. It is left alone.
-    if schema and table is AGENTS and not catalog.is_keyed_like(connection, table, mapping, schema):
-        return None
-    return schema
+def bookkeeping() -> list[str]:
+    """The SQL for dismissals and tokens alone, which is all that external topics can use."""
+    return [
+        statement
+        for version, (name, text) in _files().items()
+        if name not in TABLES
+        for statement in (text.strip(), _applied(version, name).as_string())
+    ]
+
+
+def _applied(version: int, name: str) -> sql.Composable:
+    insert = sql.SQL("INSERT INTO lineage.migrations (version, name) VALUES ({}, {});")
+    return insert.format(version, name)
 
 
 def _files() -> dict[int, tuple[str, str]]:
@@ -123,12 +123,11 @@ def _migrations(
         if name in TABLES:
             insert = sql.SQL("INSERT INTO lineage.captured_tables VALUES ({}, {});")
             steps.append(insert.format(name, schemas[name]))
-        insert = sql.SQL("INSERT INTO lineage.migrations (version, name) VALUES ({}, {});")
-        steps.append(insert.format(version, name))
+        steps.append(_applied(version, name))
     return steps
 
 
-def _publication(
+def publication_statements(
     connection: Connection, name: str, tables: list[tuple[str, str]]
 ) -> list[sql.Composable]:
     publication = sql.Identifier(name)

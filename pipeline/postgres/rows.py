@@ -2,31 +2,34 @@
 
 import time
 from collections.abc import Generator, Iterable, Sequence
+from contextlib import closing
 from typing import Any
 
 import orjson
 import psycopg
 from psycopg import sql
 
-from pipeline.changes.mapping import Row
+from pipeline.changes.mapping import EXTRAS, Extras, Row
+from pipeline.changes.values import Unreadable
 from pipeline.postgres.catalog import SourceTable
 from pipeline.postgres.connection import Connection
 
 VERSION = "xmin"  # differs between any two versions of a row
+_DOUBLE = Unreadable("bad-value", "is the same in several rows")
 _ROWS_AT_ONCE = 50 if psycopg.capabilities.has_stream_chunked() else 1
 
 
 def scan(
     connection: Connection, source: SourceTable, tenant: str | None = None
 ) -> Generator[Row, None, None]:
-    return _select(connection, source, list(source.types), _of_tenant(source, tenant))
+    return _select(connection, source, list(source.their_types), _of_tenant(source, tenant))
 
 
 def scan_keys(
     connection: Connection, source: SourceTable, tenant: str | None = None
 ) -> Generator[Row, None, None]:
     """Only each row's key and tenant."""
-    columns = list({*source.table.key, "tenant_id"})
+    columns = source.mapping.columns([*source.table.key, "tenant_id"])
     return _select(connection, source, columns, _of_tenant(source, tenant))
 
 
@@ -34,25 +37,36 @@ def read(
     connection: Connection, source: SourceTable, keys: Iterable[str]
 ) -> Generator[Row, None, None]:
     """The rows with these keys, each with its VERSION."""
-    columns = source.table.key
-    possible = [
-        values
-        for key in keys
-        if (values := source.table.key_values(key)) and all(map(source.can_hold, columns, values))
-    ]
+    columns = source.mapping.columns(source.table.key)
+    possible = list(filter(None, map(source.key_columns, keys)))
+    # An enum refuses a value that it lacks, so it is compared as text.
+    types = [sql.Identifier(source.their_types[name].replace("enum", "text")) for name in columns]
     arrays = [
-        sql.SQL("ARRAY(SELECT json_array_elements_text({})::{})").format(
-            sql.SQL(f"${at + 1}::json"), sql.Identifier(source.types[name])
+        sql.SQL("ARRAY(SELECT json_array_elements_text({}::json)::{})").format(
+            sql.SQL(f"${at + 1}"), type_
         )
-        for at, name in enumerate(columns)
+        for at, type_ in enumerate(types)
     ]
+    compared = map(sql.SQL("{}::{}").format, map(sql.Identifier, columns), types)
     shape = "{} = ANY ({})" if len(columns) == 1 else "({}) IN (SELECT * FROM unnest({}))"
-    where = sql.SQL(shape).format(
-        sql.SQL(", ").join(map(source.column, columns)), sql.SQL(", ").join(arrays)
-    )
+    where = sql.SQL(shape).format(sql.SQL(", ").join(compared), sql.SQL(", ").join(arrays))
     # As JSON, which is far quicker to write than an array.
-    given = [orjson.dumps([row[at] for row in possible]).decode() for at in range(len(columns))]
-    return _select(connection, source, [*source.types, VERSION], where, given)
+    given = [orjson.dumps([row[name] for row in possible]).decode() for name in columns]
+    found = _select(connection, source, [*source.their_types, VERSION], where, given)
+    return found if source.unique else _marking_doubles(source, found)
+
+
+def _marking_doubles(
+    source: SourceTable, found: Generator[Row, None, None]
+) -> Generator[Row, None, None]:
+    """Of several rows with one key none is the right one. The last to come says so."""
+    seen = set()
+    with closing(found):
+        for row in found:
+            if (key := source.table.key_of(row)) in seen:
+                row[EXTRAS] = Extras({source.table.key[-1]: _DOUBLE})
+            seen.add(key)
+            yield row
 
 
 def count(connection: Connection, source: SourceTable) -> int:
@@ -63,7 +77,7 @@ def count(connection: Connection, source: SourceTable) -> int:
 def _of_tenant(source: SourceTable, tenant: str | None) -> sql.Composable:
     if tenant is None:
         return sql.SQL("true")
-    return sql.SQL("{}::text = {}").format(source.column("tenant_id"), tenant)
+    return sql.SQL("{} = {}").format(source.as_text("tenant_id"), tenant)
 
 
 def _select(
@@ -73,9 +87,9 @@ def _select(
     where: sql.Composable,
     parameters: Sequence[object] = (),
 ) -> Generator[Row, None, None]:
-    lists = [name for name in columns if source.table.columns.get(name) == "list"]
+    lists = [name for name in columns if source.their_types.get(name, "").startswith("_")]
     selected = (
-        sql.SQL("to_json({})::text" if name in lists else "{}::text").format(source.column(name))
+        sql.SQL("to_json({})::text" if name in lists else "{}::text").format(sql.Identifier(name))
         for name in columns
     )
     query = sql.SQL("SELECT {} FROM {} WHERE {}").format(
@@ -86,7 +100,7 @@ def _select(
             row = dict(zip(columns, values, strict=True))
             for name in lists:
                 row[name] = row[name] and orjson.loads(row[name])
-            yield row
+            yield source.mapping.read(row)
 
 
 def committing(connection: Connection, source: SourceTable) -> set[Any]:

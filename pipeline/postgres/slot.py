@@ -40,6 +40,20 @@ def read_slot(connection: Connection, name: str) -> Slot | None:
     return Slot(name, active, wal_status, retained) if ready or wal_status == "lost" else None
 
 
+def slot_trouble(name: str, slot: Slot | None) -> str | None:
+    if slot is None or slot.lost:
+        return (
+            f"The replication slot {name} is {'lost' if slot else 'missing'}, so changes do not "
+            "reach Kafka. Run `lineage recover`."
+        )
+    if slot.wal_status == "unreserved":
+        return (
+            "The slot is past max_slot_wal_keep_size and will be lost at the next checkpoint. "
+            "Get the connector running, or raise that limit."
+        )
+    return None
+
+
 def drop_slot(connection: Connection, name: str) -> None:
     """Drop the slot if it exists, as soon as its stopped connector lets go of it."""
     deadline = time.monotonic() + 60

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, PlainValidator, StringConstraints, TypeAdapter,
 
 from pipeline.changes.mapping import Row
 from pipeline.changes.times import to_microseconds
+from pipeline.changes.values import Unreadable
 from pipeline.errors import BadRecord
 from pipeline.limits import ID_CHARACTERS, JSON_DEPTH, TEXT_CHARACTERS
 
@@ -27,6 +28,8 @@ def validate(adapter: TypeAdapter[T], row: Row) -> T:
         error = invalid.errors()[0]
     # Reasons name the column and never quote its value, which may be private.
     column, in_list = error["loc"][0], len(error["loc"]) > 1
+    if type(error["input"]) is Unreadable:
+        raise error["input"].error(column)
     if in_list:
         if error["type"] == "string_too_short":
             raise BadRecord("bad-value", f"{column} holds an empty name.")

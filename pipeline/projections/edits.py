@@ -45,7 +45,7 @@ class Edits:
     def put(self, table: Table, key: str, tenant: str | None, row: Row) -> Rejection | None:
         """Take the newest version of a row. A bad one leaves the row with no projection."""
         try:
-            element = table.project(row)
+            element = table.element(row)
         except BadRecord as bad:
             return self.reject(table, key, tenant, row, bad)
         self.puts[table][key] = element
@@ -60,6 +60,12 @@ class Edits:
             del self.puts[table][key]
         self.drops[table].add((key, tenant))
         self.rejected.pop((table.name, key, tenant), None)
+
+    def forget(self, table: Table, key: str) -> None:
+        """Take back what any tenant has under the key, for a log in which keys are in order."""
+        self.puts[table].pop(key, None)
+        for row in [row for row in self.rejected if row[:2] == (table.name, key)]:
+            del self.rejected[row]
 
     def reject(
         self, table: Table, key: str, tenant: str | None, row: Row, bad: BadRecord

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from pipeline.changes.mapping import Row
 from pipeline.errors import BadRecord
 from pipeline.limits import ID_CHARACTERS
-from pipeline.projections import registry
+from pipeline.projections import keys, registry
 from pipeline.projections.columns import (
     ROW_CONFIG,
     Id,
@@ -115,6 +115,15 @@ def _edge(link: _LinkRow) -> tuple[str, str, str]:
     )
 
 
+def _link_row(element: Element) -> Row:
+    row = element.properties | {"id": element.properties.get("link_id")}
+    row["relation"], *ends = element.edge or (None,)
+    for side, key in zip(("source", "target"), ends, strict=False):
+        parts = keys.split(str(key), 3) if row["relation"] in registry.RELATIONS else None
+        row[f"{side}_type"], row[f"{side}_id"] = parts[::2] if parts else ("outcome", key)
+    return row
+
+
 def _flow(context: str) -> str | None:
     parsed = parse_json("context", context)
     if type(parsed) is dict and type(parsed.get("correlation_id")) in (str, int):
@@ -178,4 +187,5 @@ LINKS = Table(
     kinds=(LINK, registry.STRUCTURE),
     project=project_link,
     place=_place_link,
+    row_of=_link_row,
 )

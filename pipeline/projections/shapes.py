@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, LiteralString, NamedTuple
 
-from pipeline.changes.mapping import Row
+from pipeline.changes.mapping import Row, extras_of
+from pipeline.changes.values import Unreadable
 from pipeline.projections import keys
 
 ColumnType = Literal["id", "text", "json", "time", "list"]
@@ -81,6 +82,18 @@ class Table:
     project: Callable[[Row], Element]
     place: Callable[[Row], Place] = lambda _: Place()
     key_prefix: str | None = None  # the first part of a key of several columns
+    # The inverse of `project`, as far as the graph shows the row.
+    row_of: Callable[[Element], Row] = lambda element: element.properties
+
+    def element(self, row: Row) -> Element:
+        """The projection, with the properties that the mapping adds."""
+        element = self.project(row)
+        for name, value in extras_of(row).items():
+            if type(value) is Unreadable:
+                raise value.error(name)
+            if value is not None:
+                element.properties[name] = value
+        return element
 
     def key_of(self, row: Row) -> str | None:
         """The key as text, from a row that may be bad in other ways."""

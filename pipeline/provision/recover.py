@@ -7,7 +7,7 @@ and a restored Postgres. It is safe to repeat, and the graph answers throughout.
 from neo4j import Transaction
 from pydantic import BaseModel
 
-from pipeline.changes.mapping import REFERENCE, ColumnMapping
+from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import Repair
 from pipeline.errors import CannotRun
 from pipeline.graph import checkpoints, repairs, schema
@@ -17,6 +17,8 @@ from pipeline.graph.freshness import read_freshness
 from pipeline.postgres import catalog, marks, migrations
 from pipeline.postgres.connection import connect
 from pipeline.postgres.slot import drop_slot, read_slot
+from pipeline.projections.mapping import mapping_of
+from pipeline.provision import external
 from pipeline.provision.connector import await_streaming, connector_config
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster
@@ -30,12 +32,15 @@ class Recovery(BaseModel):
 
 def recover(
     settings: Settings,
-    mapping: ColumnMapping = REFERENCE,
+    mapping: ColumnMapping | None = None,
     *,
     partitions: int | None = None,
     force: bool = False,
 ) -> Recovery:
     """`force` accepts a Postgres database that the graph was not built from."""
+    mapping = mapping_of(settings, mapping)
+    if settings.external:
+        return _recover_external(settings, mapping, partitions)
     cluster, connector = Cluster(settings), Connector(settings)
     with connect(settings) as postgres, Graph(settings) as graph:
         layout = marks.layout(postgres, settings.name) if catalog.installed(postgres) else None
@@ -56,14 +61,15 @@ def recover(
                 raise CannotRun(problem)
         read_slot(postgres, settings.slot)  # never drop the slot of another database
         with postgres.transaction(force_rollback=True):  # fail before anything is stopped
-            migrations.apply(postgres, settings, mapping, count)
+            schemas = migrations.apply(postgres, settings, mapping, count).schemas
+        config = connector_config(settings, postgres, mapping, schemas, count)
 
         exists = connector.config() is not None
         if exists:
             connector.stop()
             connector.forget_position()
         drop_slot(postgres, settings.slot)
-        applied = migrations.apply(postgres, settings, mapping, count)
+        migrations.apply(postgres, settings, mapping, count)
         topic = cluster.ensure_topic(settings.changes_topic, count)
         cluster.ensure_topic(settings.dead_letter_topic, 1)
 
@@ -79,8 +85,17 @@ def recover(
 
         schema.ensure(graph)
         graph.write(adopt)
-        connector.configure(connector_config(settings, postgres, mapping, applied.schemas, count))
+        connector.configure(config)
         if exists:
             connector.resume()
         await_streaming(settings, postgres, connector)
     return Recovery(partitions=count, workers=len(cluster.members()))
+
+
+def _recover_external(
+    settings: Settings, mapping: ColumnMapping, partitions: int | None
+) -> Recovery:
+    cluster = external.cluster_for(settings, partitions)
+    identity, _ = external.check(settings, mapping, cluster)
+    external.follow(settings, cluster, identity)
+    return Recovery(partitions=identity.partitions, workers=len(cluster.members()))

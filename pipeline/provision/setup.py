@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from pipeline.changes.mapping import REFERENCE, ColumnMapping
+from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import Repair
 from pipeline.errors import CannotRun
 from pipeline.graph import checkpoints, repairs, schema
@@ -12,6 +12,8 @@ from pipeline.postgres import catalog, marks, migrations
 from pipeline.postgres.connection import Connection, connect
 from pipeline.postgres.slot import read_slot
 from pipeline.projections import TABLES
+from pipeline.projections.mapping import mapping_of
+from pipeline.provision import external
 from pipeline.provision.connector import await_streaming, connector_config
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster, Topic
@@ -30,24 +32,36 @@ class Setup(BaseModel):
 
 
 def plan(
-    settings: Settings, mapping: ColumnMapping = REFERENCE, *, partitions: int | None = None
+    settings: Settings, mapping: ColumnMapping | None = None, *, partitions: int | None = None
 ) -> Setup:
-    """What `setup` would do. It reads Postgres, and needs no other service."""
+    """What `setup` would do. For our own connector it needs no service but Postgres."""
+    mapping = mapping_of(settings, mapping)
+    if settings.external:
+        identity, tables = external.check(
+            settings, mapping, external.cluster_for(settings, partitions)
+        )
+        return _describe_external(settings, identity, tables, migrations.bookkeeping())
     with connect(settings) as postgres:
-        count = _partitions(_layout(postgres, settings), None, partitions)
+        count = _partitions(_layout(postgres, settings), None, partitions, mapping)
         planned = migrations.plan(postgres, settings, mapping, count)
         config = connector_config(settings, postgres, mapping, planned.schemas, count)
     return _describe(settings, mapping, count, planned, config)
 
 
 def setup(
-    settings: Settings, mapping: ColumnMapping = REFERENCE, *, partitions: int | None = None
+    settings: Settings, mapping: ColumnMapping | None = None, *, partitions: int | None = None
 ) -> Setup:
+    mapping = mapping_of(settings, mapping)
+    if settings.external:
+        cluster = external.cluster_for(settings, partitions)
+        identity, tables = external.check(settings, mapping, cluster)
+        external.prepare(settings, cluster, identity)
+        return _describe_external(settings, identity, tables, [])
     cluster, connector = Cluster(settings), Connector(settings)
     with connect(settings) as postgres, Graph(settings) as graph:
         # Everything that can refuse does so before anything is changed.
         layout, topic = _layout(postgres, settings), cluster.topic(settings.changes_topic)
-        count = _partitions(layout, topic, partitions)
+        count = _partitions(layout, topic, partitions, mapping)
         # A database that was never set up cannot be the one that a graph was built from.
         source = layout.source if layout else "new"
         topic_id = topic.id if topic else "new"
@@ -58,6 +72,8 @@ def setup(
         if running and connector.has_position() and not (topic and slot and not slot.lost):
             gone = f"slot {settings.slot}" if topic else f"topic {settings.changes_topic}"
             raise CannotRun(f"The {gone} is gone, and changes with it. Run `lineage recover`.")
+        planned = migrations.plan(postgres, settings, mapping, count)
+        config = connector_config(settings, postgres, mapping, planned.schemas, count)
 
         existed = topic is not None and any(cluster.ends(range(count)).values())
         applied = migrations.apply(postgres, settings, mapping, count)
@@ -68,7 +84,6 @@ def setup(
         identity = Identity(settings.name, settings.changes_topic, count, topic.id, source)
         graph.write(lambda tx: checkpoints.lock_partitions(tx, identity, range(count)))
 
-        config = connector_config(settings, postgres, mapping, applied.schemas, count)
         if existed and (running or {}).get(_COLUMNS) != config[_COLUMNS]:
             # Rows that are older than the new connector will never be in the log whole.
             if running:
@@ -88,7 +103,9 @@ def _layout(postgres: Connection, settings: Settings) -> marks.Layout | None:
     return marks.layout(postgres, settings.name) if catalog.installed(postgres) else None
 
 
-def _partitions(layout: marks.Layout | None, topic: Topic | None, wanted: int | None) -> int:
+def _partitions(
+    layout: marks.Layout | None, topic: Topic | None, wanted: int | None, mapping: ColumnMapping
+) -> int:
     if layout and topic and layout.partitions != topic.partitions:
         raise CannotRun(
             f"The topic has {topic.partitions} partitions, but the pipeline was set up for "
@@ -100,7 +117,17 @@ def _partitions(layout: marks.Layout | None, topic: Topic | None, wanted: int | 
             f"The pipeline has {existing.partitions} partitions. Another count moves tenants "
             f"between partitions; to raise it, run `lineage recover --partitions {wanted}`."
         )
-    return existing.partitions if existing else wanted or DEFAULT_PARTITIONS
+    one_tenant = any(table.source("tenant_id").value for table in mapping.by_name.values())
+    return existing.partitions if existing else wanted or (1 if one_tenant else DEFAULT_PARTITIONS)
+
+
+def _describe_external(
+    settings: Settings, identity: Identity, tables: list[str], optional_sql: list[str]
+) -> Setup:
+    topics = [*sorted(settings.topics), settings.dead_letter_topic]
+    return Setup(
+        partitions=identity.partitions, tables=tables, topics=topics, sql=optional_sql, connector={}
+    )
 
 
 def _describe(
@@ -115,5 +142,5 @@ def _describe(
         tables=[f"{planned.schemas[name]}.{mapping.by_name[name].table}" for name in TABLES],
         topics=[settings.changes_topic, settings.dead_letter_topic],
         sql=planned.statements,
-        connector=config | {"database.password": "<password>"},
+        connector={k: "<password>" if k.endswith("password") else v for k, v in config.items()},
     )

@@ -9,12 +9,14 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pipeline.changes.mapping import REFERENCE, ColumnMapping
+from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.times import to_datetime
+from pipeline.errors import CannotRun
 from pipeline.graph import letters
 from pipeline.graph.connection import Graph
-from pipeline.postgres import dismissals
+from pipeline.postgres import catalog, dismissals
 from pipeline.postgres.connection import connect
+from pipeline.projections.mapping import mapping_of
 from pipeline.reconcile.repair import repair_keys
 from pipeline.reconcile.sides import open_sides
 from pipeline.settings import Settings
@@ -25,9 +27,16 @@ _FOREIGN = (
     "Find out what else writes to the topic, or changed the connector. Run `lineage verify` in "
     "case it stood for a row, then dismiss it."
 )
+_WRONG_SCHEMA = (
+    "Check LINEAGE_SCHEMA_REGISTRY_URL and that it has the schema. Then `lineage replay`."
+)
 ADVICE = {
     "not-json": _FOREIGN,
     "not-a-change": _FOREIGN,
+    "not-avro": _WRONG_SCHEMA,
+    "unknown-schema": _WRONG_SCHEMA,
+    "needs-schema": "Give the column a sent_as in lineage.toml. Then `lineage replay` or retry.",
+    "incomplete": "`lineage dlq retry` reads the whole row from Postgres.",
     "no-tenant": f"Set the row's tenant_id. {_FIX_THE_ROW}",
     "missing-value": f"Give the column a value. {_FIX_THE_ROW}",
     "unknown-relation": f"Use one of the four relations. {_FIX_THE_ROW}",
@@ -53,6 +62,7 @@ class DeadLetter(BaseModel):
     offset: int | None
     copy_partition: int | None
     copy_offset: int | None
+    topic: str | None = None
 
 
 class Contents(BaseModel):
@@ -76,8 +86,10 @@ class Selection:
 
 
 def select(settings: Settings, graph: Graph, wanted: Selection) -> Iterator[DeadLetter]:
-    with connect(settings) as postgres:
-        dismissed = dismissals.dismissed(postgres, settings.name)
+    dismissed: set[tuple[str, str]] = set()
+    if settings.has_postgres:
+        with connect(settings) as postgres:
+            dismissed = dismissals.dismissed(postgres, settings.name)
     indexed_as = "open" if wanted.state == "dismissed" else wanted.state
     for found in letters.find(
         graph, ids=wanted.ids, state=indexed_as, tenant=wanted.tenant, table=wanted.table
@@ -87,7 +99,7 @@ def select(settings: Settings, graph: Graph, wanted: Selection) -> Iterator[Dead
             asdict(found)
             | {
                 "state": "dismissed" if is_dismissed else found.state,
-                "advice": ADVICE.get(found.code, _FIX_THE_ROW) if found.key else _FOREIGN,
+                "advice": _advice(found),
                 "failed_at": to_datetime(found.failed_at),
             }
         )
@@ -98,6 +110,11 @@ def select(settings: Settings, graph: Graph, wanted: Selection) -> Iterator[Dead
             and (wanted.until is None or letter.failed_at < wanted.until)
         ):
             yield letter
+
+
+def _advice(letter: letters.Letter) -> str:
+    advice = ADVICE.get(letter.code, _FIX_THE_ROW)
+    return advice if letter.key or advice == _WRONG_SCHEMA else _FOREIGN
 
 
 def contents(settings: Settings, letter: DeadLetter) -> Contents:
@@ -114,7 +131,7 @@ def contents(settings: Settings, letter: DeadLetter) -> Contents:
 
 
 def retry(
-    settings: Settings, graph: Graph, chosen: list[DeadLetter], mapping: ColumnMapping = REFERENCE
+    settings: Settings, graph: Graph, chosen: list[DeadLetter], mapping: ColumnMapping | None = None
 ) -> list[DeadLetter]:
     """Project the letters' rows as Postgres has them now, and return the letters as they then are.
 
@@ -124,7 +141,7 @@ def retry(
     for letter in chosen:
         if letter.table and letter.key is not None:
             keys[letter.table].append(letter.key)
-    with open_sides(settings, mapping, graph) as sides:
+    with open_sides(settings, mapping_of(settings, mapping), graph) as sides:
         for table in keys:
             repair_keys(sides, table, keys[table], "dlq retry")
     return list(select(settings, graph, Selection([letter.id for letter in chosen], state=None)))
@@ -132,4 +149,8 @@ def retry(
 
 def dismiss(settings: Settings, chosen: list[DeadLetter], note: str | None = None) -> None:
     with connect(settings) as postgres:
+        if settings.external and not catalog.installed(postgres):
+            raise CannotRun(
+                "Dismissals are rows in Postgres. `lineage setup --dry-run` prints their SQL."
+            )
         dismissals.dismiss(postgres, settings.name, [(c.id, c.reason) for c in chosen], note)

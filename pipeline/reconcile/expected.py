@@ -1,13 +1,14 @@
 """What the graph should hold, worked out from Postgres: per table, and for what is derived."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from pipeline.changes.mapping import Row
 from pipeline.errors import BadRecord
 from pipeline.graph import letters
 from pipeline.postgres import escalations, rows
+from pipeline.projections import TABLES
 from pipeline.projections import keys as joined
 from pipeline.projections.columns import tenant_of
 from pipeline.projections.edits import Rejection
@@ -39,11 +40,15 @@ class Expected:
         if name == ESCALATIONS:
             yield from self._escalations(None if tenant is None else [tenant])[0].items()
             return
-        source = self._sides.tables[name]
-        for row in rows.scan(self._sides.postgres, source, tenant):
-            key = source.table.key_of(row) or ""
-            if element := self._project(source.table, key, row):
+        for row in self._rows(name, tenant):
+            key = TABLES[name].key_of(row) or ""
+            if element := self._project(TABLES[name], key, row):
                 yield key, element
+
+    def _rows(self, name: str, tenant: str | None) -> Iterable[Row]:
+        """External topics need not cover every table."""
+        source = self._sides.tables.get(name)
+        return rows.scan(self._sides.postgres, source, tenant) if source else ()
 
     def read(self, name: str, keys: list[str]) -> dict[str, Versioned]:
         """For each key, the version of its rows and its element."""
@@ -51,8 +56,9 @@ class Expected:
             tenants = {parts[0] for key in keys if (parts := joined.split(key, 3))}
             elements, versions = self._escalations([t for t in tenants if "\0" not in t])
             return {key: (versions.get(key), elements.get(key)) for key in keys}
-        source = self._sides.tables[name]
         found: dict[str, Versioned] = dict.fromkeys(keys, (None, None))
+        if not (source := self._sides.tables.get(name)):
+            return found
         self._ledger.unreject(name, keys)
         for row in rows.read(self._sides.postgres, source, keys):
             key = source.table.key_of(row) or ""
@@ -69,13 +75,13 @@ class Expected:
     def _projection(self, table: Table, key: str, row: Row) -> Element:
         if self._refused and (reason := self._refused.get((table.name, key))):
             raise BadRecord("refused", reason)
-        return table.project(row)
+        return table.element(row)
 
     def _escalations(self, tenants: list[str] | None) -> tuple[dict[str, Element], dict[str, str]]:
         postgres, tables = self._sides.postgres, self._sides.tables
         declared: set[Pair] = set()
         for tenant in [None] if tenants is None else tenants:
-            for row in rows.scan(postgres, tables[AGENTS.name], tenant):
+            for row in self._rows(AGENTS.name, tenant):
                 with suppress(BadRecord):
                     agent = self._projection(AGENTS, AGENTS.key_of(row) or "", row)
                     declared |= declared_pairs(agent.properties)

@@ -54,7 +54,10 @@ class Lease:
 
     def stamp(self, sides: Sides, taken: list[Queued]) -> None:
         """Put the repairs into the log, or the next replay would undo them."""
-        due = marks.stamp(sides.postgres, sides.settings.name, joined(q.repair for q in taken))
+        if sides.settings.external:
+            due = self._graph.now()  # we cannot write to their log, only wait until it is read
+        else:
+            due = marks.stamp(sides.postgres, sides.settings.name, joined(q.repair for q in taken))
         self._graph.write(lambda tx: repairs.stamped(tx, taken, self._owner, due))
         self.mark = due
 

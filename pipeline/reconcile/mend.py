@@ -111,13 +111,11 @@ def _changed_since(
 
 
 def _read(sides: Sides, source: SourceTable, keys: list[str]) -> dict[str, Row]:
-    large = [name for name in source.types if source.table.columns[name] in ("text", "json")]
     found, size = {}, 0
     with closing(rows.read(sides.postgres, source, keys)) as reading:
         for row in reading:
             found[source.table.key_of(row) or ""] = row
-            for name in large:
-                size += len(row[name] or "")
+            size += sum([len(value) for value in row.values() if type(value) is str])
             if size > RECORD_BYTES and len(keys) > 1:
                 raise TooMuch("These rows are too large for one transaction.")
     return found

@@ -40,7 +40,9 @@ def refill(
             own = idle.pop()
             try:
                 with turns[partition]:
-                    return keys, mend(own, source, keys, partition)
+                    return keys, mend(
+                        own, source, keys, None if sides.settings.external else partition
+                    )
             finally:
                 idle.append(own)
 
@@ -64,10 +66,13 @@ def refill(
 def _chunks(
     sides: Sides, source: SourceTable, tenant: str | None
 ) -> Iterator[tuple[int, list[str]]]:
-    """A row without a tenant is written by no partition, but has to be counted somewhere."""
+    """A row without a tenant is written by no partition, but has to be counted somewhere.
+
+    External topics are not partitioned by tenant, so there every chunk takes every lock.
+    """
     waiting: defaultdict[int, list[str]] = defaultdict(list)
     for row in rows.scan_keys(sides.postgres, source, tenant):
-        owner = tenant_of(row)
+        owner = not sides.settings.external and tenant_of(row)
         partition = source.partition_of(owner, sides.identity.partitions) if owner else 0
         waiting[partition].append(source.table.key_of(row) or "")
         if len(waiting[partition]) == CHUNK:

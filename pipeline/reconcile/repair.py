@@ -12,7 +12,7 @@ from pipeline.graph import letters, repairs, schema, stored, sweep, writer
 from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
 from pipeline.postgres.catalog import SourceTable
-from pipeline.projections import KINDS
+from pipeline.projections import KINDS, TABLES
 from pipeline.projections.shapes import EdgeKind, NodeKind
 from pipeline.reconcile.comparison import Comparison, chunks
 from pipeline.reconcile.lease import announced
@@ -24,6 +24,8 @@ from pipeline.reconcile.sides import Progress, Sides, counting, no_progress
 def run_repair(sides: Sides, repair: Repair, progress: Progress) -> None:
     restore_schema(sides)
     if repair.table is not None and repair.table not in sides.tables:
+        if repair.table in TABLES:
+            raise CannotRun(f"Kafka has rows of {repair.table}, but Postgres has no such table.")
         raise CannotRun(f"A repair names the unknown table {repair.table!r}. Upgrade the workers.")
     if repair.table and repair.keys is not None:
         mend(sides, sides.tables[repair.table], list(repair.keys))

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pipeline.changes.marks import Repair
 from pipeline.changes.routing import partition_of
 from pipeline.errors import CannotRun
-from pipeline.graph import checkpoints, schema, sweep
+from pipeline.graph import checkpoints, repairs, schema, sweep
 from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
 from pipeline.projections import KINDS
@@ -51,15 +51,24 @@ def replay(
 ) -> Replay:
     cluster = Cluster(settings)
     topic = cluster.changes()
-    identity = Identity(settings.name, settings.changes_topic, topic.partitions, topic.id)
+    identity = Identity(settings.name, settings.log, topic.partitions, topic.id)
     if partition is not None and not 0 <= partition < topic.partitions:
-        raise CannotRun(f"{identity.topic} has the partitions 0 to {topic.partitions - 1}.")
+        raise CannotRun(f"The log has the partitions 0 to {topic.partitions - 1}.")
+    if settings.external and wipe and partition is not None:
+        raise CannotRun("External topics spread a tenant over all partitions, so wipe all or none.")
     chosen = list(range(topic.partitions)) if partition is None else [partition]
     with Graph(settings) as graph:
         at = {c.partition: c.next_offset for c in checkpoints.require(graph, identity)}
         moves = _plan(cluster, start, {number: at.get(number, 0) for number in chosen})
         # Only the whole log can refill a wiped graph.
         partial_log = partition is not None or any(move.offset > 0 for move in moves)
+        if wipe and partial_log and not settings.has_postgres:
+            raise CannotRun("Without Postgres, only a replay from earliest can fill a wiped graph.")
+        expired = any(move.expired for move in moves)
+        if wipe and expired and not settings.has_postgres:
+            raise CannotRun("Retention has removed records, and without Postgres they are lost.")
+        # External topics carry no repair marks, so going through them again undoes repairs.
+        repairs_again = settings.external and settings.has_postgres
 
         def rewind(tx: Transaction) -> None:
             for move in moves:
@@ -75,12 +84,15 @@ def replay(
                         lease.finish(lease.take())
             else:
                 graph.write(rewind)
+            if repairs_again:
+                repair = Repair(reason="external topics were replayed")
+                graph.write(lambda tx: repairs.enqueue(tx, repair, held_at=0, due=None))
             cluster.reset_offsets({move.partition: move.offset for move in moves})
     return Replay(
         partitions=moves,
         wipe=wipe,
         dry_run=dry_run,
-        fills_in_from_postgres=any(move.expired for move in moves) or (wipe and partial_log),
+        fills_in_from_postgres=settings.has_postgres and (expired or (wipe and partial_log)),
         workers=len(cluster.members()),
     )
 

@@ -1,8 +1,8 @@
 """The two sides of every comparison and repair, and the checks that they belong together."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from neo4j import Transaction
@@ -17,6 +17,7 @@ from pipeline.postgres.catalog import SourceTable
 from pipeline.postgres.connection import Connection, connect
 from pipeline.postgres.slot import read_slot
 from pipeline.settings import Settings
+from pipeline.stream.cluster import Cluster
 
 T = TypeVar("T")
 
@@ -49,12 +50,7 @@ class Sides(Source):
     ) -> T:
         """Run `work` while no worker can write to these partitions, or to any."""
         held = range(self.identity.partitions) if partitions is None else list(partitions)
-
-        def lock_first(tx: Transaction) -> T:
-            checkpoints.lock_partitions(tx, self.identity, held)
-            return work(tx)
-
-        return self.graph.write(lock_first)
+        return self.graph.write(_lock_first(self.identity, held, work))
 
 
 def counting(graph: Graph, identity: Identity, work: Callable[[Transaction], T]) -> T:
@@ -62,11 +58,17 @@ def counting(graph: Graph, identity: Identity, work: Callable[[Transaction], T])
     with graph.reading() as tx:
         seconds = graph.timeout + escalations.links_in_graph(tx) / _COUNTED_PER_SECOND
 
-    def lock_first(tx: Transaction) -> T:
-        checkpoints.lock_partitions(tx, identity, range(identity.partitions))
+    return graph.write(_lock_first(identity, range(identity.partitions), work), seconds)
+
+
+def _lock_first(
+    identity: Identity, partitions: Sequence[int], work: Callable[[Transaction], T]
+) -> Callable[[Transaction], T]:
+    def locking(tx: Transaction) -> T:
+        checkpoints.lock_partitions(tx, identity, partitions)
         return work(tx)
 
-    return graph.write(lock_first, seconds)
+    return locking
 
 
 @contextmanager
@@ -74,12 +76,26 @@ def open_source(settings: Settings, mapping: ColumnMapping) -> Iterator[Source]:
     with connect(settings) as postgres:
         catalog.require_primary(postgres)
         migrations.applied_versions(postgres)
+        if settings.external:
+            tables = catalog.external_tables(postgres, mapping, settings.topics)
+            yield Source(settings, postgres, tables, _external_identity(settings))
+            return
         layout = marks.require_layout(postgres, settings.name)
         read_slot(postgres, settings.slot)  # refuses a copy of the database on the same server
         identity = Identity(
             settings.name, settings.changes_topic, layout.partitions, source=layout.source
         )
         yield Source(settings, postgres, catalog.source_tables(postgres, mapping), identity)
+
+
+def _external_identity(settings: Settings) -> Identity:
+    """Postgres has no record of external topics. Kafka is asked only if the graph has none."""
+    with Graph(settings) as graph:
+        for known, _ in checkpoints.read_all(graph):
+            if known.external:
+                return replace(known, pipeline=settings.name)
+    log = Cluster(settings).changes()
+    return Identity(settings.name, settings.log, log.partitions, log.id)
 
 
 @contextmanager

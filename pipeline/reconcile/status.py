@@ -6,20 +6,20 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from pipeline.changes.mapping import REFERENCE
 from pipeline.changes.times import to_datetime
 from pipeline.errors import PipelineError
 from pipeline.graph import checkpoints, repairs
 from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
 from pipeline.graph.freshness import read_freshness
-from pipeline.postgres import marks, migrations
+from pipeline.postgres import catalog, marks, migrations
 from pipeline.postgres.connection import connect
-from pipeline.postgres.slot import Slot, read_slot
+from pipeline.postgres.slot import Slot, read_slot, slot_trouble
+from pipeline.projections.mapping import mapping_of
 from pipeline.reconcile import dead_letters
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster, Member
-from pipeline.stream.connect import Connector, ConnectorStatus
+from pipeline.stream.connect import Connector, ConnectorStatus, connector_trouble
 
 
 class PartitionStatus(BaseModel):
@@ -28,6 +28,7 @@ class PartitionStatus(BaseModel):
     end: int | None = None
     lag: int | None = None
     complete_through: datetime | None = None
+    place: str | None = None  # with external topics, TOPIC/PARTITION
 
 
 class PendingRepair(BaseModel):
@@ -42,6 +43,7 @@ class Status(BaseModel):
 
     pipeline: str
     complete_through: datetime | None = None
+    read_through: datetime | None = None  # stands in for it with external topics
     partitions: list[PartitionStatus] = []
     members: list[Member] | None = None
     open_dead_letters: int | None = None
@@ -60,11 +62,21 @@ def status(settings: Settings) -> Status:
     with _asking(found):
         identities += _ask_graph(settings, found, partitions)
     with _asking(found):
-        identities += _ask_postgres(settings, found)
+        if not settings.external:
+            identities += _ask_postgres(settings, found)
+        elif settings.has_postgres:
+            with connect(settings) as postgres:
+                catalog.external_tables(postgres, mapping_of(settings), settings.topics)
+        elif found.repairs:
+            found.problems.append(
+                f"The graph may be wrong or incomplete, because {found.repairs[0].reason}. "
+                "A worker with LINEAGE_POSTGRES_URL repairs it."
+            )
     with _asking(found):
         identities += _ask_kafka(settings, found, partitions)
     with _asking(found):
-        _ask_connect(settings, found)
+        if not settings.external:
+            _ask_connect(settings, found)
     with _asking(found), Graph(settings) as graph:
         if found.pending_repairs is not None:
             letters = dead_letters.select(settings, graph, dead_letters.Selection())
@@ -91,7 +103,9 @@ def _ask_graph(
 ) -> list[Identity]:
     with Graph(settings) as graph:
         with graph.reading() as tx:
-            found.complete_through = read_freshness(tx).complete_through
+            freshness = read_freshness(tx)
+        found.complete_through = freshness.complete_through
+        found.read_through = freshness.read_through
         stored = checkpoints.read_all(graph)
         found.pending_repairs = repairs.count(graph)
         found.repairs = [
@@ -101,11 +115,12 @@ def _ask_graph(
             for q in repairs.pending(graph, limit=20)
         ]
     found.problems += sorted({f"A repair fails: {r.error}" for r in found.repairs if r.error})
-    for _, at in stored:
+    for identity, at in stored:
+        claimed = at.complete_through and not identity.external
         partitions[at.partition] = PartitionStatus(
             partition=at.partition,
             checkpoint=at.next_offset,
-            complete_through=to_datetime(at.complete_through) if at.complete_through else None,
+            complete_through=to_datetime(at.complete_through) if claimed else None,
         )
     return list({identity for identity, _ in stored})
 
@@ -114,21 +129,13 @@ def _ask_postgres(settings: Settings, found: Status) -> list[Identity]:
     with connect(settings) as postgres:
         layout = marks.require_layout(postgres, settings.name)
         found.slot = read_slot(postgres, settings.slot)
-        if migrations.plan(postgres, settings, REFERENCE, layout.partitions).statements:
+        if migrations.plan(postgres, settings, mapping_of(settings), layout.partitions).statements:
             found.problems.append(
                 "A table, its replica identity or the publication is not as setup leaves it, so "
                 "changes may not reach Kafka. Run `lineage setup`."
             )
-    if found.slot is None or found.slot.lost:
-        found.problems.append(
-            f"The replication slot {settings.slot} is {'lost' if found.slot else 'missing'}, so "
-            "changes do not reach Kafka. Run `lineage recover`."
-        )
-    elif found.slot.wal_status == "unreserved":
-        found.problems.append(
-            "The slot is past max_slot_wal_keep_size and will be lost at the next checkpoint. "
-            "Get the connector running, or raise that limit."
-        )
+    if trouble := slot_trouble(settings.slot, found.slot):
+        found.problems.append(trouble)
     topic = settings.changes_topic
     return [Identity(settings.name, topic, layout.partitions, source=layout.source)]
 
@@ -141,6 +148,8 @@ def _ask_kafka(
     for number, end in cluster.ends(range(topic.partitions)).items():
         partition = partitions.setdefault(number, PartitionStatus(partition=number))
         partition.end = end
+        if settings.external:
+            partition.place = "/".join(map(str, cluster.place(number)))
         if found.pending_repairs is not None:  # the graph answered, so no checkpoint means 0
             partition.lag = max(end - (partition.checkpoint or 0), 0)
         if (partition.checkpoint or 0) > end:
@@ -148,16 +157,10 @@ def _ask_kafka(
                 f"The graph is past the end of partition {number}. Run `lineage recover`."
             )
     found.members = cluster.members()
-    return [Identity(settings.name, settings.changes_topic, topic.partitions, topic.id)]
+    return [Identity(settings.name, settings.log, topic.partitions, topic.id)]
 
 
 def _ask_connect(settings: Settings, found: Status) -> None:
     found.connector = Connector(settings).status()
-    if found.connector is None:
-        found.problems.append(f"Connect has no connector {settings.name}. Run `lineage setup`.")
-    elif found.connector.state in ("FAILED", "PAUSED", "STOPPED"):
-        cause = f" ({found.connector.error})" if found.connector.error else ""
-        found.problems.append(
-            f"The connector is {found.connector.state.lower()}{cause}. `lineage setup` starts it "
-            "again; if it has lost its place in the WAL, run `lineage recover`."
-        )
+    if trouble := connector_trouble(settings.name, found.connector):
+        found.problems.append(trouble)

@@ -2,11 +2,12 @@
 
 from functools import partial
 
-from pipeline.changes.mapping import REFERENCE, ColumnMapping
+from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import KEYS_PER_REPAIR, Repair
 from pipeline.graph import stored
 from pipeline.graph.connection import Graph
 from pipeline.projections import KINDS
+from pipeline.projections.mapping import mapping_of
 from pipeline.reconcile.comparison import Comparison
 from pipeline.reconcile.lease import announced
 from pipeline.reconcile.ledger import Ledger
@@ -30,7 +31,7 @@ LISTED = 1_000
 
 def verify(
     settings: Settings,
-    mapping: ColumnMapping = REFERENCE,
+    mapping: ColumnMapping | None = None,
     *,
     tenant: str | None = None,
     repair: bool = False,
@@ -41,7 +42,7 @@ def verify(
     """Compare the graph with Postgres. With `repair`, the report is of the mended graph."""
     with (
         Graph(settings) as graph,
-        open_sides(settings, mapping, graph) as sides,
+        open_sides(settings, mapping_of(settings, mapping), graph) as sides,
         Ledger() as ledger,
     ):
         comparison = Comparison(sides, ledger, progress)
@@ -70,7 +71,7 @@ def verify(
 
 def rebuild(
     settings: Settings,
-    mapping: ColumnMapping = REFERENCE,
+    mapping: ColumnMapping | None = None,
     *,
     tenant: str | None = None,
     force: bool = False,
@@ -78,7 +79,10 @@ def rebuild(
     progress: Progress = no_progress,
 ) -> Report:
     """Re-project every row, sweep what no row supports, and compare."""
-    with Graph(settings) as graph, open_sides(settings, mapping, graph) as sides:
+    with (
+        Graph(settings) as graph,
+        open_sides(settings, mapping_of(settings, mapping), graph) as sides,
+    ):
         if not force:
             require_plausible(sides)
         scope = Repair(reason="rebuild", tenant=None if restore_schema(sides) else tenant)

@@ -16,27 +16,35 @@ from pipeline.stream.cluster import Cluster
 
 _HINT_SECONDS = 15
 _STALL_SECONDS = 20
+_CONNECTOR_SECONDS = 1  # all that we can grant a connector that passes on no marks
 
 
 class Mark:
-    """A stamp of ours, which the graph will pass."""
+    """A stamp of ours, which the graph will pass. For external topics it is only a moment."""
 
     def __init__(self, settings: Settings, graph: Graph) -> None:
         self._settings = settings
         self._graph = graph
+        self._stamped_at = self._began = time.monotonic()
+        if settings.external:
+            self.stamp = graph.now() + 1
+            return
         with connect(settings) as postgres:
             layout = marks.require_layout(postgres, settings.name)
             topic = settings.changes_topic
             identity = Identity(settings.name, topic, layout.partitions, source=layout.source)
             checkpoints.require(graph, identity)
             self.stamp = marks.stamp(postgres, settings.name)
-        self._stamped_at = self._began = time.monotonic()
 
     def passed(self) -> Freshness | None:
         with self._graph.reading() as tx:
             freshness = read_freshness(tx)
-        if freshness.through >= self.stamp:
+        # Without Postgres no repair will ever finish.
+        reached = freshness.through if self._settings.has_postgres else freshness.streamed_through
+        if reached >= self.stamp:
             return freshness
+        if self._settings.external:
+            return None
         # A stamp that fell into a snapshot shows nothing, but any later one does as well.
         now = time.monotonic()
         if now - self._stamped_at > min(0.5 + (now - self._began) / 4, 5):
@@ -90,6 +98,8 @@ def pass_mark(settings: Settings, graph: Graph) -> int | None:
     """Wait for a new mark while the graph gets closer to it. None if nothing is working on it."""
     if not _has_workers(settings):
         return None
+    if settings.external:
+        time.sleep(_CONNECTOR_SECONDS)
     mark = Mark(settings, graph)
     seen, moved_at = None, time.monotonic()
     while not mark.passed():

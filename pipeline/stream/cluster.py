@@ -11,12 +11,20 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic, OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    ConfigResource,
+    NewPartitions,
+    NewTopic,
+    OffsetSpec,
+)
 
 from pipeline.errors import CannotRun, TryLater
 from pipeline.limits import RECORD_BYTES
 from pipeline.settings import Settings
 from pipeline.stream.clients import client_config, kafka_errors
+from pipeline.stream.lanes import Lanes, log_id
+from pipeline.text import did_you_mean
 
 _TIMEOUT = 5
 _TOPIC_CONFIG = {
@@ -42,11 +50,13 @@ class Member:
 
 
 class Cluster:
-    """Offsets are those of the changes topic, and the group is the pipeline's."""
+    """The group is the pipeline's. With external topics, a partition's number is its lane."""
 
     def __init__(self, settings: Settings) -> None:
         self._changes = settings.changes_topic
         self._group = settings.name
+        self._external = sorted(settings.topics)
+        self._lanes: Lanes | None = None
         with kafka_errors():
             self._admin = AdminClient(client_config(settings))
 
@@ -63,6 +73,12 @@ class Cluster:
         return Topic(str(found.topic_id), len(found.partitions))
 
     def changes(self) -> Topic:
+        """The log: our topic, or the external ones as if they were one."""
+        if self._external:
+            topics = {name: self._require(name) for name in self._external}
+            joined = log_id({name: (one.partitions, one.id) for name, one in topics.items()})
+            self._lanes = Lanes.of(joined)
+            return Topic(joined, len(self._lanes.places))
         found = self.topic(self._changes)
         if found is None:
             raise CannotRun(
@@ -70,6 +86,36 @@ class Cluster:
                 "or `lineage recover` if the topic was deleted."
             )
         return found
+
+    def _require(self, name: str) -> Topic:
+        if found := self.topic(name):
+            return found
+        with kafka_errors():
+            hint = did_you_mean(name, self._admin.list_topics(timeout=_TIMEOUT).topics, cutoff=0.8)
+        raise CannotRun(
+            f"Kafka has no topic {name}, which LINEAGE_TOPICS names.{hint} "
+            "Debezium creates a topic only with the table's first row."
+        )
+
+    def place(self, partition: int) -> tuple[str, int]:
+        """The topic, and the partition in it."""
+        return (
+            self._known_lanes().places[partition] if self._external else (self._changes, partition)
+        )
+
+    def _number(self, where: TopicPartition) -> int:
+        if not self._external:
+            return int(where.partition)
+        return self._known_lanes().numbers.get((where.topic, where.partition), -1)
+
+    def _known_lanes(self) -> Lanes:
+        return self._lanes or Lanes.of(self.changes().id)
+
+    def topic_config(self, name: str) -> dict[str, str]:
+        resource = ConfigResource(ConfigResource.Type.TOPIC, name)
+        with kafka_errors():
+            asked = self._admin.describe_configs([resource], request_timeout=_TIMEOUT)
+            return {key: entry.value for key, entry in asked[resource].result().items()}
 
     def ensure_topic(self, name: str, partitions: int) -> Topic:
         """Create the topic, or grow it to at least this many partitions."""
@@ -105,10 +151,10 @@ class Cluster:
         return {p: offset if offset >= 0 else ends[p] for p, offset in found.items()}
 
     def _offsets(self, partitions: Iterable[int], spec: OffsetSpec) -> dict[int, int]:
-        wanted = {TopicPartition(self._changes, partition): spec for partition in partitions}
+        wanted = {TopicPartition(*self.place(partition)): spec for partition in partitions}
         with kafka_errors():
             asked = self._admin.list_offsets(wanted, request_timeout=_TIMEOUT)
-            return {where.partition: answer.result().offset for where, answer in asked.items()}
+            return {self._number(where): answer.result().offset for where, answer in asked.items()}
 
     def members(self) -> list[Member]:
         with kafka_errors():
@@ -120,13 +166,13 @@ class Cluster:
                     return []
                 raise
         return [
-            Member(m.member_id, m.host, sorted(p.partition for p in m.assignment.topic_partitions))
+            Member(m.member_id, m.host, sorted(map(self._number, m.assignment.topic_partitions)))
             for m in members
         ]
 
     def reset_offsets(self, offsets: Mapping[int, int]) -> bool:
         """Set the group's offsets. Returns False if Kafka refuses, as it does for a live group."""
-        wanted = [TopicPartition(self._changes, p, offset) for p, offset in offsets.items()]
+        wanted = [TopicPartition(*self.place(p), offset) for p, offset in offsets.items()]
         request = ConsumerGroupTopicPartitions(self._group, wanted)
         asked = self._admin.alter_consumer_group_offsets([request], request_timeout=_TIMEOUT)
         try:

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 
@@ -14,16 +15,35 @@ from pipeline.settings import Settings
 class ConnectorStatus:
     state: str  # the task's where it has one, since a connector "runs" even when its task failed
     error: str | None = None
+    version: str | None = None  # Debezium's, where Connect is new enough to say
+
+
+def connector_trouble(name: str, status: ConnectorStatus | None) -> str | None:
+    if status is None:
+        return f"Connect has no connector {name}. Run `lineage setup`."
+    if status.state not in ("FAILED", "PAUSED", "STOPPED"):
+        return None
+    cause = f" ({status.error})" if status.error else ""
+    return (
+        f"The connector is {status.state.lower()}{cause}. `lineage setup` starts it again; if it "
+        "has lost its place in the WAL, run `lineage recover`."
+    )
 
 
 class Connector:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, name: str | None = None) -> None:
         self._url = settings.require("connect_url").rstrip("/")
-        self._path = f"/connectors/{settings.name}"
+        self._path = f"/connectors/{quote(settings.name if name is None else name, safe='')}"
 
     def config(self) -> dict[str, str] | None:
         found: dict[str, str] | None = self._call("GET", "/config")
         return found
+
+    @classmethod
+    def every(cls, settings: Settings) -> dict[str, dict[str, str]]:
+        """The configuration of each connector there is, by name."""
+        found = cls(settings, "")._call("GET", "?expand=info")
+        return {name: about["info"]["config"] for name, about in (found or {}).items()}
 
     def configure(self, config: dict[str, str]) -> None:
         self._call("PUT", "/config", config)
@@ -37,7 +57,8 @@ class Connector:
             part = found["tasks"][0] if found["tasks"] else {"state": "STARTING"}
         lines = part.get("trace", "").splitlines()
         causes = [line for line in lines if line.startswith("Caused by: ")] or lines[:1]
-        return ConnectorStatus(part["state"], causes[-1][:500] if causes else None)
+        error = causes[-1][:500] if causes else None
+        return ConnectorStatus(part["state"], error, found["connector"].get("version"))
 
     def has_position(self) -> bool:
         """Whether the connector has read anything, and so expects its slot to exist."""
@@ -92,7 +113,8 @@ class Connector:
         if reply.status_code == 404 and body is None:
             return None
         message = " ".join(str(answer.get("message") if answer else reply.reason_phrase).split())
-        if body and body.get("database.password"):
-            message = message.replace(body["database.password"], "***")
+        for key, value in (body or {}).items():
+            if key.endswith("password") and value:
+                message = message.replace(value, "***")
         kind = TryLater if reply.status_code == 409 or reply.is_server_error else CannotRun
         raise kind(f"Kafka Connect answered {reply.status_code}: {message}")

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from pipeline.errors import TryLater
 from pipeline.limits import RECORD_BYTES
 from pipeline.settings import Settings
 from pipeline.stream.clients import client_config, kafka_errors
+from pipeline.stream.samples import reader
 
 FORMAT = 1
 _DELIVERY_SECONDS = 5
@@ -93,20 +94,9 @@ class DeadLetterTopic:
 
     def fetch(self, letter_id: str, partition: int, offset: int) -> Copy | None:
         """A letter's copy, or None if the topic no longer has it."""
-        config = client_config(self._settings) | {
-            "group.id": f"{self._settings.name}.dlq",
-            "enable.auto.commit": False,
-            "enable.partition.eof": True,
-            "auto.offset.reset": "error",
-            "fetch.wait.max.ms": 10,
-        }
-        with kafka_errors():
-            consumer = Consumer(config)
-            try:
-                consumer.assign([TopicPartition(self._topic, partition, offset)])
-                record = consumer.poll(10)
-            finally:
-                consumer.close()
+        with reader(self._settings) as consumer:
+            consumer.assign([TopicPartition(self._topic, partition, offset)])
+            record = consumer.poll(10)
         if record is None:
             raise TryLater(f"Kafka did not answer for {self._topic}. Check that it runs.")
         headers = {} if record.error() else dict(record.headers() or [])

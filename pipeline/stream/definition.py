@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from string import Template
+from urllib.parse import unquote, urlsplit
 
+from pipeline.errors import CannotRun
 from pipeline.limits import ID_CHARACTERS, RECORD_BYTES, TEXT_CHARACTERS
 from pipeline.settings import Settings
 from pipeline.shipped import shipped
@@ -20,6 +22,7 @@ class Captured:
     whole: list[str]
     ids: list[str]
     texts: list[str]
+    tenant: str | None = "tenant_id"  # the column that routes its rows
 
 
 def definition(
@@ -44,11 +47,30 @@ def definition(
         "id_cut": 2 * ID_CHARACTERS + 2,
         "text_cut": 2 * TEXT_CHARACTERS + 2,
         "record_bytes": RECORD_BYTES,
+        # A row is routed by whichever of these it has.
+        "tenants": ",".join(dict.fromkeys(f"change.{t.tenant}" for t in tables if t.tenant)),
     }
-    template = json.loads(shipped("connectors/postgres-json.json").read_text("utf-8"))
+    if settings.encoding == "avro":
+        values |= _registry(settings)
+    template = json.loads(shipped(f"connectors/postgres-{settings.encoding}.json").read_bytes())
     return {
         Template(key).substitute(values): Template(value).substitute(values)
         for key, value in template.items()
+        if "apicurio.auth" not in key or values["registry_user"]
+    }
+
+
+def _registry(settings: Settings) -> dict[str, str]:
+    url = urlsplit(settings.require("schema_registry_url").rstrip("/"))
+    if not re.search(r"/apis/registry/v\d+$", url.path):
+        raise CannotRun(
+            "LINEAGE_ENCODING=avro uses Apicurio's converter, so LINEAGE_SCHEMA_REGISTRY_URL must "
+            "end in /apis/registry/v2. With another converter, use LINEAGE_TOPICS."
+        )
+    return {
+        "registry": url._replace(netloc=url.netloc.rpartition("@")[2]).geturl(),
+        "registry_user": unquote(url.username or ""),
+        "registry_password": unquote(url.password or ""),
     }
 
 

@@ -1,20 +1,22 @@
-"""Folds one partition's records into everything that their transaction will do. No I/O."""
+"""Folds one partition's records into everything that their transaction will do."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from confluent_kafka import Message
 
-from pipeline.changes.envelope import Change, decode, incomplete
+from pipeline.changes.envelope import Change, Decoder, Passed, incomplete
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import MARKS, Repair, read_mark, repairs_of
 from pipeline.errors import BadRecord, CannotRun
 from pipeline.graph.checkpoints import Checkpoint
-from pipeline.projections import TABLES
+from pipeline.projections import TABLES, doubts
 from pipeline.projections.columns import tenant_of
 from pipeline.projections.edits import Edits, Rejection
 from pipeline.settings import Settings
+from pipeline.worker.columns import Columns
+from pipeline.worker.keyed import KeyedRows, Lookup
 
 _UNKNOWN = "unknown"
 _SOME_SNAPSHOT = 1
@@ -30,6 +32,9 @@ class Batch:
         settings: Settings,
         mapping: ColumnMapping,
         refused: Mapping[int, BadRecord] | None = None,
+        *,
+        decoder: Decoder | None = None,
+        lookup: Lookup = lambda _: {},
     ) -> None:
         self.edits = Edits()
         self.failures: list[tuple[Message, Rejection]] = []
@@ -37,46 +42,52 @@ class Batch:
         self.source: str | None = None
         # Each with the stamp of its mark, or None if it has yet to be stamped.
         self.repairs: list[tuple[Repair, int | None]] = []
+        self.warnings: set[tuple[str, str]] = set()  # what happened, and to which table
+        self.keyed: KeyedRows | None = None
         self._settings = settings
         self._start = start
         self._claim, self._mark, self._snapshot = start.complete_through, start.mark, start.snapshot
         self._streaks = dict(start.streaks)
+        self._columns = Columns(mapping, start.columns)
         self._unsure: defaultdict[str, set[str]] = defaultdict(set)
 
-        offset = start.next_offset - 1
-        for record in records:
+        decoder = decoder or Decoder(mapping, external=settings.external)
+        changes: Iterable[Change | Passed | BadRecord] = (_decoded(decoder, r) for r in records)
+        if settings.external:
+            changes = list(changes)
+            self.keyed = KeyedRows(self.edits, changes, lookup)
+        self._next_offset = start.next_offset
+        for record, change in zip(records, changes, strict=True):
             offset = record.offset() or 0
-            self._take(record, offset, mapping, refused.get(offset) if refused else None)
+            self._take(record, change, refused.get(offset) if refused else None)
+            self._next_offset = offset + 1
         for table, keys in self._unsure.items():
             reason = "a row's tenant changed, or its event was incomplete"
             self.repairs += [(repair, None) for repair in repairs_of(table, keys, reason)]
         self.checkpoint = replace(
             start,
-            next_offset=offset + 1,
-            complete_through=self._claim,
+            next_offset=self._next_offset,
+            complete_through=start.complete_through if self.keyed else self._claim,
             mark=self._mark,
             snapshot=self._snapshot,
             streaks=self._streaks,
+            columns=self._columns.known,
         )
 
     def _take(
-        self, record: Message, offset: int, mapping: ColumnMapping, refusal: BadRecord | None
+        self, record: Message, change: Change | Passed | BadRecord, refusal: BadRecord | None
     ) -> None:
+        if isinstance(change, Passed):
+            self.counts[_UNKNOWN, change.kind, "passed-over"] += 1
+            if change.table is not None:
+                self.warnings.add(("passing over a table that is not mapped", change.table[:200]))
+            return
         table = operation = _UNKNOWN
-        rejection = None
         try:
-            change = decode(record.value(), mapping)
-            if change is None:
-                self.counts[table, operation, "passed-over"] += 1
-                return
+            if isinstance(change, BadRecord):
+                raise change
             table, operation = change.table, change.operation
-            self._follow_log(change, offset)
-            if table == MARKS:
-                self._take_mark(change)
-            elif operation == "truncate":
-                self._request(Repair(reason="the table was truncated", table=table))
-            else:
-                rejection = self._take_row(change, refusal)
+            rejection = self._take_change(change, refusal)
         except BadRecord as bad:
             rejection = Rejection(bad.code, str(bad), None if table == _UNKNOWN else table)
 
@@ -86,6 +97,55 @@ class Batch:
         elif self._streaks and table != MARKS:
             self._streaks.pop(table, None)
             self._streaks.pop(_UNKNOWN, None)
+
+    def _take_change(self, change: Change, refusal: BadRecord | None) -> Rejection | None:
+        self._follow_log(change)
+        if change.table == MARKS:
+            if not self.keyed:
+                self._take_mark(change)
+            return None
+        if change.operation == "truncate":
+            self._take_truncate(change.table)
+            return None
+        if change.after and (what := self._columns.changed(change.table, change.after)):
+            self.warnings.add((what, change.table))
+            if self._settings.has_postgres:
+                self._request(Repair(reason=what, table=change.table))
+        if change.doubtful and (names := doubts.in_doubt(change)):
+            self._doubt(change, names)
+        if self.keyed:
+            return self._take_keyed_row(self.keyed, change, refusal)
+        return self._take_row(change, refusal)
+
+    def _doubt(self, change: Change, names: list[str]) -> None:
+        has_postgres = self._settings.has_postgres
+        self.warnings |= {(doubts.explain(name, has_postgres), change.table) for name in names}
+        if not has_postgres:
+            change.after = doubts.without(change, names)
+        elif key := TABLES[change.table].key_of(change.after or {}):
+            self._unsure[change.table].add(key)
+
+    def _take_truncate(self, table: str) -> None:
+        if not self._settings.has_postgres:
+            raise CannotRun(
+                f"The table {table} was truncated. A truncate has no order among the partitions, "
+                "so only Postgres can tell which rows are left. Set LINEAGE_POSTGRES_URL until "
+                "the worker has repaired the table."
+            )
+        self._request(Repair(reason="the table was truncated", table=table))
+
+    def _take_keyed_row(
+        self, keyed: KeyedRows, change: Change, refusal: BadRecord | None
+    ) -> Rejection | None:
+        key, rejection = keyed.take(change, refusal)
+        if self._settings.has_postgres:
+            if rejection and rejection.code == "incomplete":
+                self._unsure[change.table].add(key)
+            # If the topic is partitioned by tenant after all, the row's history is elsewhere.
+            old_tenant = tenant_of(change.before)
+            if change.after and old_tenant not in (None, tenant_of(change.after)):
+                self._unsure[change.table].add(key)
+        return rejection
 
     def _take_row(self, change: Change, refusal: BadRecord | None) -> Rejection | None:
         table, before, after = TABLES[change.table], change.before, change.after
@@ -110,10 +170,10 @@ class Batch:
             return None
         return self.edits.put(table, key, tenant, after)
 
-    def _follow_log(self, change: Change, offset: int) -> None:
+    def _follow_log(self, change: Change) -> None:
         if change.snapshot:
             # A snapshot says nothing of rows that were deleted since the log last saw them.
-            if change.snapshot != self._snapshot and offset > 0:
+            if change.snapshot != self._snapshot and self._next_offset > 0:
                 self._request(Repair(reason="the connector took another snapshot"))
             self._snapshot, self._claim, self._mark = change.snapshot, 0, 0
         elif change.committed_at is not None and change.committed_at < self._claim:
@@ -151,3 +211,10 @@ class Batch:
                 "graph rather than in single rows, so the worker has stopped. Mend the cause; "
                 "to let these records become dead letters, raise LINEAGE_DEAD_LETTER_LIMIT."
             )
+
+
+def _decoded(decoder: Decoder, record: Message) -> Change | Passed | BadRecord:
+    try:
+        return decoder.read(record)
+    except BadRecord as bad:
+        return bad

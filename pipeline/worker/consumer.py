@@ -3,8 +3,9 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
-from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from pipeline import metrics
 from pipeline.changes.mapping import ColumnMapping
@@ -16,6 +17,8 @@ from pipeline.logs import log
 from pipeline.settings import Settings
 from pipeline.stream.clients import client_config, kafka_errors, sort_error
 from pipeline.stream.cluster import Cluster
+from pipeline.stream.lanes import Lanes
+from pipeline.worker.claims import claim_what_is_read
 from pipeline.worker.partition import Partition
 from pipeline.worker.position import find_position, require_same_topic
 from pipeline.worker.projector import Projector
@@ -38,13 +41,24 @@ _LEAVE_SECONDS = 10
 
 class Worker:
     def __init__(
-        self, settings: Settings, mapping: ColumnMapping, graph: Graph, identity: Identity
+        self,
+        settings: Settings,
+        mapping: ColumnMapping,
+        graph: Graph,
+        identity: Identity,
+        *,
+        in_turns: bool = False,
     ) -> None:
         self._settings = settings
         self._graph = graph
         self._identity = identity
         self._cluster = Cluster(settings)
-        self._projector = Projector(settings, mapping, graph, identity)
+        self._projector = Projector(settings, mapping, graph, identity, in_turns=in_turns)
+        self._lanes = (
+            Lanes.of(identity.topic_id or "")
+            if identity.external
+            else Lanes({identity.topic: identity.partitions})
+        )
         self._partitions: dict[int, Partition] = {}
         self._check_at = 0.0
         self._outage: str | None = None
@@ -52,13 +66,14 @@ class Worker:
             "group.id": settings.name,
             "enable.auto.commit": False,
             "enable.auto.offset.store": False,
+            "enable.partition.eof": identity.external,
             # We notice the jump ourselves; after an error the client would refuse to seek.
             "auto.offset.reset": "earliest",
         }
         with kafka_errors():
             self._consumer = Consumer(client_config(settings, _TUNABLE) | fixed)
             self._consumer.subscribe(
-                [identity.topic],
+                self._lanes.topics,
                 on_assign=self._assigned,
                 on_revoke=self._revoked,
                 on_lost=self._lost,
@@ -110,14 +125,17 @@ class Worker:
                 records = [first]
         now = time.monotonic()
         for record in records:
-            if error := record.error():
-                if isinstance(sorted_error := sort_error(error), CannotRun):
-                    raise sorted_error
+            partition = self._partitions.get(self._number(record.topic(), record.partition()))
+            if not (error := record.error()):
+                if partition and partition.checkpoint:
+                    partition.add(record, now)
+            elif error.code() == KafkaError._PARTITION_EOF:
+                if partition and partition.checkpoint:
+                    partition.end_seen = record.offset() or 0
+            elif isinstance(sorted_error := sort_error(error), CannotRun):
+                raise sorted_error
+            else:
                 log.warning("kafka reports a problem", problem=error.str())
-                continue
-            partition = self._partitions.get(record.partition() or 0)
-            if partition and partition.checkpoint:
-                partition.add(record, now)
         return len(records) == _FETCH
 
     def _write(self, partition: Partition) -> None:
@@ -191,6 +209,10 @@ class Worker:
             for number, partition in self._partitions.items():
                 if partition.checkpoint and partition.checkpoint != stored.get(number):
                     self._pause(partition)
+            if self._identity.external:
+                with suppress(Fenced):  # the next check pauses that partition
+                    held = self._partitions.values()
+                    claim_what_is_read(self._graph, self._cluster, self._identity, held)
         except (TryLater, Refused) as error:
             self._report(error)
         self._check_at = time.monotonic() + _CHECK_SECONDS
@@ -212,23 +234,31 @@ class Worker:
                 self._consumer.commit(offsets=offsets, asynchronous=asynchronous)  # type: ignore[call-overload]
 
     def _where(self, partition: int, offset: int = 0) -> TopicPartition:
-        return TopicPartition(self._identity.topic, partition, offset)
+        return TopicPartition(*self._lanes.places[partition], offset)
+
+    def _number(self, topic: Any, partition: Any) -> int:
+        """-1 for a partition that was added since we started. The next check stops us."""
+        return self._lanes.numbers.get((topic, partition), -1)
+
+    def _numbers(self, partitions: list[TopicPartition]) -> list[int]:
+        found = (self._number(where.topic, where.partition) for where in partitions)
+        return [number for number in found if number >= 0]
 
     def _assigned(self, consumer: Consumer, assigned: list[TopicPartition]) -> None:
         # An explicit offset starts the fetcher at once, and only a started one can seek.
-        consumer.incremental_assign([self._where(where.partition) for where in assigned])
-        for where in assigned:
-            self._partitions[where.partition] = Partition(where.partition)
-            self._pause(self._partitions[where.partition])
+        consumer.incremental_assign([TopicPartition(w.topic, w.partition, 0) for w in assigned])
+        for number in self._numbers(assigned):
+            self._partitions[number] = Partition(number)
+            self._pause(self._partitions[number])
 
     def _revoked(self, consumer: Consumer, revoked: list[TopicPartition]) -> None:
-        held = [self._partitions[w.partition] for w in revoked if w.partition in self._partitions]
+        held = [self._partitions[n] for n in self._numbers(revoked) if n in self._partitions]
         self._commit(held, asynchronous=False)
         self._lost(consumer, revoked)
 
     def _lost(self, _: Consumer, lost: list[TopicPartition]) -> None:
         """These may have a new owner already, so nothing is written or committed."""
-        for where in lost:
-            self._partitions.pop(where.partition, None)
+        for number in self._numbers(lost):
+            self._partitions.pop(number, None)
             with suppress(KeyError):
-                metrics.LAG.remove(where.partition)
+                metrics.LAG.remove(number)

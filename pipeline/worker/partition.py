@@ -21,6 +21,8 @@ class Partition:
     records: list[Message] = field(default_factory=list)
     size: int = 0
     waiting_since: float = 0
+    end_seen: int = 0  # where Kafka last said that the partition ends
+    goal: tuple[int, int] | None = None  # a time, and the offset at which the partition ended then
 
     def add(self, record: Message, now: float) -> None:
         if not self.records:
@@ -48,6 +50,7 @@ class Partition:
 
     def forget(self) -> None:
         self.checkpoint, self.records, self.size = None, [], 0
+        self.end_seen, self.goal = 0, None
 
     def back_off(self, now: float) -> None:
         self.retry_at = now + min(0.1 * 2**self.failures, 2)

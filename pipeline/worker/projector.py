@@ -1,7 +1,7 @@
 """Applies batches: dead letters first, then the data and the checkpoint in one transaction."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from confluent_kafka import Message
@@ -11,21 +11,39 @@ from pipeline import metrics
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import repairs_of
 from pipeline.errors import BadRecord, TryLater
-from pipeline.graph import checkpoints, letters, repairs, writer
-from pipeline.graph.checkpoints import Checkpoint, Identity
+from pipeline.graph import checkpoints, letters, repairs, stored, writer
+from pipeline.graph.checkpoints import Checkpoint, Fenced, Identity
 from pipeline.graph.connection import Graph, Refused, TooMuch
 from pipeline.graph.letters import Letter
 from pipeline.logs import log
+from pipeline.projections import TABLES
 from pipeline.projections.edits import Rejection, short_id
+from pipeline.projections.keys import fits_index
+from pipeline.projections.shapes import Element, NodeKind
 from pipeline.settings import Settings
 from pipeline.stream.dead_letters import DeadLetterTopic, Failed
+from pipeline.stream.registry import decoder_for
 from pipeline.worker.batch import Batch
+from pipeline.worker.keyed import Held
+
+_WARNINGS = 100
 
 
 class Projector:
+    """Where partitions may share a tenant, writers go `in_turns`, as escalation counts need."""
+
     def __init__(
-        self, settings: Settings, mapping: ColumnMapping, graph: Graph, identity: Identity
+        self,
+        settings: Settings,
+        mapping: ColumnMapping,
+        graph: Graph,
+        identity: Identity,
+        *,
+        in_turns: bool = False,
     ) -> None:
+        self._in_turns = in_turns or settings.external
+        self._decoder = decoder_for(settings, mapping)
+        self._warned: set[tuple[str, str]] = set()
         self._settings = settings
         self._mapping = mapping
         self._graph = graph
@@ -72,31 +90,58 @@ class Projector:
         start: Checkpoint,
         refused: dict[int, BadRecord] | None = None,
     ) -> Checkpoint:
-        batch = Batch(records, start, self._settings, self._mapping, refused)
-        failed = self._dead_letter(batch.failures)
+        batch = Batch(
+            records,
+            start,
+            self._settings,
+            self._mapping,
+            refused,
+            decoder=self._decoder,
+            lookup=self._lookup,
+        )
+        failed = self._dead_letter(batch.failures, start.partition)
         identity = replace(self._identity, source=batch.source)
+        keyed = batch.keyed
+
+        def readable() -> list[str]:
+            ids = {short_id(identity.topic_id, start.partition, r.offset()) for r in records}
+            return list(ids - {letter.id for letter in failed})
 
         def write(tx: Transaction) -> None:
+            if self._in_turns:
+                checkpoints.lock_partitions(tx, self._identity, [0])
             checkpoints.advance(tx, identity, start.next_offset, batch.checkpoint)
+            # By repr, because a NaN equals nothing.
+            if keyed and repr(_held(tx, keyed.partial)) != repr(keyed.held):
+                raise Fenced("A repair has changed values that this batch would keep.")
             queue = list(batch.repairs)
-            for table, keys in writer.write(tx, batch.edits).items():
+            for table, keys in writer.write(tx, batch.edits, overrule=bool(keyed)).items():
                 reason = "two tenants have used one key"
                 queue += [(repair, None) for repair in repairs_of(table.name, keys, reason)]
             for repair, due in sorted(queue, key=lambda request: request[0].id):
                 repairs.enqueue(tx, repair, held_at=start.complete_through, due=due)
             letters.record(tx, failed)
-            letters.resolve(tx, batch.edits)
+            letters.resolve(tx, batch.edits, overrule=bool(keyed))
+            letters.resolve_records(tx, readable)
 
         self._graph.write(write)
         for labels, count in batch.counts.items():
             metrics.EVENTS.labels(*labels).inc(count)
+        for warning in batch.warnings - self._warned:
+            if len(self._warned) < _WARNINGS:
+                self._warned.add(warning)
+                log.warning(warning[0], table=warning[1])
         return batch.checkpoint
 
-    def _dead_letter(self, failures: list[tuple[Message, Rejection]]) -> list[Letter]:
+    def _lookup(self, keys: Mapping[str, list[str]]) -> Held:
+        with self._graph.reading() as tx:
+            return _held(tx, keys)
+
+    def _dead_letter(self, failures: list[tuple[Message, Rejection]], lane: int) -> list[Letter]:
         """Copy the records to the dead-letter topic, unless an earlier pass has."""
         if not failures:
             return []
-        drafts = [(record, self._letter(record, rejection)) for record, rejection in failures]
+        drafts = [(record, self._letter(record, rejection, lane)) for record, rejection in failures]
         known = {old.id: old for old in letters.find(self._graph, ids=[d.id for _, d in drafts])}
         unsent = [
             Failed(record, draft.id, draft.code, draft.reason)
@@ -129,14 +174,28 @@ class Projector:
                 )
         return list(newest.values())
 
-    def _letter(self, record: Message, rejection: Rejection) -> Letter:
+    def _letter(self, record: Message, rejection: Rejection, lane: int) -> Letter:
         _, milliseconds = record.timestamp()
         failed_at = milliseconds * 1000 if 0 < milliseconds < 2**47 else time.time_ns() // 1000
         topic_id, partition, offset = self._identity.topic_id, record.partition(), record.offset()
         letter = Letter.of(rejection, failed_at)
         if rejection.key is None:
-            letter = replace(letter, id=short_id(topic_id, partition, offset))
-        return replace(letter, topic_id=topic_id, partition=partition, offset=offset)
+            letter = replace(letter, id=short_id(topic_id, lane, offset))
+        return replace(
+            letter, topic=record.topic(), topic_id=topic_id, partition=partition, offset=offset
+        )
+
+
+def _held(tx: Transaction, keys: Mapping[str, list[str]]) -> Held:
+    found = {}
+    for name, wanted in keys.items():
+        possible = [key for key in set(wanted) if fits_index(key) and "\0" not in key]
+        for one in stored.read_in(tx, TABLES[name].kinds, possible):
+            if "placeholder" not in one.properties:
+                edge = None if isinstance(TABLES[name].kinds[0], NodeKind) else one.shape
+                properties = dict(sorted(one.properties.items()))
+                found[name, one.key] = Element(properties, tuple(edge) if edge else None)
+    return dict(sorted(found.items()))
 
 
 def _covers(old: Letter | None, new: Letter) -> bool:

@@ -23,6 +23,8 @@ def run_queued_repairs(
     settings: Settings, mapping: ColumnMapping, graph: Graph, stop: threading.Event
 ) -> None:
     """Until `stop` is set. A repair that fails stays queued, with its error for `status`."""
+    if not settings.has_postgres:
+        stop.wait()  # a worker that has it may run them
     pause, last_problem = 1.0, None
     while not stop.wait(pause):
         try:

@@ -11,10 +11,11 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
 from pipeline import metrics
-from pipeline.changes.mapping import REFERENCE, ColumnMapping
+from pipeline.changes.mapping import ColumnMapping
 from pipeline.errors import CannotRun, PipelineError
 from pipeline.graph.connection import Graph
 from pipeline.logs import configure_logs, log
+from pipeline.projections.mapping import mapping_of
 from pipeline.reconcile.waiting import wait_until_projected
 from pipeline.settings import Settings
 from pipeline.worker.process import work
@@ -26,7 +27,7 @@ _RESTART_SECONDS = 1
 
 def run(
     settings: Settings,
-    mapping: ColumnMapping = REFERENCE,
+    mapping: ColumnMapping | None = None,
     *,
     workers: int = 1,
     until_caught_up: bool = False,
@@ -36,6 +37,7 @@ def run(
 
     Returns False if it was to catch up and has not.
     """
+    mapping = mapping_of(settings, mapping)
     stop, caught_up = threading.Event(), threading.Event()
     failures: list[Exception] = []
 

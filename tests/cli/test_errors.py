@@ -27,7 +27,7 @@ def test_a_service_that_is_away_is_named(live, command):
     ("variable", "value", "message"),
     [
         ("LINEAGE_POSTGRES_URL", "", "LINEAGE_POSTGRES_URL is not set"),
-        ("LINEAGE_POSTGRES_URL", "postgresql://u:s3cret%@127.0.0.1/d", "must look like"),
+        ("LINEAGE_POSTGRES_URL", "postgresql://u:s3cret@127.0.0.1/d?no=such", "must look like"),
         ("NEO4J_URI", "http://neo4j:s3cret@127.0.0.1", "must look like"),
         ("NEO4J_DATABASE", "nothing", "no database 'nothing'"),
         ("LINEAGE_CONNECT_URL", "127.0.0.1", "must look like"),

@@ -108,7 +108,7 @@ def test_events_without_a_full_replica_identity_are_repaired_from_postgres(fresh
     fresh.outcome("damaged", status="true")
     fresh.wait()
     fresh.cypher("MATCH (n:Outcome {outcome_id: 'damaged'}) SET n.status = 'forged'")
-    row = {"outcome_id": "damaged", "tenant_id": "a", "status": "true"}
+    (row,) = fresh.sql("SELECT * FROM outcomes WHERE outcome_id = 'damaged'")
     fresh.produce(event("outcomes", "r", None, row, snapshot="incremental", lsn=None), partition=1)
     fresh.converges()
 

@@ -19,7 +19,13 @@ import neo4j
 import psutil
 import psycopg
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewTopic,
+)
 from psycopg.rows import dict_row
 from psycopg.types.json import Jsonb
 from psycopg.types.string import TextLoader
@@ -98,6 +104,7 @@ class Rig:
         self.name = f"t{uuid.uuid4().hex[:10]}"
         services = stack.env()
         self.admin_url = services["LINEAGE_POSTGRES_URL"]
+        self._connect_url = services["LINEAGE_CONNECT_URL"]
         self.url = psycopg.conninfo.make_conninfo(self.admin_url, dbname=self.name)
         self.env = services | {
             "LINEAGE_NAME": self.name,
@@ -126,8 +133,7 @@ class Rig:
         self.stack.up()  # an earlier test may have failed with a service down
         self.on_server(f"CREATE DATABASE {self.name}")
         self.wipe_neo4j()
-        with self._environment({}):
-            self.settings = load_settings()
+        self.use()
         return self
 
     def __exit__(self, *_):
@@ -142,7 +148,8 @@ class Rig:
         self.connect("DELETE", "")
         self.drop_slot()
         self.on_server(f"DROP DATABASE {self.name} WITH (FORCE)")
-        for deleting in self.admin.delete_topics([self.topic, self.letter_topic]).values():
+        topics = [name for name in self.admin.list_topics(timeout=60).topics if self.name in name]
+        for deleting in (self.admin.delete_topics(topics) if topics else {}).values():
             deleting.exception()
         if self._postgres:
             self._postgres.close()
@@ -150,6 +157,18 @@ class Rig:
         self._folder.cleanup()
 
     # The command
+
+    def use(self, toml=None, **env):
+        """From now on: this lineage.toml, and these variables. An empty one counts as unset."""
+        if toml is not None:
+            self.toml.write_text(toml)
+        self.env |= env
+        with self._environment({}), chdir(self._folder.name):
+            self.settings = load_settings()
+
+    @property
+    def toml(self):
+        return Path(self._folder.name, "lineage.toml")
 
     def _variables(self, env):
         outside = {k: v for k, v in os.environ.items() if not k.startswith(("LINEAGE_", "NEO4J_"))}
@@ -211,7 +230,7 @@ class Rig:
             self._postgres = psycopg.connect(self.url, autocommit=True, row_factory=dict_row)
             self._postgres.adapters.register_loader("jsonb", TextLoader)
         cursor = self._postgres.execute(statement, parameters or None)
-        return cursor.fetchall() if cursor.description else None
+        return cursor.fetchall() if cursor.description is not None else None
 
     def reconnect(self):
         self._postgres.close()
@@ -313,7 +332,7 @@ class Rig:
     # Kafka and Connect
 
     def connect(self, method, path, body=None):
-        url = f"{self.env['LINEAGE_CONNECT_URL']}/connectors/{self.name}{path}"
+        url = f"{self._connect_url}/connectors/{self.name}{path}"
 
         def answered():
             reply = httpx.request(method, url, json=body, timeout=60)
@@ -327,10 +346,16 @@ class Rig:
         slot = "SELECT FROM pg_replication_slots WHERE slot_name = %s AND active"
         until(lambda: not self.sql(f"SELECT EXISTS ({slot})", self.name)[0]["exists"])
 
-    def produce(self, *values, partition=0, **fields):
+    def create_topics(self, *names, partitions=4, **config):
+        new = [NewTopic(name, partitions, config=config) for name in names]
+        for creating in self.admin.create_topics(new).values():
+            creating.result()
+        until(lambda: set(names) <= self.admin.list_topics(timeout=30).topics.keys())
+
+    def produce(self, *values, partition=0, topic=None, **fields):
         producer = Producer(self.kafka | {"message.max.bytes": 20_000_000})
         for value in values:
-            producer.produce(self.topic, value, partition=partition, **fields)
+            producer.produce(topic or self.topic, value, partition=partition, **fields)
         assert producer.flush(30) == 0
 
     def consume(self, topic, partition=0):

@@ -135,7 +135,8 @@ def test_a_value_that_neo4j_refuses_is_found_by_halving_and_can_be_retried(live,
 def test_retry_reads_postgres_so_an_old_record_cannot_overwrite_a_newer_row(live):
     live.outcome("x", status="newer")
     live.wait()
-    stale = {"outcome_id": "x", "tenant_id": "a", "status": "older", "created_at": "nonsense"}
+    (row,) = live.sql("SELECT * FROM outcomes")
+    stale = row | {"status": "older", "created_at": "nonsense"}
     live.produce(event("outcomes", "u", stale, stale), partition=1)
     live.wait()
     assert live.node("x") is None

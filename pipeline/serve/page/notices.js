@@ -15,7 +15,9 @@ const LIMITS = {
 export function showNotices(answer, ...others) {
   const through = answer.complete_through;
   const age = (Date.now() - Date.parse(through)) / 1000;
-  fill($("freshness"), through ? `Complete through ${moment(through)}` : "Freshness unknown");
+  const read = answer.read_through && `Kafka read through ${moment(answer.read_through)}`;
+  const complete = through && `Complete through ${moment(through)}`;
+  fill($("freshness"), complete || read || "Freshness unknown");
   $("freshness").className = age < STALE_SECONDS ? "success" : "denial";
 
   const { placeholders = [], crossings = [], dead_letters: letters } = answer;

@@ -1,0 +1,1 @@
+"""`lineage doctor`: finds what is misconfigured, and changes nothing."""

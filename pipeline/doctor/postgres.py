@@ -1,0 +1,197 @@
+"""Checks of the server, the role, the tables, the publication and the slot."""
+
+from psycopg import sql
+
+from pipeline.changes.mapping import ColumnMapping
+from pipeline.doctor.findings import Checkup
+from pipeline.postgres import catalog, marks, migrations
+from pipeline.postgres.connection import Connection, scalar
+from pipeline.postgres.slot import read_slot, slot_trouble
+from pipeline.postgres.source import SourceTable
+from pipeline.projections import TABLES
+from pipeline.settings import TOML_FILE, Settings
+
+_SMALL_CAP_MEGABYTES = 1_024
+# Supabase lets these two roles in over HTTP. A policy that is simply true guards nothing.
+_EXPOSED = """
+SELECT c.oid::regclass::text, string_agg(r.rolname, ', ' ORDER BY r.rolname)
+FROM pg_class c JOIN pg_roles r ON r.rolname IN ('anon', 'authenticated')
+WHERE c.relkind IN ('r', 'p')
+    AND (c.oid = ANY (%(oids)s::oid[]) OR c.relnamespace = to_regnamespace('lineage')
+        OR pg_partition_root(c.oid) = ANY (%(oids)s::oid[]))
+    AND has_schema_privilege(r.oid, c.relnamespace, 'USAGE')
+    AND has_any_column_privilege(r.oid, c.oid, 'SELECT')
+    AND (NOT c.relrowsecurity OR (
+        SELECT bool_or(p.polpermissive AND pg_get_expr(p.polqual, c.oid) = 'true')
+            AND bool_and(p.polpermissive)
+        FROM pg_policy p
+        WHERE p.polrelid = c.oid AND p.polcmd IN ('r', '*') AND p.polroles && ARRAY[0::oid, r.oid]))
+GROUP BY 1 ORDER BY 1"""
+
+
+def check(
+    found: Checkup, settings: Settings, mapping: ColumnMapping, postgres: Connection
+) -> list[SourceTable]:
+    """Returns the tables that match their mapping."""
+    with found.checking("pooler"):
+        catalog.require_direct(postgres)
+    with found.checking("replica"):
+        catalog.require_primary(postgres)
+    with found.checking("wal-level"):
+        catalog.require_logical(postgres)
+    tables = _tables(found, settings, mapping, postgres)
+    with found.checking("privileges"):
+        _privileges(found, settings, postgres, tables)
+    for table in tables:
+        with found.checking("row-security"):
+            catalog.require_all_rows(postgres, table)
+    for table, roles in postgres.execute(_EXPOSED, {"oids": [table.oid for table in tables]}):
+        found.problem(
+            "exposed",
+            f"{roles} can read every tenant's rows of {table}, and Supabase serves that over "
+            f"HTTP. Run REVOKE ALL ON {table} FROM {roles}, or guard it with row-level security.",
+        )
+    _wal_cap(found, postgres)
+    if settings.external:
+        for table in tables:
+            _their_replication(found, postgres, table)
+    else:
+        with found.checking("setup"):
+            _our_replication(found, settings, postgres, tables)
+    return tables
+
+
+def _tables(
+    found: Checkup, settings: Settings, mapping: ColumnMapping, postgres: Connection
+) -> list[SourceTable]:
+    tables: list[SourceTable] = []
+    if settings.external:
+        with found.checking("mapping"):
+            tables += catalog.external_tables(postgres, mapping, settings.topics).values()
+        return tables
+    for name, table in TABLES.items():
+        with found.checking("mapping"):
+            if schema := catalog.locate(postgres, table, mapping.by_name[name]):
+                tables.append(catalog.describe(postgres, table, mapping.by_name[name], schema))
+    return tables
+
+
+def _privileges(
+    found: Checkup, settings: Settings, postgres: Connection, tables: list[SourceTable]
+) -> None:
+    role = sql.Identifier(scalar(postgres, "SELECT current_user")).as_string()
+    lacking = []
+    for table in tables:
+        schema, name = sql.Identifier(table.schema).as_string(), table.identifier.as_string()
+        if not scalar(postgres, "SELECT has_schema_privilege(%s, 'USAGE')", table.schema):
+            lacking.append(f"GRANT USAGE ON SCHEMA {schema} TO {role};")
+        if not scalar(postgres, "SELECT has_table_privilege(%s::oid, 'SELECT')", table.oid):
+            lacking.append(f"GRANT SELECT ON {name} TO {role};")
+    if not settings.external:
+        replicates = """SELECT bool_or(rolname = current_user AND (rolreplication OR rolsuper)
+            OR rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')) FROM pg_roles"""
+        if not scalar(postgres, replicates):
+            lacking.append(f"ALTER ROLE {role} REPLICATION;")
+        lacking += (
+            f"GRANT {grant} TO {role};"
+            for (grant,) in postgres.execute(
+                """SELECT 'USAGE ON SCHEMA lineage' FROM pg_namespace
+                WHERE nspname = 'lineage' AND NOT has_schema_privilege(oid, 'USAGE')
+                UNION ALL SELECT what || ' ON lineage.' || relname FROM pg_class JOIN (VALUES
+                    ('migrations', 'SELECT'), ('captured_tables', 'SELECT'), ('marks', 'SELECT'),
+                    ('marks', 'UPDATE'), ('dismissals', 'SELECT')) needed (name, what)
+                    ON relname = name AND relnamespace = to_regnamespace('lineage')
+                WHERE NOT has_table_privilege(oid, what)
+                UNION ALL SELECT 'EXECUTE ON FUNCTION lineage.stamp' FROM pg_proc
+                WHERE pronamespace = to_regnamespace('lineage') AND proname = 'stamp'
+                    AND NOT has_function_privilege(oid, 'EXECUTE')"""
+            )
+        )
+    if lacking:
+        grants = " ".join(dict.fromkeys(lacking))
+        found.problem("privileges", f"The role {role} lacks privileges. Have a DBA run: {grants}")
+
+
+def _wal_cap(found: Checkup, postgres: Connection) -> None:
+    query = "SELECT setting::int FROM pg_settings WHERE name = 'max_slot_wal_keep_size'"
+    megabytes = scalar(postgres, query)
+    if megabytes < 0:
+        found.warning(
+            "wal-cap",
+            "max_slot_wal_keep_size is unlimited, so a stopped connector can fill Postgres's "
+            "disk. Set it to what the disk can spare.",
+        )
+    elif megabytes < _SMALL_CAP_MEGABYTES:
+        found.warning(
+            "wal-cap",
+            f"max_slot_wal_keep_size is {megabytes} MB, so a short stop of the connector can lose "
+            "its slot. Raise it to the WAL that is written during your longest outage.",
+        )
+
+
+def _our_replication(
+    found: Checkup, settings: Settings, postgres: Connection, tables: list[SourceTable]
+) -> None:
+    migrations.applied_versions(postgres)
+    if not (catalog.installed(postgres) and marks.layout(postgres, settings.name)):
+        found.problem("setup", f"Postgres has no pipeline {settings.name!r}. Run `lineage setup`.")
+        return
+    for table in tables:
+        for part in catalog.without_full_identity(postgres, table.schema, table.mapping.table):
+            found.problem(
+                "replica-identity",
+                f"{part.as_string()} lacks REPLICA IDENTITY FULL, so its deletes cannot be routed "
+                "by tenant. Run `lineage setup`.",
+            )
+    with found.checking("publication"):
+        names = [(catalog.SCHEMA, "marks"), *((t.schema, t.mapping.table) for t in tables)]
+        if lacking := migrations.publication_statements(postgres, settings.slot, names):
+            found.problem(
+                "publication",
+                f"The publication {settings.slot} leaves changes out. Run `lineage setup`, which "
+                f"does: {' '.join(statement.as_string() for statement in lacking)}",
+            )
+    with found.checking("slot"):
+        slot = read_slot(postgres, settings.slot)
+        if trouble := slot_trouble(settings.slot, slot):
+            found.problem("slot", trouble)
+        elif slot and not slot.active:
+            found.warning(
+                "slot",
+                f"Nothing reads the slot {slot.name}, so it holds WAL back. Unless a snapshot is "
+                "being taken, start the connector with `lineage setup`.",
+            )
+
+
+def _their_replication(found: Checkup, postgres: Connection, table: SourceTable) -> None:
+    parts = "(SELECT %(oid)s::regclass UNION SELECT relid FROM pg_partition_tree(%(oid)s::oid))"
+    given = {"oid": table.oid}
+    for (name,) in postgres.execute(
+        f"""SELECT oid::regclass::text FROM pg_class
+        WHERE oid IN {parts} AND relkind = 'r' AND relreplident NOT IN ('d', 'f')""",
+        given,
+    ):
+        found.problem(
+            "replica-identity",
+            f"The deletes of {name} do not carry its primary key. "
+            f"Run ALTER TABLE {name} REPLICA IDENTITY DEFAULT.",
+        )
+    published = postgres.execute(
+        f"""SELECT schemaname, tablename, rowfilter IS NULL AND attnames @> %(columns)s::name[]
+        FROM pg_publication_tables JOIN pg_namespace n ON nspname = schemaname
+        JOIN pg_class c ON (relnamespace, relname) = (n.oid, tablename) WHERE c.oid IN {parts}""",
+        given | {"columns": list(table.their_types)},
+    ).fetchall()
+    mapping = ColumnMapping(table.mapping)
+    if not any(whole for *_, whole in published):
+        found.problem(
+            "publication",
+            f"No publication has all rows of {table.label} with the mapped columns. "
+            "Ask the connector's owners to publish it whole.",
+        )
+    elif not any(mapping.find(schema, name) for schema, name, _ in published):
+        found.problem(
+            "publication",
+            f"{table.label} is published under its partitions' names, such as {published[0][1]}. "
+            f"Set publish_via_partition_root, or give the table also_named in {TOML_FILE}.",
+        )

@@ -1,0 +1,36 @@
+"""Values that may be NULL in Postgres, for which a converter has written the column's default."""
+
+from pipeline.changes.envelope import Change
+from pipeline.changes.mapping import EXTRAS, Extras, Row, extras_of
+from pipeline.projections import TABLES
+from pipeline.projections.lineage import LINKS
+from pipeline.settings import TOML_FILE
+
+
+def in_doubt(change: Change) -> list[str]:
+    """Those that make a difference to the graph."""
+    table, row = TABLES.get(change.table), change.after or {}
+    if table is None:
+        return []
+    return [
+        name
+        for name in change.doubtful
+        if (name in table.columns or name in extras_of(row))
+        and not (table is LINKS and name.endswith("_type") and row.get(name) == "outcome")
+    ]
+
+
+def without(change: Change, names: list[str]) -> Row:
+    """The row with these values unknown, but for those that it cannot do without."""
+    row = change.after or {}
+    unknown = dict.fromkeys(name for name in names if name not in TABLES[change.table].required)
+    extras = Extras((n, None if n in unknown else value) for n, value in extras_of(row).items())
+    return row | unknown | {EXTRAS: extras}
+
+
+def explain(name: str, has_postgres: bool) -> str:
+    outcome = "Such rows are read from Postgres" if has_postgres else "Such values are left out"
+    return (
+        f"Where {name} is its column's default, the record may mean NULL. {outcome}, "
+        f"unless {TOML_FILE} gives the column a default_means."
+    )

@@ -1,0 +1,120 @@
+"""Someone else's connector: a topic per table, partitioned by key, default replica identity."""
+
+import json
+import secrets
+
+import pytest
+from confluent_kafka import Producer
+from confluent_kafka.admin import NewPartitions
+
+from tests.support.events import event
+from tests.support.load import Load
+from tests.support.rig import until
+from tests.support.theirs import drain, start_connector
+
+NO_POSTGRES = {"LINEAGE_POSTGRES_URL": "", "LINEAGE_CONNECT_URL": ""}
+LARGE = secrets.token_hex(10_000)
+
+
+def test_three_workers_converge_and_postgres_is_left_as_it_was(bare):
+    bare.create_loose_tables()
+    bare.fill(60)
+    bare.sql("UPDATE outcomes SET summary = %s WHERE outcome_id LIKE '%%1'", LARGE)
+    bare.sql(
+        "UPDATE agent_lineage_links SET context = %s WHERE target_id LIKE '%%2'",
+        json.dumps({"correlation_id": "kept", "note": LARGE}),
+    )
+    start_connector(bare)
+    bare.setup()
+    for _ in range(3):
+        bare.start_worker()
+    until(lambda: len(held := bare.members()) == 3 and all(held.values()))
+    with Load(bare, seed=1, keys=60, per_second=400) as load:
+        until(lambda: load.commits > 1000)
+    drain(bare)
+    bare.converges()
+    live = bare.digests()
+    assert bare.letters() == []
+    assert bare.sql("SELECT to_regnamespace('lineage') AS ours") == [{"ours": None}]
+    assert bare.sql("SELECT relreplident FROM pg_class WHERE relname = 'outcomes'") == [
+        {"relreplident": "d"}
+    ]
+
+    bare.cypher("MATCH (n:Outcome) SET n.status = 'forged'")
+    assert bare.digests("rebuild") == live
+    bare.sql("TRUNCATE agent_lineage_links")
+    bare.link("o1", "o5")
+    drain(bare)
+    bare.converges()
+    bare.ok("verify")
+
+
+@pytest.fixture
+def blind(bare):
+    """One topic of outcomes, and no access to Postgres or Connect."""
+    bare.topic = f"{bare.name}.public.outcomes"
+    bare.create_topics(bare.topic, partitions=2)
+    bare.use(LINEAGE_TOPICS=bare.topic, **NO_POSTGRES)
+    bare.setup()
+    return bare
+
+
+def outcome(op, key, **columns):
+    return event(
+        "outcomes", op, after={"outcome_id": key, "tenant_id": "a", "summary": None} | columns
+    )
+
+
+def test_without_postgres_answers_say_what_is_known_and_commands_say_what_they_lack(blind):
+    producer = Producer(blind.kafka | {"transactional.id": blind.name})
+    producer.init_transactions(60)
+    producer.begin_transaction()  # its commit marker takes the partition's last offset
+    producer.produce(blind.topic, outcome("c", "x"), partition=0)
+    producer.commit_transaction(60)
+    blind.produce(outcome("u", "lost", summary="__debezium_unavailable_value"), partition=1)
+    blind.produce(b'{"ts_ms": 1}', event("invoices", "c", after={}), partition=1)
+    worker = blind.start_worker()
+
+    answer = blind.ok("trace", "x", "--tenant", "a", "--wait", 90, "--json").json
+    assert (answer["complete_through"], answer["caught_up"]) == (None, True)
+    assert answer["read_through"]
+    assert "All that Kafka held at" in blind.ok("trace", "x", "--tenant", "a").out
+    status = blind.ok("status", "--json").json
+    assert [p["place"] for p in status["partitions"]] == [f"{blind.topic}/{p}" for p in (0, 1)]
+    assert '"table": "invoices"' in worker.log
+    (letter,) = blind.letters()
+    assert (letter["code"], letter["key"], blind.node("lost")) == ("incomplete", "lost", None)
+    for command in "verify", "rebuild", "dlq retry --all":
+        result = blind.cli(*command.split())
+        assert (result.code, "LINEAGE_POSTGRES_URL is not set" in result.err) == (2, True), result
+    assert "only a replay from earliest" in blind.cli("replay", "--from", 1, "--wipe", "--yes").err
+
+    blind.produce(event("outcomes", "t"))
+    assert worker.wait(60) == 2
+    assert "was truncated" in worker.log
+    assert blind.node("x")
+
+
+def test_topics_that_change_stop_the_worker_until_recover(blind):
+    blind.produce(outcome("c", "x"))
+    worker = blind.start_worker()
+    blind.wait()
+    blind.admin.create_partitions([NewPartitions(blind.topic, 3)])[blind.topic].result()
+    assert worker.wait(60) == 2
+    assert "Run `lineage recover`" in worker.log
+    blind.produce(outcome("c", "y"), partition=2)
+    blind.ok("recover")
+    blind.catch_up()
+    assert blind.node("y")
+    assert "may be wrong or incomplete" in blind.cli("status").out
+    misspelt = blind.cli("setup", LINEAGE_TOPICS=blind.topic[:-1])
+    assert f"Did you mean '{blind.topic}'" in misspelt.err
+
+
+def test_setup_refuses_records_that_it_would_have_to_guess_at(blind):
+    blind.produce(outcome("c", "x"), outcome("c", "y", created_at=1785585600000))
+    assert "created_at is a number that came without a unit" in blind.cli("setup").err
+    blind.use('tables.outcomes.columns.created_at.sent_as = "milliseconds"')
+    blind.setup()
+    blind.catch_up()
+    assert blind.node("y")["created_at"].iso_format().startswith("2026-08-01T12:00:00")
