@@ -25,6 +25,10 @@ class SourceTable:
     their_types: dict[str, str] = field(default_factory=dict)  # of all that we read, under theirs
     unique: bool = True  # False where the primary key also holds the partitioning's columns
 
+    def __post_init__(self) -> None:
+        if not self.their_types:
+            self.their_types.update({self.mapping.column(n): t for n, t in self.types.items()})
+
     @property
     def identifier(self) -> sql.Identifier:
         return sql.Identifier(self.schema, self.mapping.table)
