@@ -18,6 +18,7 @@ from pydantic import (
     ValidationInfo,
     field_validator,
 )
+from pydantic_core import PydanticUseDefault
 from pydantic_settings import (
     BaseSettings,
     NoDecode,
@@ -111,7 +112,10 @@ class Settings(BaseSettings):
         """Docker's env files pass on the quotes, spaces and carriage returns around a value."""
         if not isinstance(value, str) or info.field_name in _VERBATIM:
             return value
-        return re.sub(r"""(?s)^(["'])(.*)\1$""", r"\2", value.strip()).strip()
+        value = re.sub(r"""(?s)^(["'])(.*)\1$""", r"\2", value.strip()).strip()
+        if not value:
+            raise PydanticUseDefault
+        return value
 
     @cached_property
     def results(self) -> dict[str, Result]:

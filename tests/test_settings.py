@@ -73,6 +73,8 @@ def test_a_password_keeps_its_spaces_and_is_never_printed(monkeypatch):
 def test_quotes_and_spaces_that_an_env_file_passed_on_are_dropped(monkeypatch):
     monkeypatch.setenv("LINEAGE_TOPICS", ' "a.b, c.d"\r')
     monkeypatch.setenv("LINEAGE_METRICS_PORT", "'9000'")
+    monkeypatch.setenv("LINEAGE_POSTGRES_URL", '""\r')
+    assert not load_settings().has_postgres
     assert (load_settings().topics, load_settings().metrics_port) == ({"a.b", "c.d"}, 9000)
 
 

@@ -1,6 +1,7 @@
 """Decodes a Kafka record: Debezium's envelope, a flattened row, or a tombstone."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from pipeline.limits import RECORD_BYTES
 __all__ = ["OPERATIONS", "UNAVAILABLE", "Change", "Decoder", "Passed", "decode", "incomplete"]
 
 OPERATIONS = {"r": "snapshot", "c": "insert", "u": "update", "d": "delete", "t": "truncate"}
+_USUAL_SCHEMAS = (None, "public", "lineage")
 _NO_REGISTRY = "LINEAGE_SCHEMA_REGISTRY_URL is not set"
 _NO_EVENT = "The record is not a Debezium event with a known op and a source.table."
 
@@ -34,6 +36,7 @@ class Change:
     snapshot: int | None  # the same for all rows of one whole-database snapshot
     version: Any = None  # Debezium's
     doubtful: Sequence[str] = ()  # the values in `after` that may stand for NULL
+    key_columns: int = 0  # of a delete in external topics: how many its record's key has
 
 
 class Passed(NamedTuple):
@@ -58,6 +61,16 @@ class Decoder:
         self, value: bytes | None, key: bytes | None = None, headers: Headers = (), topic: str = ""
     ) -> Change | Passed:
         """Raises BadRecord for what is no change event, and passes on the registry's errors."""
+        change = self._decode(value, key, headers, topic)
+        if self._external and key and isinstance(change, Change) and change.operation == "delete":
+            with suppress(BadRecord):
+                if type(columns := self._parse(key, headers, "key")[0]) is dict:
+                    change.key_columns = sum(not name.startswith("__dbz__") for name in columns)
+        return change
+
+    def _decode(
+        self, value: bytes | None, key: bytes | None, headers: Headers, topic: str
+    ) -> Change | Passed:
         event, wire = (None, None) if value is None else self._parse(value, headers, "value")
         if event is None and (value is None or self._external):
             return self._tombstone(key, headers, topic)
@@ -121,7 +134,16 @@ class Decoder:
     def _table(self, schema: object, name: object, topic: str) -> TableMapping | None:
         if type(name) is not str:
             return self._of_topic(topic)
-        return self._find(schema if type(schema) is str else None, name)
+        schema = schema if type(schema) is str else None
+        table = self._find(schema, name)
+        unusual = self._external and schema not in _USUAL_SCHEMAS
+        if table and unusual and table.schema is None and self._of_topic(topic) is not table:
+            raise BadRecord(
+                "needs-schema",
+                f"A shared topic has {table.table} in an unusual schema. Say in lineage.toml "
+                "which schema's table is meant.",
+            )
+        return table
 
     def _flattened(self, row: Row, wire: Wire, topic: str) -> Change | Passed:
         name = row.get("__table", row.get("__source_table"))
@@ -142,8 +164,10 @@ class Decoder:
         if row.get("__deleted") in ("true", True) or row.get("__op") == "d":
             return Change(table.name, "delete", ours, None, None, None)
         operation = {"r": "snapshot", "c": "insert"}.get(str(row.get("__op")), "update")
+        lsn = _integer(row.get("__lsn", row.get("__source_lsn")))
+        snapshot = lsn if operation == "snapshot" else None
         return Change(
-            table.name, operation, None, ours, None, None, None, table.doubtful(row, wire)
+            table.name, operation, None, ours, None, snapshot, None, table.doubtful(row, wire)
         )
 
     def _tombstone(self, key: bytes | None, headers: Headers, topic: str) -> Change | Passed:

@@ -1,5 +1,6 @@
 """Which table and column hold each value that we project."""
 
+import glob
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
@@ -76,9 +77,12 @@ def _name_in(row: Row, *names: str) -> str | None:
     for name in names:
         if name in row:
             return name
-    # Avro allows few characters in a name, so Debezium replaces the others.
-    adjusted = (re.sub(r"^(?=\d)|[^A-Za-z0-9_]", "_", name) for name in names)
-    return next((name for name in adjusted if name in row), None)
+    return next((name for name in map(avro_name, names) if name in row), None)
+
+
+def avro_name(column: str) -> str:
+    """Avro allows few characters in a name, so Debezium replaces the others."""
+    return re.sub(r"^(?=\d)|[^A-Za-z0-9_]", "_", column)
 
 
 @dataclass(frozen=True)
@@ -135,7 +139,8 @@ class TableMapping:
         return [
             name
             for name, source in sources.items()
-            if not source.default_means and suspects.intersection(source.columns + source.formerly)
+            if not source.default_means
+            and any(_name_in(row, c, *source.formerly) in suspects for c in source.columns)
         ]
 
     def read(self, row: Row, wire: Wire = OURS) -> Row:
@@ -170,26 +175,26 @@ class ColumnMapping:
     def __init__(self, *tables: TableMapping) -> None:
         self.by_name = {table.name: table for table in tables}
         self.by_table = {table.table: table for table in tables}
-        self._exact_first = sorted(tables, key=lambda table: table.schema is None)
+        # A name beats a pattern, and a table with a schema beats one without.
+        ordered = sorted(tables, key=lambda table: table.schema is None)
+        self._names = [(glob.escape(table.table), table) for table in ordered]
+        self._names += [(pattern, table) for table in ordered for pattern in table.also_named]
 
     def find(self, schema: str | None, table: str) -> TableMapping | None:
-        for one in self._exact_first:
-            if (one.schema in (None, schema) or schema is None) and (
-                one.table == table or any(fnmatchcase(table, name) for name in one.also_named)
-            ):
+        for pattern, one in self._names:
+            if (one.schema in (None, schema) or schema is None) and fnmatchcase(table, pattern):
                 return one
         return None
 
     def of_topic(self, topic: str) -> TableMapping | None:
         """The table that has this topic to itself. Debezium calls it PREFIX.SCHEMA.TABLE."""
-        for one in self._exact_first:
+        for one in self.by_name.values():
             if one.topic == topic:
                 return one
-        for one in self._exact_first:
-            for table in (one.table, *one.also_named):
-                name = f"{one.schema}.{table}" if one.schema else table
-                if fnmatchcase(f".{topic}", "*." + re.sub(r"[^\w.*?-]", "_", name, flags=re.A)):
-                    return one
+        for pattern, one in self._names:
+            name = f"{one.schema}.{pattern}" if one.schema else pattern
+            if fnmatchcase(f".{topic}", "*." + re.sub(r"[^\w.*?-]", "_", name, flags=re.A)):
+                return one
         return None
 
 

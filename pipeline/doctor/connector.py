@@ -13,6 +13,7 @@ from pipeline.stream.cluster import Topic
 from pipeline.stream.connect import Connector, connector_trouble
 
 Config = dict[str, str]
+_DELETE_MODES = {"delete.tombstone.handling.mode", "delete.handling.mode", "drop.tombstones"}
 
 
 def check_ours(
@@ -60,10 +61,19 @@ def check_ours(
 
 
 def check_theirs(found: Checkup, settings: Settings, tables: list[SourceTable]) -> None:
-    for name, config in Connector.every(settings).items():
-        prefix = config.get("topic.prefix") or config.get("database.server.name")
-        if not any(topic.startswith(f"{prefix}.") for topic in settings.topics):
-            continue
+    theirs = {
+        name: config
+        for name, config in Connector.every(settings).items()
+        for prefix in [config.get("topic.prefix") or config.get("database.server.name")]
+        if any(topic.startswith(f"{prefix}.") for topic in settings.topics)
+    }
+    if not theirs:
+        found.warning(
+            "connector",
+            "No connector has the prefix of these topics, so its settings were not checked. "
+            "Check LINEAGE_CONNECT_URL, unless a transform renames them.",
+        )
+    for name, config in theirs.items():
         status = Connector(settings, name).status()
         if status and status.state != "RUNNING":
             found.problem(
@@ -98,6 +108,13 @@ def _settings_of(config: Config) -> Iterator[tuple[str, str, str]]:
     )
     if skipped & {"c", "u", "d"} or deletes == "drop" or old_drops:
         yield "problem", "skipped", "leaves out inserts, updates or deletes. It must send them all."
+    elif flatten is not None and not flatten.keys() & _DELETE_MODES:
+        yield (
+            "warning",
+            "skipped",
+            "leaves out truncates, and before Debezium 3 perhaps deletes too. Its flattening "
+            "needs delete.tombstone.handling.mode=rewrite.",
+        )
     elif "t" in skipped or flatten is not None:
         yield (
             "warning",

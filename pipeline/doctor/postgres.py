@@ -178,7 +178,9 @@ def _their_replication(found: Checkup, postgres: Connection, table: SourceTable)
         )
     published = postgres.execute(
         f"""SELECT schemaname, tablename, rowfilter IS NULL AND attnames @> %(columns)s::name[]
-        FROM pg_publication_tables JOIN pg_namespace n ON nspname = schemaname
+            AND pubinsert AND pubupdate AND pubdelete
+        FROM pg_publication_tables JOIN pg_publication USING (pubname)
+        JOIN pg_namespace n ON nspname = schemaname
         JOIN pg_class c ON (relnamespace, relname) = (n.oid, tablename) WHERE c.oid IN {parts}""",
         given | {"columns": list(table.their_types)},
     ).fetchall()
@@ -186,7 +188,7 @@ def _their_replication(found: Checkup, postgres: Connection, table: SourceTable)
     if not any(whole for *_, whole in published):
         found.problem(
             "publication",
-            f"No publication has all rows of {table.label} with the mapped columns. "
+            f"No publication has all changes of {table.label} with the mapped columns. "
             "Ask the connector's owners to publish it whole.",
         )
     elif not any(mapping.find(schema, name) for schema, name, _ in published):

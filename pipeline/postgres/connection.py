@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from typing import Any, LiteralString
-from urllib.parse import quote
 
 import psycopg
 from psycopg import errors
@@ -13,6 +12,7 @@ from psycopg_pool import ConnectionPool
 
 from pipeline.errors import CannotRun, PipelineError, TryLater
 from pipeline.settings import Settings
+from pipeline.urls import with_login_encoded
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
@@ -83,17 +83,7 @@ def _options(settings: Settings) -> dict[str, Any]:
 def _as_libpq_takes_it(url: str) -> str:
     """Drops a driver's name from the scheme, and encodes a password that was pasted as it is."""
     found = re.fullmatch(r"(?is)(?:jdbc:)?postgres(?:ql)?(?:\+\w+)?://(.*)", url)
-    if not found:
-        return url
-    rest = found[1]
-    login = re.fullmatch(r"(?s)([^:/?]*):(.*)@([^@]*)", rest)
-    at_in_query = re.match(r"([^@/]*@)?[\w.,\[\]-]*(:\d+)?(/[^@?]*)?\?\w+=[^@]*@", rest)
-    if login and not at_in_query:
-        user, password, place = login.groups()
-        # Someone who has left such characters as they are has not encoded a % either.
-        encoded = not re.search(r"[@/ ]|%(?![0-9A-Fa-f]{2})", password)
-        rest = f"{quote(user, '%')}:{quote(password, '%' if encoded else '')}@{place}"
-    return f"postgresql://{rest}"
+    return with_login_encoded(f"postgresql://{found[1]}") if found else url
 
 
 def _configure(connection: Connection) -> None:

@@ -2,9 +2,12 @@
 
 from pipeline.changes.envelope import Change
 from pipeline.changes.mapping import EXTRAS, Extras, Row, extras_of
+from pipeline.changes.values import Unreadable
 from pipeline.projections import TABLES
 from pipeline.projections.lineage import LINKS
 from pipeline.settings import TOML_FILE
+
+_UNSETTLED = Unreadable("needs-schema", "is its column's default, and has no default_means")
 
 
 def in_doubt(change: Change) -> list[str]:
@@ -21,9 +24,9 @@ def in_doubt(change: Change) -> list[str]:
 
 
 def without(change: Change, names: list[str]) -> Row:
-    """The row with these values unknown, but for those that it cannot do without."""
-    row = change.after or {}
-    unknown = dict.fromkeys(name for name in names if name not in TABLES[change.table].required)
+    """The row with these values unknown. If it cannot do without one, it is a bad row."""
+    row, required = change.after or {}, TABLES[change.table].required
+    unknown = {name: _UNSETTLED if name in required else None for name in names}
     extras = Extras((n, None if n in unknown else value) for n, value in extras_of(row).items())
     return row | unknown | {EXTRAS: extras}
 

@@ -87,6 +87,9 @@ def mapping_of(settings: Settings, given: ColumnMapping | None = None) -> Column
         tables[table.name] = _table(table, _validate(_Table, spec, where), where)
     if len({(one.schema, one.table) for one in tables.values()}) < len(tables):
         raise _problem("tables", "names one table twice. Each must be its own, with its schema.")
+    topics = [one.topic for one in tables.values() if one.topic]
+    if len(set(topics)) < len(topics):
+        raise _problem("tables", "gives two tables one topic. Leave it out where they share one.")
     return ColumnMapping(*tables.values())
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from pipeline.changes.mapping import ColumnMapping, TableMapping
+from pipeline.changes.mapping import ColumnMapping, TableMapping, avro_name
 from pipeline.changes.marks import MARKS
 from pipeline.errors import CannotRun, TryLater
 from pipeline.postgres import marks
@@ -42,7 +42,7 @@ def connector_config(
     }
     captured = [Captured(schemas[MARKS], MARKS, list(marks.COLUMNS), [], [])]
     captured += [_captured(TABLES[name], mapping.by_name[name], schemas[name]) for name in TABLES]
-    _require_routable(captured, partitions)
+    _require_routable(captured, partitions, settings.encoding == "avro")
     return definition(settings, login, captured, partitions)
 
 
@@ -66,7 +66,7 @@ def _captured(table: Table, mapping: TableMapping, schema: str) -> Captured:
     )
 
 
-def _require_routable(tables: list[Captured], partitions: int) -> None:
+def _require_routable(tables: list[Captured], partitions: int, avro: bool) -> None:
     """Debezium adds up the hashes of all routing columns that a row has, whatever its table."""
     if partitions == 1:
         return
@@ -77,6 +77,8 @@ def _require_routable(tables: list[Captured], partitions: int) -> None:
             why = "has one constant tenant"
         elif re.search(r"[.,]|^\s|\s$", table.tenant):
             why = "has a dot or a comma in the name of its tenant column"
+        elif avro and avro_name(table.tenant) != table.tenant:
+            why = "has a tenant column whose name Avro does not allow"
         elif others:
             why = f"has the column {others.pop()}, which is another table's tenant column"
         else:

@@ -7,8 +7,9 @@ from confluent_kafka import Message
 from neo4j import Transaction
 
 from pipeline.changes.envelope import Change, Decoder
-from pipeline.changes.mapping import ColumnMapping
+from pipeline.changes.mapping import ColumnMapping, Row
 from pipeline.changes.marks import Repair
+from pipeline.changes.values import is_unavailable
 from pipeline.errors import BadRecord, CannotRun
 from pipeline.graph import checkpoints, repairs, schema
 from pipeline.graph.checkpoints import Identity
@@ -38,12 +39,12 @@ class Sample:
         try:
             change = decoder.read(record)
             if isinstance(change, Change):
-                if change.after and change.table in TABLES:
+                if change.after and change.table in TABLES and not _partial(change.after):
                     TABLES[change.table].element(change.after)
                 self.doubtful.update(doubts.in_doubt(change))
                 self.good += change.operation != "delete"
                 self.versions |= {change.version} if type(change.version) is str else set()
-            elif change.table is not None:
+            elif change.table is not None and _is_one_tables(record, change.table):
                 self.problems["unmapped", f"The table {change.table} is not mapped."] += 1
         except BadRecord as bad:
             self.problems[bad.code, str(bad)] += 1
@@ -54,6 +55,16 @@ class Sample:
             if code in _SYSTEMATIC or not self.good:
                 return reason
         return None
+
+
+def _partial(row: Row) -> bool:
+    return any(map(is_unavailable, row.values()))
+
+
+def _is_one_tables(record: Message, table: str) -> bool:
+    """A shared topic may well hold only other tables' records for a while."""
+    topic = record.topic() or ""
+    return topic.count(".") >= 2 or topic.endswith(table)
 
 
 def sample(settings: Settings, mapping: ColumnMapping, cluster: Cluster) -> dict[str, Sample]:

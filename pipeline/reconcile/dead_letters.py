@@ -35,7 +35,7 @@ ADVICE = {
     "not-a-change": _FOREIGN,
     "not-avro": _WRONG_SCHEMA,
     "unknown-schema": _WRONG_SCHEMA,
-    "needs-schema": "Give the column a sent_as in lineage.toml. Then `lineage replay` or retry.",
+    "needs-schema": "Settle that in lineage.toml. Then `lineage replay` or retry.",
     "incomplete": "`lineage dlq retry` reads the whole row from Postgres.",
     "no-tenant": f"Set the row's tenant_id. {_FIX_THE_ROW}",
     "missing-value": f"Give the column a value. {_FIX_THE_ROW}",
@@ -114,7 +114,7 @@ def select(settings: Settings, graph: Graph, wanted: Selection) -> Iterator[Dead
 
 def _advice(letter: letters.Letter) -> str:
     advice = ADVICE.get(letter.code, _FIX_THE_ROW)
-    return advice if letter.key or advice == _WRONG_SCHEMA else _FOREIGN
+    return advice if letter.key or "schema" in letter.code or advice == _WRONG_SCHEMA else _FOREIGN
 
 
 def contents(settings: Settings, letter: DeadLetter) -> Contents:

@@ -9,6 +9,7 @@ import httpx
 
 from pipeline.errors import CannotRun, TryLater
 from pipeline.settings import Settings
+from pipeline.urls import with_login_encoded
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def connector_trouble(name: str, status: ConnectorStatus | None) -> str | None:
 
 class Connector:
     def __init__(self, settings: Settings, name: str | None = None) -> None:
-        self._url = settings.require("connect_url").rstrip("/")
+        self._url = with_login_encoded(settings.require("connect_url").rstrip("/"))
         self._path = f"/connectors/{quote(settings.name if name is None else name, safe='')}"
 
     def config(self) -> dict[str, str] | None:

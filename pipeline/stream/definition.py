@@ -11,6 +11,7 @@ from pipeline.errors import CannotRun
 from pipeline.limits import ID_CHARACTERS, RECORD_BYTES, TEXT_CHARACTERS
 from pipeline.settings import Settings
 from pipeline.shipped import shipped
+from pipeline.urls import with_login_encoded
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def definition(
 
 
 def _registry(settings: Settings) -> dict[str, str]:
-    url = urlsplit(settings.require("schema_registry_url").rstrip("/"))
+    url = urlsplit(with_login_encoded(settings.require("schema_registry_url").rstrip("/")))
     if not re.search(r"/apis/registry/v\d+$", url.path):
         raise CannotRun(
             "LINEAGE_ENCODING=avro uses Apicurio's converter, so LINEAGE_SCHEMA_REGISTRY_URL must "

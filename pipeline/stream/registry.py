@@ -14,6 +14,7 @@ from pipeline.changes.envelope import Decoder
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.errors import BadRecord, CannotRun, TryLater
 from pipeline.settings import Settings
+from pipeline.urls import with_login_encoded
 
 _SETTING = "LINEAGE_SCHEMA_REGISTRY_URL"
 _SECONDS = 3  # the consumer loop waits for the answer
@@ -59,7 +60,7 @@ class Registry:
     """An address that ends in /apis/registry/vN is Apicurio's. Any other has Confluent's API."""
 
     def __init__(self, settings: Settings) -> None:
-        self._url = settings.require("schema_registry_url").rstrip("/")
+        self._url = with_login_encoded(settings.require("schema_registry_url").rstrip("/"))
         self._ids = settings.schema_registry_ids
         token = settings.schema_registry_token
         self._headers = {"Authorization": f"Bearer {token.get_secret_value()}"} if token else {}

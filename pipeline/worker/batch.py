@@ -20,6 +20,10 @@ from pipeline.worker.keyed import KeyedRows, Lookup
 
 _UNKNOWN = "unknown"
 _SOME_SNAPSHOT = 1
+_WIDE_KEY = (
+    "The records' key has more columns than the id. Without Postgres, a row can be lost if one "
+    "of those changes."
+)
 
 
 class Batch:
@@ -45,6 +49,7 @@ class Batch:
         self.warnings: set[tuple[str, str]] = set()  # what happened, and to which table
         self.keyed: KeyedRows | None = None
         self._settings = settings
+        self._mapping = mapping
         self._start = start
         self._claim, self._mark, self._snapshot = start.complete_through, start.mark, start.snapshot
         self._streaks = dict(start.streaks)
@@ -138,6 +143,13 @@ class Batch:
         self, keyed: KeyedRows, change: Change, refusal: BadRecord | None
     ) -> Rejection | None:
         key, rejection = keyed.take(change, refusal)
+        # A row that moves within a partitioned table is deleted and created under two Kafka keys.
+        mapping, table = self._mapping.by_name[change.table], TABLES[change.table]
+        if change.key_columns and change.key_columns > len(mapping.columns(table.key)):
+            if self._settings.has_postgres:
+                self._unsure[change.table].add(key)
+            else:
+                self.warnings.add((_WIDE_KEY, change.table))
         if self._settings.has_postgres:
             if rejection and rejection.code == "incomplete":
                 self._unsure[change.table].add(key)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pipeline.changes.avro_records import SchemaId, locate
 from pipeline.changes.envelope import Decoder, Passed
 from pipeline.changes.mapping import REFERENCE
+from pipeline.changes.wire import Wire
 from pipeline.errors import BadRecord, CannotRun, TryLater
 from pipeline.graph.checkpoints import Checkpoint
 from pipeline.projections.lineage import OUTCOMES
@@ -70,6 +71,7 @@ def test_a_flattened_row_may_have_columns_named_like_an_envelopes():
     [
         (ROW, "renamed", "no table has topic = 'renamed'"),
         (ROW | {"__table": "outcomes"}, "all", "deletes are lost"),
+        (event("outcomes", "d", ROW, schema="archive"), "all", "which schema's table is meant"),
         (None, TOPIC, "key does not name its columns"),
         (records_of("routed-avro")[0]["value"] + b"\0", TOPIC, "does not fit the schema 2"),
     ],
@@ -119,6 +121,55 @@ def test_a_default_that_may_stand_for_null(means, postgres, status, repairs):
     assert len(batch.repairs) == repairs
 
 
+def test_a_tables_name_beats_another_tables_pattern():
+    tables = {
+        "outcomes": {"table": "runs", "also_named": "runs_*"},
+        "links": {"table": "runs_edges"},
+    }
+    mapping = mapping_of(Settings(tables=tables))
+    for table, ours in ("runs_edges", "agent_lineage_links"), ("runs_2026", "outcomes"):
+        assert mapping.find("public", table).name == mapping.of_topic(f"a.b.{table}").name == ours
+
+
+def test_a_default_is_doubted_under_the_name_that_avro_gives_its_column():
+    tables = {"outcomes": {"columns": {"status": "Run Status"}}}
+    table = mapping_of(Settings(tables=tables)).by_name["outcomes"]
+    assert "status" in table.doubtful({"Run_Status": "ok"}, Wire(defaults={"Run_Status": "ok"}))
+
+
+def fold(*pairs, **settings):
+    messages = [
+        Message(
+            topic=TOPIC,
+            partition=0,
+            offset=at,
+            key=json.dumps(key).encode(),
+            value=json.dumps(value).encode(),
+        )
+        for at, (key, value) in enumerate(pairs)
+    ]
+    return Batch(messages, Checkpoint(0), Settings(topics={TOPIC}, **settings), REFERENCE)
+
+
+def test_a_delete_under_a_wider_key_may_be_a_move_and_is_checked():
+    deleted, key = ROW | {"__deleted": "true"}, {"outcome_id": "x"}
+    assert fold((key, deleted), postgres_url="x").repairs == []
+    wide = key | {"created_at": 1}
+    assert [r.keys for r, _ in fold((wide, deleted), postgres_url="x").repairs] == [("x",)]
+    assert "can be lost" in fold((wide, deleted)).warnings.pop()[0]
+
+
+def test_a_second_snapshot_of_flattened_rows_is_noticed():
+    batch = fold(*[(None, ROW | {"__op": "r", "__lsn": lsn}) for lsn in (1, 1, 2)])
+    assert [repair.reason for repair, _ in batch.repairs] == ["the connector took another snapshot"]
+
+
+def test_a_tenant_that_may_be_null_is_nobodys():
+    field = {"field": "tenant_id", "type": "string", "optional": True, "default": "a"}
+    batch = fold((None, {"schema": {"fields": [field]}, "payload": ROW}))
+    assert (batch.edits.puts[OUTCOMES], batch.failures[0][1].code) == ({}, "needs-schema")
+
+
 def source_at(url, **more):
     return schema_source(Settings(schema_registry_url=url, **more))
 
@@ -154,7 +205,7 @@ def test_each_registry_is_asked_in_its_own_way_and_each_schema_once():
 
 def test_only_a_schema_that_the_registry_lacks_is_the_records_fault():
     wanted = SchemaId("framed", 99)
-    with Registry(login="user:secret") as registry:
+    with Registry(login="user:secret/[#]@") as registry:
         for url, error, words in [
             (registry.url, BadRecord, "has no schema 99"),
             (registry.url.replace("secret", "wrong"), CannotRun, "refused us"),

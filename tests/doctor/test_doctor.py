@@ -130,14 +130,15 @@ def test_findings_about_someone_elses_connector(bare):
     }
     bare.stop_connector()
     assert bare.connect("PUT", "/config", config_for(bare, careless)).is_success
-    bare.sql("ALTER TABLE agents REPLICA IDENTITY NOTHING; DROP PUBLICATION dbz_publication")
+    bare.sql("ALTER TABLE agents REPLICA IDENTITY NOTHING")
+    bare.sql("ALTER PUBLICATION dbz_publication SET (publish = 'insert, update')")
     bare.configure_topic(topics[0], "cleanup.policy", "compact")
     bare.produce(event("links_2026", "c", after={}), topic=topics[1])
     assert_finds(
         bare,
         {
             "replica-identity": "The deletes of agents do not carry its primary key",
-            "publication": "No publication has all rows of public.outcomes",
+            "publication": "No publication has all changes of public.outcomes",
             "retention": "is compacted",
             "records": "The table links_2026 is not mapped",
             "connector": "is stopped",
@@ -163,6 +164,10 @@ def test_findings_about_someone_elses_connector(bare):
     assert "under its partitions' names, such as outcomes_0" in found["publication"]
     bare.use('tables.outcomes.also_named = "outcomes_*"')
     assert "publication" not in findings(bare)
+    bare.connect("PUT", "/config", config_for(bare, FLATTENED))
+    assert "perhaps deletes too" in findings(bare)["skipped"]
+    bare.connect("PUT", "/config", config_for(bare, {"topic.prefix": "other"}))
+    assert "No connector has the prefix" in findings(bare)["connector"]
 
 
 @pytest.mark.extra

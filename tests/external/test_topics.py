@@ -7,6 +7,7 @@ import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import NewPartitions
 
+from pipeline.changes.envelope import UNAVAILABLE
 from tests.support.events import event
 from tests.support.load import Load
 from tests.support.rig import until
@@ -71,7 +72,7 @@ def test_without_postgres_answers_say_what_is_known_and_commands_say_what_they_l
     producer.begin_transaction()  # its commit marker takes the partition's last offset
     producer.produce(blind.topic, outcome("c", "x"), partition=0)
     producer.commit_transaction(60)
-    blind.produce(outcome("u", "lost", summary="__debezium_unavailable_value"), partition=1)
+    blind.produce(outcome("u", "lost", summary=UNAVAILABLE), partition=1)
     blind.produce(b'{"ts_ms": 1}', event("invoices", "c", after={}), partition=1)
     worker = blind.start_worker()
 
@@ -112,6 +113,9 @@ def test_topics_that_change_stop_the_worker_until_recover(blind):
 
 
 def test_setup_refuses_records_that_it_would_have_to_guess_at(blind):
+    link = {"id": "1", "tenant_id": "a", "source_id": "x", "target_id": "y", "relation": "invoked"}
+    blind.produce(event("agent_lineage_links", "u", after=link | {"context": UNAVAILABLE}))
+    blind.setup()
     blind.produce(outcome("c", "x"), outcome("c", "y", created_at=1785585600000))
     assert "created_at is a number that came without a unit" in blind.cli("setup").err
     blind.use('tables.outcomes.columns.created_at.sent_as = "milliseconds"')

@@ -36,6 +36,7 @@ def mapping(toml):
         ('outcomes.properties.cost.type = "money"', "'decimal'"),
         ('outcomes.properties.cost = {type = "decimal", scale = 2}', "needs both"),
         ('links.columns.relation.aliases.a = "invokes"', "Did you mean 'invoked'"),
+        ('links.topic = "a"\noutcomes.topic = "a"', "two tables one topic"),
         ('links.table = "outcomes"', "one table twice"),
     ],
 )

@@ -20,7 +20,7 @@ TELLING_COLUMNS = {
 
 def test_avro_gives_the_same_graph_and_the_shipped_schemas_are_the_real_ones(bare):
     bare.stack.add_avro_converter()
-    with Registry(login="user:secret") as registry:
+    with Registry(login="user:secret/#") as registry:
         bare.use(LINEAGE_ENCODING="avro", LINEAGE_SCHEMA_REGISTRY_URL=registry.apicurio)
         assert "secret" not in bare.setup("--dry-run").out
         bare.setup()
