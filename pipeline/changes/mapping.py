@@ -186,6 +186,11 @@ class ColumnMapping:
                 return one
         return None
 
+    def without_topic(self, topics: Iterable[str]) -> set[str]:
+        """Our names of the tables that none of these topics can carry."""
+        owners = {owner and owner.name for owner in map(self.of_topic, topics)}
+        return set() if None in owners else self.by_name.keys() - owners  # None is a shared one
+
     def of_topic(self, topic: str) -> TableMapping | None:
         """The table that has this topic to itself. Debezium calls it PREFIX.SCHEMA.TABLE."""
         for one in self.by_name.values():

@@ -100,7 +100,9 @@ def _number(value: Any, sent: Sent | None, wire: Wire) -> Decimal:
         number = Decimal(value)
     else:
         raise BadRecord(  # "1234" is base64 too
-            "needs-schema", "is a decimal that came without a schema, and has no sent_as"
+            "needs-schema",
+            'is a decimal that came without a schema, and needs sent_as = "string", or '
+            'sent_as = "bytes" with the scale of the column',
         )
     if number.is_finite() and max(abs(number.adjusted()), len(str(number))) > DECIMAL_DIGITS:
         raise BadRecord("too-large", f"is over the limit of {DECIMAL_DIGITS:,} digits")
@@ -145,7 +147,11 @@ def _instant(value: Any, sent: Sent | None, wire: Wire) -> int:
         raise TypeError
     unit = sent or wire.times
     if unit is None:
-        raise BadRecord("needs-schema", "is a number that came without a unit, and has no sent_as")
+        raise BadRecord(
+            "needs-schema",
+            'is a number that came without a unit, and needs sent_as: usually "milliseconds" for '
+            'up to timestamp(3), and "microseconds" for a finer one',
+        )
     if abs(value) > 9_223_372_036_000_000_000 and unit.form != "microseconds":
         return LATEST if value > 0 else EARLIEST  # infinity, which is alike in every unit
     if unit.form == "nanoseconds":

@@ -55,7 +55,7 @@ def _conclude(report: "Report", as_json: bool, external: bool) -> None:
     else:
         _show(report)
         if external and report.counts.keys() - {"unprojectable"}:
-            say("A connector that is over a few seconds behind looks the same.")
+            say("A lagging connector or a wrong sent_as looks the same. See `lineage doctor`.")
     if not report.ok:
         raise typer.Exit(FINDING)
 
@@ -84,10 +84,9 @@ def _show(report: "Report") -> None:
     say(f"Findings: {_counts(report.counts)}.")
     if report.counts.keys() - {"unprojectable"}:
         if not report.caught_up:
-            say(
-                "No worker is catching up, so some may be lag: the graph is complete through "
-                f"{moment(report.complete_through)}."
-            )
+            through = report.complete_through
+            known = f": the graph is complete through {moment(through)}" if through else ""
+            say(f"No worker is catching up, so some may be lag{known}.")
         say("`lineage verify --repair` mends the graph.")
     if "unprojectable" in report.counts:
         say("Fix unprojectable rows in Postgres, or accept them with `lineage dlq dismiss ID`.")

@@ -24,11 +24,11 @@ def checkup(settings: Settings) -> Checkup:
         with found.asking("Postgres"), connect(settings) as connection:
             tables = postgres.check(found, settings, mapping, connection)
     with found.asking("Kafka"):
-        log = kafka.check(found, settings, mapping)
+        log = kafka.check(found, settings, mapping, tables)
     if not settings.external:
         with found.asking("Kafka Connect"):
             connector.check_ours(found, settings, mapping, tables, log)
-    elif settings.connect_url:
+    elif settings.connect_url and log:
         with found.asking("Kafka Connect"):
             connector.check_theirs(found, settings, tables)
     with found.asking("Neo4j"), Graph(settings) as graph:

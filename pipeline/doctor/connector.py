@@ -49,7 +49,7 @@ def check_ours(
         )
     else:
         wrong = None
-    if wrong:
+    if wrong and not any(known.check == "mapping" for known in found.findings):
         found.problem("routing", f"The connector {wrong}.")
     if lacking := uncaptured(config, tables):
         found.problem(

@@ -4,8 +4,11 @@ import re
 
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.doctor.findings import Checkup
+from pipeline.postgres.connection import connect
+from pipeline.postgres.source import SourceTable
 from pipeline.projections import doubts
-from pipeline.provision import external
+from pipeline.provision import sampling
+from pipeline.provision.external import require_topics
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster, Topic
 
@@ -14,7 +17,9 @@ _SHORT_DAYS = 7
 _KEEPS_COPY_ROWS = (3, 7)
 
 
-def check(found: Checkup, settings: Settings, mapping: ColumnMapping) -> Topic | None:
+def check(
+    found: Checkup, settings: Settings, mapping: ColumnMapping, tables: list[SourceTable]
+) -> Topic | None:
     """Returns the log, if all its topics exist."""
     cluster, log = Cluster(settings), None
     if cluster.topic(settings.dead_letter_topic) is None:
@@ -28,15 +33,22 @@ def check(found: Checkup, settings: Settings, mapping: ColumnMapping) -> Topic |
     for topic in sorted(settings.topics) or [settings.changes_topic]:
         _retention(found, settings, topic, cluster.topic_config(topic))
     with found.checking("records"):
-        for topic, sample in external.sample(settings, mapping, cluster).items():
+        sampled = sampling.sample(settings, mapping, cluster)
+        for topic, sample in sampled.items():
             if sample.unreadable:
-                found.problem("records", external.unreadable(topic, sample.unreadable))
+                found.problem("records", sampling.unreadable(topic, sample.unreadable))
             for name in sorted(sample.doubtful):
                 found.warning(
                     "null-default", f"{topic}: {doubts.explain(name, settings.has_postgres)}"
                 )
             for version in sorted(sample.versions):
                 check_version(found, version)
+        if settings.external and tables:
+            with connect(settings) as postgres:
+                sampling.require_right_units(postgres, tables, sampled.values())
+    if settings.external:
+        with found.checking("topic"):
+            require_topics(settings, mapping, [source.table.name for source in tables])
     return log
 
 

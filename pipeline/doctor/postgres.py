@@ -9,6 +9,7 @@ from pipeline.postgres.connection import Connection, scalar
 from pipeline.postgres.slot import read_slot, slot_trouble
 from pipeline.postgres.source import SourceTable
 from pipeline.projections import TABLES
+from pipeline.projections.mapping import RELATIONS
 from pipeline.settings import TOML_FILE, Settings
 
 _SMALL_CAP_MEGABYTES = 1_024
@@ -45,6 +46,8 @@ def check(
     for table in tables:
         with found.checking("row-security"):
             catalog.require_all_rows(postgres, table)
+        if table.types.get("relation") == "enum":
+            _relations(found, postgres, table)
     for table, roles in postgres.execute(_EXPOSED, {"oids": [table.oid for table in tables]}):
         found.problem(
             "exposed",
@@ -74,6 +77,17 @@ def _tables(
             if schema := catalog.locate(postgres, table, mapping.by_name[name]):
                 tables.append(catalog.describe(postgres, table, mapping.by_name[name], schema))
     return tables
+
+
+def _relations(found: Checkup, postgres: Connection, table: SourceTable) -> None:
+    column, aliases = table.mapping.column("relation"), table.mapping.source("relation").aliases
+    labels = catalog.enum_labels(postgres, table.schema, table.mapping.table, column)
+    if unknown := [label for label in labels if aliases.get(label, label) not in RELATIONS]:
+        found.warning(
+            "mapping",
+            f"Links whose {column} is {' or '.join(unknown)} become dead letters. "
+            f"Give the relation aliases in {TOML_FILE}; their case counts.",
+        )
 
 
 def _privileges(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from psycopg import sql
 
-from pipeline.changes.mapping import ColumnMapping, Field, TableMapping
+from pipeline.changes.mapping import REFERENCE, ColumnMapping, Field, TableMapping
 from pipeline.errors import CannotRun
 from pipeline.postgres import fitting
 from pipeline.postgres.connection import NOT_SET_UP, Connection, scalar
@@ -104,17 +104,39 @@ def source_tables(connection: Connection, mapping: ColumnMapping) -> dict[str, S
 def external_tables(
     connection: Connection, mapping: ColumnMapping, topics: Collection[str]
 ) -> dict[str, SourceTable]:
-    """The tables behind someone else's topics. A topic that is no table's own may hold any."""
-    named = {theirs and theirs.name for theirs in map(mapping.of_topic, topics)}
-    found = {}
+    """The tables that someone else's topics should carry. One that has no topic still counts,
+    or a graph without its rows would pass for complete."""
+    found, uncarried = {}, mapping.without_topic(topics)
     for name, table in TABLES.items():
         theirs = mapping.by_name[name]
-        if name in named or None in named:
-            if schema := locate(connection, table, theirs):
-                found[name] = describe(connection, table, theirs, schema)
-            elif name in named or table is not AGENTS:
-                raise CannotRun(_no_such_table(connection, theirs.table))
+        if table is AGENTS and name in uncarried and theirs == REFERENCE.by_name[name]:
+            continue
+        if schema := locate(connection, table, theirs):
+            found[name] = describe(connection, table, theirs, schema)
+            _require_whole_key(connection, found[name])
+        elif name not in uncarried and (
+            table is not AGENTS or theirs in map(mapping.of_topic, topics)
+        ):
+            raise CannotRun(_no_such_table(connection, theirs.table))
     return found
+
+
+def _require_whole_key(connection: Connection, source: SourceTable) -> None:
+    if not is_keyed_like(connection, source.table, source.mapping, source.schema):
+        raise CannotRun(
+            f"The deletes of {source.label} do not say their tenant, which is not in its primary "
+            f"key. Only our own connector can read it; take it out of {TOML_FILE}."
+        )
+
+
+def enum_labels(connection: Connection, schema: str, table: str, column: str) -> list[str]:
+    """Empty unless the column is an enum."""
+    rows = connection.execute(
+        """SELECT enumlabel FROM pg_attribute JOIN pg_enum ON enumtypid = atttypid
+        WHERE attrelid = to_regclass(%s) AND attname = %s ORDER BY enumsortorder""",
+        (sql.Identifier(schema, table).as_string(connection), column),
+    )
+    return [label for (label,) in rows]
 
 
 def column_types(connection: Connection, oid: int) -> dict[str, tuple[str, bool]]:
@@ -174,8 +196,9 @@ def _fit(
     for name in source.columns:
         if name not in columns:
             raise CannotRun(
-                f"{label} has no column {name}.{did_you_mean(name, columns)} "
-                f"Add it, or say in {TOML_FILE} which column to read."
+                f"{label} has no column {name}.{did_you_mean(name, columns, cutoff=0.8)} "
+                f"Add it, or say in {TOML_FILE} which column to read. There a bare text names a "
+                'column; a constant is { value = "…" }, and a type { type = "…" }.'
             )
         type_, generated = columns[name]
         if generated:
@@ -196,7 +219,9 @@ def _fit(
 def _with_key(connection: Connection, source: SourceTable) -> SourceTable:
     wanted = source.mapping.columns(source.table.key)
     key, _ = primary_key(connection, source.schema, source.mapping.table)
-    if not is_keyed_like(connection, source.table, source.mapping, source.schema):
+    # An agent's id may be unique by itself.
+    narrow = not source.mapping.plain and key == source.mapping.columns(source.table.key[-1:])
+    if not (narrow or is_keyed_like(connection, source.table, source.mapping, source.schema)):
         other = f" It is {' and '.join(key)}; map {source.table.key[-1]} to that in {TOML_FILE}."
         raise CannotRun(
             f"The primary key of {source.label} must be {' and '.join(wanted)} alone."
@@ -208,7 +233,7 @@ def _with_key(connection: Connection, source: SourceTable) -> SourceTable:
             f"The primary key of {source.label} is deferrable, so its changes can arrive in an "
             "order that loses rows. Make it NOT DEFERRABLE."
         )
-    return replace(source, unique=len(key) == len(wanted))
+    return replace(source, unique=len(key) <= len(wanted))
 
 
 def require_all_rows(connection: Connection, source: SourceTable) -> None:

@@ -27,7 +27,7 @@ _TYPES: dict[ColumnType, ValueType] = {
 }
 _SHORT = {"links": lineage.LINKS.name}
 _RESERVED = ("link_id", "entry_id", "pair_id", "placeholder")
-_RELATIONS = (*lineage.RELATIONS, *registry.RELATIONS)
+RELATIONS = (*lineage.RELATIONS, *registry.RELATIONS)
 _UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")
 
 
@@ -106,6 +106,10 @@ def _table(table: Table, spec: _Table, where: str) -> TableMapping:
             raise _problem(at, "cannot be a property's name: it is one of ours, or not a word.")
         extra = _validate(_Property, _long_form(given), at)
         extras[name] = _field(name, extra, extra.type, at)
+    if "source_id" in fields and fields["source_id"] == fields.get("target_id"):
+        raise _problem(f"{where}.columns", "reads source_id and target_id from the same place.")
+    if "." in (spec.table or "") and spec.schema_ is None:
+        raise _problem(f"{where}.table", "has a dot. Give schema and table apart.")
     return TableMapping(
         table.name,
         spec.table or table.name,
@@ -135,8 +139,8 @@ def _own_column(table: Table, name: str, given: object, where: str) -> Field:
         raise _problem(where, "must be the columns of the primary key, as they are.")
     if name == "relation":
         for relation in (*field.aliases.values(), *filter(None, [field.value])):
-            if relation not in _RELATIONS:
-                hint = did_you_mean(relation, _RELATIONS) or f" Use: {', '.join(_RELATIONS)}."
+            if relation not in RELATIONS:
+                hint = did_you_mean(relation, RELATIONS) or f" Use: {', '.join(RELATIONS)}."
                 raise _problem(where, f"has the unknown relation {relation!r}.{hint}")
     return field
 

@@ -3,15 +3,16 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from psycopg import errors, sql
 
 from pipeline.errors import CannotRun
-from pipeline.postgres import fitting
+from pipeline.postgres import catalog, fitting
 from pipeline.postgres.connection import Connection, connect
 from pipeline.projections import TABLES, lineage, registry
-from pipeline.projections.mapping import is_property_name
+from pipeline.projections.mapping import RELATIONS, is_property_name
 from pipeline.projections.shapes import Table
 from pipeline.provision.guess import Candidate, best_table, candidates, columns_of, snake
 from pipeline.settings import Settings
@@ -57,7 +58,8 @@ def _named(given: str, among: list[Candidate]) -> Candidate:
     if len(found) > 1:
         raise CannotRun(f"Several schemas have a table {given}. Write it as SCHEMA.TABLE.")
     if not found:
-        raise CannotRun(f"Postgres has no table {given}.{did_you_mean(given, labels)}")
+        hint = did_you_mean(given, [*labels, *(one.name for one in among)])
+        raise CannotRun(f"Postgres has no table {given}.{hint}")
     return found[0]
 
 
@@ -106,21 +108,20 @@ def _section(
 def _aliases(
     postgres: Connection, theirs: Candidate, column: str, questions: list[str]
 ) -> Iterator[str]:
-    """For the values among the first rows that are not our relations."""
+    """For an enum's labels, or else the first rows' values, that are not our relations."""
     query = sql.SQL(
         "SELECT DISTINCT left(value::text, 200) FROM (SELECT {} AS value FROM {} LIMIT {}) seen "
         "WHERE value IS NOT NULL ORDER BY 1 LIMIT {}"
     ).format(
         sql.Identifier(column), sql.Identifier(theirs.schema, theirs.name), _ROWS_SEEN, _ALIASES
     )
-    known = (*lineage.RELATIONS, *registry.RELATIONS)
-    try:
-        values = [value for (value,) in postgres.execute(query) if value not in known]
-    except errors.InsufficientPrivilege:
-        values = []  # doctor explains
-    for value in values:
+    values = catalog.enum_labels(postgres, theirs.schema, theirs.name, column)
+    if not values:
+        with suppress(errors.InsufficientPrivilege):  # doctor explains
+            values = [value for (value,) in postgres.execute(query)]
+    for value in (value for value in values if value not in RELATIONS):
         spelled = snake(value).replace("_", "-")
-        if spelled in known:
+        if spelled in RELATIONS:
             yield f'relation.aliases.{_key(value)} = "{spelled}"'
         else:
             yield f'# relation.aliases.{_key(value)} = ""  # {", ".join(lineage.RELATIONS)}'

@@ -39,7 +39,8 @@ ADVICE = {
     "incomplete": "`lineage dlq retry` reads the whole row from Postgres.",
     "no-tenant": f"Set the row's tenant_id. {_FIX_THE_ROW}",
     "missing-value": f"Give the column a value. {_FIX_THE_ROW}",
-    "unknown-relation": f"Use one of the four relations. {_FIX_THE_ROW}",
+    "unknown-relation": f"Use one of the four relations. {_FIX_THE_ROW} Or give it an alias in "
+    "lineage.toml, and retry.",
     "bad-ends": f"Correct source_type and target_type, or the relation. {_FIX_THE_ROW}",
     "bad-value": f"Correct the value. {_FIX_THE_ROW}",
     "too-large": f"Shorten the value; bulk belongs in an outcome's payload. {_FIX_THE_ROW}",

@@ -84,7 +84,7 @@ def status(settings: Settings) -> Status:
     for index, earlier in enumerate(identities):
         for later in identities[index + 1 :]:
             if (problem := checkpoints.mismatch(earlier, later)) and problem not in found.problems:
-                found.problems.append(problem)
+                found.problems.insert(0, problem)
     found.partitions = [partitions[number] for number in sorted(partitions)]
     return found
 

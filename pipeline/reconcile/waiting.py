@@ -2,8 +2,9 @@
 
 import threading
 import time
+from dataclasses import replace
 
-from pipeline.errors import PipelineError, TryLater
+from pipeline.errors import CannotRun, PipelineError, TryLater
 from pipeline.graph import checkpoints, repairs
 from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
@@ -27,6 +28,10 @@ class Mark:
         self._graph = graph
         self._stamped_at = self._began = time.monotonic()
         if settings.external:
+            for stored, _ in checkpoints.read_all(graph):
+                ours = replace(stored, pipeline=settings.name, topic=settings.log)
+                if problem := checkpoints.mismatch(stored, ours):
+                    raise CannotRun(problem)
             self.stamp = graph.now() + 1
             return
         with connect(settings) as postgres:

@@ -122,3 +122,20 @@ def test_setup_refuses_records_that_it_would_have_to_guess_at(blind):
     blind.setup()
     blind.catch_up()
     assert blind.node("y")["created_at"].iso_format().startswith("2026-08-01T12:00:00")
+
+
+def test_with_postgres_a_wrong_unit_and_a_table_without_a_topic_are_found(blind):
+    blind.create_loose_tables()
+    blind.outcome("x", created_at="2026-08-01 12:00Z")
+    blind.link("x", "x")
+    blind.produce(outcome("c", "x", created_at=1785585600000))
+    unit = 'tables.outcomes.columns.created_at.sent_as = "%sseconds"\n'
+    blind.use(unit % "micro", LINEAGE_POSTGRES_URL=blind.url)
+    assert "Check its sent_as" in blind.cli("setup").err
+    assert "Check its sent_as" in blind.cli("doctor").out
+    blind.use(unit % "milli")
+    blind.setup()
+    assert "is that of agent_lineage_links" in blind.cli("doctor").out
+    assert blind.cli("verify", "--json").json["counts"] == {"missing": 2}
+    blind.use(unit % "milli" + 'tables.links.schema = "public"')
+    assert "is that of agent_lineage_links" in blind.cli("setup").err

@@ -77,7 +77,7 @@ def test_other_names_uuid_keys_an_enum_and_a_partitioned_table(bare):
     assert (bare.node(ID[4])["status"], bare.node(ID[5])["cost"]) == ("success", "1.25")
     assert "repairing" not in worker.log  # each tenant's rows met in one partition
     live = bare.digests()
-    bare.ok("doctor")
+    assert "whose kind is mystery become dead letters" in bare.ok("doctor").out
     worker.stop()
     bare.wipe_neo4j()
     assert bare.digests("rebuild") == live
@@ -94,6 +94,7 @@ def test_other_names_uuid_keys_an_enum_and_a_partitioned_table(bare):
 def test_composite_keys_and_a_constant_tenant(bare):
     bare.sql(
         """CREATE TABLE steps (run text, step int, agent text, PRIMARY KEY (run, step));
+        CREATE TABLE bots (id text PRIMARY KEY, org text);
         CREATE TYPE how AS ENUM ('escalated-to');
         CREATE TABLE hops (run text, a int, b int, relation how,
             PRIMARY KEY (run, a, b, relation))"""
@@ -105,6 +106,9 @@ def test_composite_keys_and_a_constant_tenant(bare):
         columns.tenant_id.value = "acme"
         columns.source_type.value = "agent"
         columns.source_id = "agent"
+        [tables.agents]
+        table = "bots"
+        columns = { agent_id = "id", tenant_id = "org" }
         [tables.links]
         table = "hops"
         columns.id = ["run", "a", "b", "relation"]
@@ -117,6 +121,7 @@ def test_composite_keys_and_a_constant_tenant(bare):
     bare.sql("INSERT INTO steps SELECT 'r:1', n, 'agent' || n FROM generate_series(1, 3) n")
     bare.sql("INSERT INTO hops SELECT 'r:1', n, n + 1, 'escalated-to' FROM generate_series(1, 2) n")
     bare.sql("DELETE FROM hops WHERE a = 2")
+    bare.sql("INSERT INTO bots VALUES ('moved', 'old'); UPDATE bots SET org = 'new'")
     bare.catch_up()
     edges = bare.graph()[1]
     assert edges == [
@@ -128,6 +133,7 @@ def test_composite_keys_and_a_constant_tenant(bare):
         )
     ]
     assert len(bare.registry()[1]) == 1
+    assert bare.cypher("MATCH (n:Agent {agent_id: 'moved'}) RETURN n.tenant_id") == [("new",)]
     bare.ok("verify", "--tenant", "acme")
     bare.cypher("MATCH ()-[r:`escalated-to`]->() SET r.link_id = 'r:x:2:none'")
     repaired = bare.ok("verify", "--repair", "--json").json["repaired"]["counts"]
@@ -163,7 +169,8 @@ def test_init_writes_a_mapping_that_setup_takes_and_asks_what_it_cannot_guess(ba
     fill(bare, 0, 3)
     bare.use('log_level = "warning"')
     result = bare.cli("init")
-    assert (result.code, result.err) == (1, "to do: Say which relation 'CALLED' stands for.\n")
+    asked = [f"to do: Say which relation '{name}' stands for." for name in ("CALLED", "mystery")]
+    assert (result.code, result.err.splitlines()) == (1, asked)
     written = tomllib.loads(bare.toml.read_text())
     assert written["log_level"] == "warning"
     assert written["tables"]["outcomes"]["columns"] == {
