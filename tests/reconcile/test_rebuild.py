@@ -8,6 +8,8 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from pipeline.changes.marks import Repair
 from pipeline.graph import repairs
 from pipeline.graph.connection import Graph
+from pipeline.postgres import marks
+from pipeline.postgres.connection import connect
 from pipeline.reconcile.verify import rebuild
 from tests.support.proxy import Proxy
 from tests.support.rig import free_port, until
@@ -136,9 +138,10 @@ def test_it_leaves_a_newer_request_queued_and_lists_rows_that_no_partition_write
 
     def ask_again(stage, _):
         if stage == "projecting agent_lineage_links" and not asked:
-            with Graph(fresh.settings) as graph:
-                lost = Repair(reason="the slot was lost")
-                asked.append(graph.write(lambda tx: repairs.enqueue(tx, lost, held_at=0, due=None)))
+            lost = Repair(reason="the slot was lost")
+            with Graph(fresh.settings) as graph, connect(fresh.settings) as postgres:
+                asked.append(marks.stamp(postgres, fresh.name, lost))
+                graph.write(lambda tx: repairs.enqueue(tx, lost, held_at=0, due=asked[0]))
 
     report = rebuild(fresh.settings, progress=ask_again)
     assert [(f.kind, f.key) for f in report.findings] == [("unprojectable", "nobody's")]
