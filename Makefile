@@ -3,6 +3,8 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 ROUNDS ?= 102
 SEED ?= 0
+# Tests start many processes, and each would compile every library again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-extra chaos lint install lock schemas
 
