@@ -96,6 +96,7 @@ class Settings(BaseSettings):
     linger_ms: int = Field(20, ge=0)
     transaction_timeout: float = Field(30, gt=0)
     dead_letter_limit: int = Field(1_000, ge=1)
+    liveness_timeout: float = Field(300, gt=0)
 
     query_timeout: float = Field(10, gt=0)
     rate_limit: int = Field(600, ge=1)  # requests per minute and token
