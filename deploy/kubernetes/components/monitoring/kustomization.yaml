@@ -1,0 +1,4 @@
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+
+resources: [monitor.yaml, rules.yaml]
