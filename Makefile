@@ -6,7 +6,7 @@ SEED ?= 0
 # Tests start many processes, and each would compile every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-extra chaos lint install lock schemas
+.PHONY: demo test test-extra test-latest chaos lint install lock schemas
 
 demo: $(INSTALLED)
 	$(BIN)/lineage demo
@@ -16,6 +16,9 @@ test: lint
 
 test-extra: $(INSTALLED)
 	$(BIN)/pytest -m extra
+
+test-latest: $(INSTALLED)
+	LINEAGE_LOCAL_NEO4J=2026.08.1 LINEAGE_LOCAL_POSTGRES=18 $(BIN)/pytest -m "not extra"
 
 chaos: $(INSTALLED)
 	CHAOS_ROUNDS=$(ROUNDS) CHAOS_SEED=$(SEED) $(BIN)/pytest -v tests/chaos

@@ -6,8 +6,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,6 +48,15 @@ FROM steps, generate_series(1, 2) back
 WHERE back <= step AND (back = 1 OR (flow + step) %% 3 = 0)
     AND (SELECT count(*) FROM outcomes) > 0  -- so that the outcomes are written first
 """
+_CHURN = [
+    """UPDATE lineage.outcomes SET status = 'denied', ended_at = now()
+    WHERE outcome_id = md5(%(flow)s - 20 || '/3')::uuid::text""",
+    """DELETE FROM lineage.outcomes WHERE outcome_id = md5(%(flow)s - 40 || '/5')::uuid::text""",
+    """DELETE FROM lineage.agent_lineage_links WHERE id = md5(%(flow)s - 40 || '/5/1')::uuid""",
+    # Now and then, a change that takes a repair.
+    """UPDATE lineage.outcomes SET tenant_id = 'moved'
+    WHERE %(flow)s %% 50 = 0 AND outcome_id = md5(%(flow)s - 60 || '/7')::uuid::text""",
+]
 ROWS_PER_FLOW = 10 + 9 + 8 / 3
 
 
@@ -98,10 +109,41 @@ class Workload:
                 query = f"{match} CALL (x) {{ DELETE x }} IN TRANSACTIONS OF 20000 ROWS"
                 session.run(query).consume()  # type: ignore[arg-type]
 
+    def start(self, *arguments: str, **env: str) -> psutil.Popen:
+        """A `lineage` command in the background. Its errors go to our standard error."""
+        command = [sys.executable, "-m", "pipeline", *arguments]
+        return psutil.Popen(command, env=self._environment() | {"LINEAGE_LOG_LEVEL": "error"} | env)
+
+    def _environment(self) -> dict[str, str]:
+        outside = {k: v for k, v in os.environ.items() if not k.startswith("LINEAGE_")}
+        return outside | self.stack.env() | self.env
+
+    @contextmanager
+    def writing(self, rows_per_second: float, *, churn: bool = False) -> Iterator[None]:
+        """Commit a flow at a time. With `churn`, earlier flows are changed and thinned."""
+        stop = threading.Event()
+
+        def write() -> None:
+            due = time.monotonic()
+            with psycopg.connect(self.settings.require("postgres_url"), autocommit=True) as server:
+                while not stop.wait(max(due - time.monotonic(), 0)):
+                    due += ROWS_PER_FLOW / rows_per_second
+                    server.execute(_ROWS, {"first": self._flows, "last": self._flows})
+                    for statement in _CHURN if churn else ():
+                        server.execute(statement, {"flow": self._flows})
+                    self._flows += 1
+
+        with ThreadPoolExecutor(1) as pool:
+            writer = pool.submit(write)
+            try:
+                yield
+            finally:
+                stop.set()
+            writer.result()
+
     def command(self, *arguments: str) -> Measured:
         """Time a whole `lineage` command, its start-up included. It must succeed."""
-        outside = {k: v for k, v in os.environ.items() if not k.startswith("LINEAGE_")}
-        env = outside | self.stack.env() | self.env
+        env = self._environment()
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
             began, peak = time.perf_counter(), 0
             process = psutil.Popen(

@@ -12,6 +12,7 @@ from pipeline.cli import (
     demo,
     dlq,
     doctor,
+    grow,
     init,
     local,
     recover,
@@ -50,6 +51,7 @@ for command in (
     verify.rebuild,
     replay.replay,
     recover.recover,
+    grow.grow,
 ):
     app.command()(command)
 app.add_typer(audit.app, name="audit")

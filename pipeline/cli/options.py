@@ -2,13 +2,15 @@
 
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.cli.output import note
-from pipeline.errors import CannotRun
+from pipeline.cli.output import COULD_NOT_RUN, note
+from pipeline.errors import CannotRun, PipelineError
 from pipeline.limits import ID_CHARACTERS
 
 if TYPE_CHECKING:
@@ -51,6 +53,30 @@ def settings(**flags: object) -> "Settings":
     for sentence in misspelt_variables():
         note(f"warning: {sentence}")
     return loaded
+
+
+@contextmanager
+def service(**flags: object) -> Iterator["Settings"]:
+    """The settings of a command whose standard error is a log: even its last words are JSON."""
+    if sys.stderr.isatty():
+        yield settings(**flags)
+        return
+    from pipeline.logs import configure_logs, crash, log
+    from pipeline.settings import load_settings, misspelt_variables
+
+    configure_logs()
+    try:
+        loaded = load_settings(**flags)
+        configure_logs(loaded.log_level)
+        for sentence in misspelt_variables():
+            log.warning(sentence)
+        yield loaded
+    except PipelineError as error:
+        log.error(f"error: {error}")
+        raise typer.Exit(COULD_NOT_RUN) from None
+    except Exception as error:
+        log.error("crashed", **crash(error))
+        raise typer.Exit(COULD_NOT_RUN) from None
 
 
 def parse_time(given: str, *, ahead: bool = False) -> datetime:

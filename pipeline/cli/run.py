@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from pipeline.cli import options
-from pipeline.cli.output import FINDING, note
+from pipeline.cli.output import FINDING
 
 
 def run(
@@ -18,11 +18,13 @@ def run(
     metrics_port: options.MetricsPort = None,
 ) -> None:
     """Project changes into the graph, as a member of the consumer group."""
+    from pipeline.logs import log
     from pipeline.worker.supervisor import run
 
     if timeout is not None and not until_caught_up:
         raise typer.BadParameter("it needs --until-caught-up", param_hint="--timeout")
-    settings = options.settings(metrics_port=metrics_port)
-    if not run(settings, workers=workers, until_caught_up=until_caught_up, timeout=timeout):
-        note("Stopped before the graph had caught up. See `lineage status`.")
+    with options.service(metrics_port=metrics_port) as settings:
+        done = run(settings, workers=workers, until_caught_up=until_caught_up, timeout=timeout)
+    if not done:
+        log.error("Stopped before the graph had caught up. See `lineage status`.")
         raise typer.Exit(FINDING)

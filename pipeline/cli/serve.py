@@ -15,4 +15,5 @@ def serve(
     """Serve the HTTP API and the page."""
     from pipeline.serve.app import serve
 
-    serve(options.settings(metrics_port=metrics_port), host, port)
+    with options.service(metrics_port=metrics_port) as settings:
+        serve(settings, host, port)

@@ -1,7 +1,7 @@
 """One node per partition says how far the graph has got. Its lock admits one writer."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import orjson
@@ -10,6 +10,7 @@ from neo4j import Transaction
 from pipeline.errors import CannotRun, TryLater
 from pipeline.graph.connection import Graph, require_present, scalar
 from pipeline.graph.cypher import lock
+from pipeline.graph.formats import require_readable
 from pipeline.projections.shapes import MARKER
 from pipeline.settings import EXTERNAL_LOG
 
@@ -18,6 +19,14 @@ FORMAT = 1
 
 class Fenced(TryLater):
     """The checkpoint is not where this writer left it: another writer, a replay or a wipe."""
+
+
+class Mismatch(CannotRun):
+    """The graph, the log and Postgres do not belong together, or no longer do."""
+
+
+class Growing(TryLater):
+    """The graph expects more partitions than there are yet."""
 
 
 @dataclass(frozen=True)
@@ -61,11 +70,7 @@ def _read_all(tx: Transaction) -> list[tuple[Identity, Checkpoint]]:
         tx, f"MATCH (c:LineageCheckpoint) WHERE c.{MARKER} RETURN collect(properties(c))"
     )
     for node in nodes:
-        if node.get("format", 0) > FORMAT:
-            raise CannotRun(
-                f"The graph's checkpoints have format {node['format']}, and this release reads "
-                f"up to {FORMAT}. Upgrade lineage-pipeline."
-            )
+        require_readable(node, FORMAT, "checkpoints")
     # A node that is being deleted can read as empty.
     return sorted((_parse(node) for node in nodes if node), key=lambda pair: pair[1].partition)
 
@@ -120,7 +125,12 @@ def mismatch(stored: Identity, ours: Identity) -> str | None:
             f"The topic {ours.topic} was deleted and created again, so the graph's offsets mean "
             "nothing in it. Run `lineage recover`."
         )
-    if stored.partitions != ours.partitions:
+    if stored.partitions > ours.partitions:
+        return (
+            f"The partition count is being raised from {ours.partitions} to {stored.partitions}. "
+            f"If that was interrupted, run `lineage grow --partitions {stored.partitions}`."
+        )
+    if stored.partitions < ours.partitions:
         return (
             f"The partition count of {ours.topic} changed from {stored.partitions} to "
             f"{ours.partitions}, which moves tenants between partitions. Run `lineage recover`."
@@ -133,28 +143,32 @@ def require(graph: Graph, identity: Identity) -> list[Checkpoint]:
     stored = read_all(graph)
     for theirs, _ in stored:
         if problem := mismatch(theirs, identity):
-            raise CannotRun(problem)
+            grown = replace(identity, partitions=max(identity.partitions, theirs.partitions))
+            raise Mismatch(problem) if mismatch(theirs, grown) else Growing(problem)
     return [checkpoint for _, checkpoint in stored]
 
 
-def lock_partitions(tx: Transaction, identity: Identity, partitions: Iterable[int]) -> None:
-    """Take these partitions' locks, in order. A checkpoint that is missing starts at 0."""
-    locked = scalar(
-        tx,
+def lock_partitions(tx: Transaction, identity: Identity, partitions: Iterable[int]) -> int:
+    """Take these partitions' locks, in order, and return how many partitions the graph expects.
+
+    A checkpoint that is missing starts at 0.
+    """
+    locked, expected = tx.run(
         f"""UNWIND $checkpoints AS new
         MERGE (c:LineageCheckpoint {{id: new.id}}) ON CREATE SET c += new, c += $identity
         {lock("c")}
         SET c.topic_id = coalesce(c.topic_id, $identity.topic_id),
             c.source = coalesce(c.source, $identity.source)
-        RETURN count(c.partition) = count(*)""",
+        RETURN count(c.partition) = count(*), max(c.partitions)""",
         checkpoints=[
             _properties(Checkpoint(partition))
             | {"id": identity.checkpoint_id(partition), "format": FORMAT, MARKER: True}
             for partition in sorted(partitions)
         ],
         identity=asdict(identity),
-    )
+    ).single(strict=True)
     require_present(locked)
+    return int(expected or identity.partitions)
 
 
 def rewind(tx: Transaction, identity: Identity, partition: int, offset: int | None) -> Checkpoint:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from neo4j import Transaction
 
 from pipeline.graph.connection import Graph, scalar
+from pipeline.graph.formats import require_readable
 from pipeline.limits import ID_CHARACTERS
 from pipeline.projections.edits import Edits, Rejection
 from pipeline.projections.shapes import MARKER
@@ -144,5 +145,17 @@ def concerning(
     return [_parse(node) for node in nodes if node]
 
 
+def count_open(graph: Graph, dismissed: Iterable[tuple[str, str]]) -> int:
+    """Without those whose id and reason are dismissed."""
+    (row,) = graph.read(
+        f"""RETURN COUNT {{ MATCH (l:LineageDeadLetter {{state: 'open'}}) WHERE l.{MARKER} }}
+        - COUNT {{ UNWIND $dismissed AS one MATCH (l:LineageDeadLetter {{id: one[0]}})
+            WHERE l.{MARKER} AND l.state = 'open' AND l.reason = one[1] RETURN l }} AS open""",
+        dismissed=list(dismissed),
+    )
+    return int(row["open"])
+
+
 def _parse(node: dict[str, Any]) -> Letter:
+    require_readable(node, FORMAT, "dead letters")
     return Letter(**{f.name: node[f.name] for f in fields(Letter) if f.name in node})

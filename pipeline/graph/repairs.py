@@ -9,6 +9,7 @@ from neo4j import Transaction
 from pipeline.changes.marks import Repair
 from pipeline.graph.connection import Graph, require_present, scalar
 from pipeline.graph.cypher import lock
+from pipeline.graph.formats import require_readable
 from pipeline.projections.shapes import MARKER
 
 FORMAT = 1
@@ -69,6 +70,7 @@ def count(graph: Graph) -> int:
 
 
 def _parse(node: dict[str, Any], leased: bool) -> Queued:
+    require_readable(node, FORMAT, "queued repairs")
     repair = Repair.model_validate_json(node["repair"])
     due = None if node["unstamped"] else node["due"]
     return Queued(repair, node["requests"], due, leased, node.get("error"))

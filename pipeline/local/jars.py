@@ -11,6 +11,7 @@ from zipfile import ZipFile
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption, pkcs12
 
+from pipeline.errors import CannotRun
 from pipeline.local import programs
 from pipeline.local.cache import NETWORK_ADVICE, Cache, downloads_for
 from pipeline.local.processes import Process
@@ -28,7 +29,6 @@ _KAFKA_PARTS = (
     "kafka-tools",
 )
 _ARTIFACTS = {
-    "neo4j": [f"org.neo4j:neo4j:{NEO4J}"],
     "kafka": [
         *(f"org.apache.kafka:{part}:{KAFKA}" for part in _KAFKA_PARTS),
         "org.slf4j:slf4j-simple:1.7.36",
@@ -39,12 +39,25 @@ _COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencie
 _TRUST_STORE_PASSWORD = "changeit"  # Guards nothing: the store holds public certificates.
 
 
+def neo4j_version() -> str:
+    chosen = os.environ.get("LINEAGE_LOCAL_NEO4J", "").strip() or NEO4J
+    if not re.fullmatch(r"(5\.26|20\d\d\.\d\d)\.\d+", chosen):
+        raise CannotRun(f"LINEAGE_LOCAL_NEO4J must be a whole version, like {NEO4J} or 2026.08.1.")
+    return chosen
+
+
+def is_calendar_neo4j() -> bool:
+    """Those releases need Java 21, and know Cypher 25."""
+    return not neo4j_version().startswith("5.")
+
+
 def fetch(cache: Cache, java_home: Path) -> Path:
     """The folder that holds `kafka/lib`, `debezium/lib` and `neo4j/lib`."""
-
-    name = f"kafka-{KAFKA}-debezium-{DEBEZIUM}-neo4j-{NEO4J}"
-    what = f"Kafka {KAFKA}, Debezium {DEBEZIUM} and Neo4j {NEO4J} (200 MB)"
-    return _resolve(cache, java_home, name, what, _ARTIFACTS)
+    neo4j = neo4j_version()
+    name = f"kafka-{KAFKA}-debezium-{DEBEZIUM}-neo4j-{neo4j}"
+    what = f"Kafka {KAFKA}, Debezium {DEBEZIUM} and Neo4j {neo4j} (200 MB)"
+    artifacts = {"neo4j": [f"org.neo4j:neo4j:{neo4j}"], **_ARTIFACTS}
+    return _resolve(cache, java_home, name, what, artifacts)
 
 
 def fetch_avro_converter(cache: Cache, java_home: Path) -> Path:

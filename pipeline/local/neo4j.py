@@ -7,7 +7,7 @@ from neo4j import GraphDatabase
 from neo4j.exceptions import AuthError, DriverError, Neo4jError
 
 from pipeline.errors import CannotRun
-from pipeline.local import ports
+from pipeline.local import jars, ports
 from pipeline.local.home import Access, Home, write_private
 from pipeline.local.jvm import Jvm, write_properties
 from pipeline.local.ports import HOST
@@ -15,6 +15,7 @@ from pipeline.local.ports import HOST
 USER = DATABASE = "neo4j"
 _HASH_ROUNDS = 1024
 _BRIEF: dict[str, object] = {"dbms.cypher.min_replan_interval": "1h"}
+_CALENDAR: dict[str, object] = {"db.query.default_language": "CYPHER_25"}
 
 
 def uri(access: Access) -> str:
@@ -34,7 +35,7 @@ def settings(access: Access) -> dict[str, object]:
         "db.tx_log.preallocate": "false",
         "db.tx_log.rotation.retention_policy": "keep_none",
         "internal.dbms.bolt.netty_server_shutdown_quiet_period": 0,
-    }
+    } | (_CALENDAR if jars.is_calendar_neo4j() else {})
 
 
 def launch(home: Home, jvm: Jvm, heap: str, brief: bool) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from pipeline.errors import CannotRun
 from pipeline.local import account
 from pipeline.local.cache import NETWORK_ADVICE, Cache, downloads_for
 from pipeline.local.processes import Argv, Process
@@ -26,12 +27,12 @@ _POSTGRES_PLACES = (
 )
 
 
-def java_home(cache: Cache) -> Path:
+def java_home(cache: Cache, oldest: int = OLDEST_JAVA) -> Path:
     for java in _candidates("java", os.environ.get("JAVA_HOME")):
         said = _output([java, "-XshowSettings:properties", "-version"])
         version = re.search(r"java\.specification\.version = (\d+)", said)
         home = re.search(r"java\.home = (.+)", said)
-        if version and home and int(version[1]) >= OLDEST_JAVA:
+        if version and home and int(version[1]) >= oldest:
             return Path(home[1])
     return _install(cache, "openjdk-21", "openjdk 21.*") / "lib" / "jvm"
 
@@ -47,6 +48,7 @@ def maven(cache: Cache, env: Mapping[str, str]) -> Path:
 
 def postgres_bin(cache: Cache, major: int | None) -> Path:
     """The folder of the server's programs. Existing data needs the `major` that wrote it."""
+    major = major or _chosen_postgres()
     fitting = [major] if major else POSTGRES_VERSIONS
     for folder in _postgres_candidates():
         if (folder / "initdb").exists() and account.reachable(folder):
@@ -57,6 +59,14 @@ def postgres_bin(cache: Cache, major: int | None) -> Path:
     if not account.reachable(cache.path):
         cache = replace(cache, path=account.open_folder(account.OPEN_CACHE))
     return _install(cache, f"postgresql-{fitting[-1]}", f"postgresql {fitting[-1]}.*") / "bin"
+
+
+def _chosen_postgres() -> int | None:
+    chosen = os.environ.get("LINEAGE_LOCAL_POSTGRES", "").strip()
+    if chosen and chosen not in map(str, POSTGRES_VERSIONS):
+        first, *_, last = POSTGRES_VERSIONS
+        raise CannotRun(f"LINEAGE_LOCAL_POSTGRES must be a major version from {first} to {last}.")
+    return int(chosen) if chosen else None
 
 
 def _may_use_the_machines() -> bool:

@@ -241,7 +241,8 @@ class Stack:
                 raise Cancelled
             if self._found_jvm is None:
                 try:
-                    java_home = programs.java_home(cache)
+                    oldest = 21 if jars.is_calendar_neo4j() else programs.OLDEST_JAVA
+                    java_home = programs.java_home(cache, oldest)
                     self._found_jvm = Jvm(java_home, jars.fetch(cache, java_home))
                 except Exception:
                     cache.cancel.set()  # Or each waiting service would try the download again.

@@ -8,7 +8,7 @@ from typing import TypeVar
 from neo4j import Transaction
 
 from pipeline.changes.mapping import ColumnMapping
-from pipeline.errors import CannotRun
+from pipeline.errors import CannotRun, TryLater
 from pipeline.graph import checkpoints, escalations, stored
 from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
@@ -65,7 +65,9 @@ def _lock_first(
     identity: Identity, partitions: Sequence[int], work: Callable[[Transaction], T]
 ) -> Callable[[Transaction], T]:
     def locking(tx: Transaction) -> T:
-        checkpoints.lock_partitions(tx, identity, partitions)
+        if checkpoints.lock_partitions(tx, identity, partitions) != identity.partitions:
+            # These locks no longer shut out the writers that they were chosen for.
+            raise TryLater("The partition count changed meanwhile. Run this again.")
         return work(tx)
 
     return locking

@@ -4,8 +4,10 @@ from functools import partial
 
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import KEYS_PER_REPAIR, Repair
-from pipeline.graph import stored
+from pipeline.errors import PipelineError
+from pipeline.graph import stored, verifications
 from pipeline.graph.connection import Graph
+from pipeline.logs import log
 from pipeline.projections import KINDS
 from pipeline.projections.mapping import mapping_of
 from pipeline.reconcile.comparison import Comparison
@@ -138,4 +140,10 @@ def _conclude(
 ) -> Report:
     unsettled = comparison.drop_unsettled()
     made = report(comparison, tenant, limit, unsettled=unsettled, caught_up=caught_up)
+    if tenant is None:
+        differences = sum(n for kind, n in made.counts.items() if kind != "unprojectable")
+        try:
+            verifications.record(comparison.sides.graph, differences)
+        except PipelineError as error:
+            log.warning("this verify will not show in the metrics", why=str(error))
     return made.model_copy(update={"repaired": repaired})

@@ -17,8 +17,9 @@ from pipeline import metrics
 from pipeline.errors import CannotRun, NotFound, PipelineError, TryLater
 from pipeline.graph.connection import Graph, TooMuch
 from pipeline.logs import log
-from pipeline.postgres import marks, tokens
+from pipeline.postgres import marks, migrations, tokens
 from pipeline.postgres.connection import connect, pooled
+from pipeline.serve import probes
 from pipeline.serve.access import Access
 from pipeline.serve.guard import Guard
 from pipeline.serve.routes import router
@@ -30,7 +31,12 @@ def create_app(settings: Settings) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         with Graph(settings) as graph, pooled(settings) as lend:
-            yield {"settings": settings, "graph": graph, "access": Access(settings, lend)}
+            yield {
+                "settings": settings,
+                "graph": graph,
+                "access": Access(settings, lend),
+                "readiness": probes.Readiness(graph, lend),
+            }
 
     app = FastAPI(
         title="lineage-pipeline",
@@ -43,6 +49,7 @@ def create_app(settings: Settings) -> FastAPI:
     )
     app.add_middleware(Guard)
     app.include_router(router)
+    app.include_router(probes.router)
     app.mount("/", StaticFiles(packages=[("pipeline.serve", "page")], html=True))
     return app
 
@@ -62,7 +69,11 @@ def serve(settings: Settings, host: str, port: int) -> None:
     shown = f"[{host}]" if family == socket.AF_INET6 else host
     log.info("serving", url=f"http://{shown}:{listener.getsockname()[1]}/")
     config = uvicorn.Config(
-        create_app(settings), log_level="error", server_header=False, timeout_graceful_shutdown=10
+        create_app(settings),
+        log_config=None,
+        log_level="error",
+        server_header=False,
+        timeout_graceful_shutdown=10,
     )
     uvicorn.Server(config).run([listener])
 
@@ -71,6 +82,7 @@ def _check(settings: Settings) -> None:
     _ = settings.results
     try:
         with connect(settings) as postgres, Graph(settings) as graph:
+            migrations.applied_versions(postgres)
             marks.require_layout(postgres, settings.name)
             tokens.find_active(postgres, settings.name, "")
             graph.read("RETURN 1")

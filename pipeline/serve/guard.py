@@ -8,6 +8,7 @@ from pipeline import metrics
 
 BODY_BYTES = 64 * 1024
 
+_PROBES = ("/livez", "/readyz")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "connect-src 'self'; img-src 'self'; base-uri 'none'; form-action 'none'; "
@@ -30,7 +31,8 @@ class Guard:
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
-                metrics.HTTP_REQUESTS.labels(message["status"]).inc()
+                if scope["path"] not in _PROBES:
+                    metrics.HTTP_REQUESTS.labels(message["status"]).inc()
             await send(message)
 
         body, more = b"", True

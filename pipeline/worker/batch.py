@@ -44,6 +44,7 @@ class Batch:
         self.failures: list[tuple[Message, Rejection]] = []
         self.counts: Counter[tuple[str, str, str]] = Counter()  # table, operation, result
         self.source: str | None = None
+        self.committed_at: int | None = None  # of its first change that is not from a snapshot
         # Each with the stamp of its mark, or None if it has yet to be stamped.
         self.repairs: list[tuple[Repair, int | None]] = []
         self.warnings: set[tuple[str, str]] = set()  # what happened, and to which table
@@ -188,8 +189,11 @@ class Batch:
             if change.snapshot != self._snapshot and self._next_offset > 0:
                 self._request(Repair(reason="the connector took another snapshot"))
             self._snapshot, self._claim, self._mark = change.snapshot, 0, 0
-        elif change.committed_at is not None and change.committed_at < self._claim:
-            self._claim = change.committed_at  # a redelivery has taken this row back in time
+        elif change.committed_at is not None:
+            if change.committed_at < self._claim:
+                self._claim = change.committed_at  # a redelivery has taken this row back in time
+            if self.committed_at is None:
+                self.committed_at = change.committed_at
 
     def _take_mark(self, change: Change) -> None:
         if change.operation != "update":

@@ -7,7 +7,7 @@ from neo4j import Transaction
 from pipeline.changes.marks import Repair
 from pipeline.errors import CannotRun, TryLater
 from pipeline.graph import checkpoints, repairs, schema
-from pipeline.graph.checkpoints import Checkpoint, Identity
+from pipeline.graph.checkpoints import Checkpoint, Identity, Mismatch
 from pipeline.graph.connection import Graph, Refused
 from pipeline.logs import log
 from pipeline.stream.cluster import Cluster
@@ -17,7 +17,7 @@ def require_same_topic(cluster: Cluster, identity: Identity) -> None:
     topic = cluster.changes()
     now = replace(identity, topic_id=topic.id, partitions=topic.partitions)
     if problem := checkpoints.mismatch(identity, now):
-        raise CannotRun(problem)
+        raise Mismatch(problem)
 
 
 def find_position(
@@ -44,7 +44,8 @@ def find_position(
             return checkpoint
         log.warning(
             "retention has removed records that the graph needs; filling in from Postgres",
-            partition=partition,
+            **dict(zip(("topic", "partition"), cluster.place(partition), strict=True)),
+            offset=checkpoint.next_offset,
             needed=checkpoint.next_offset,
             oldest=start,
         )

@@ -1,14 +1,15 @@
 """One worker's life: wait for the services, consume until told to stop, leave the group."""
 
 import threading
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.errors import CannotRun, PipelineError, TryLater
 from pipeline.graph import checkpoints
-from pipeline.graph.checkpoints import Identity
+from pipeline.graph.checkpoints import Identity, Mismatch
 from pipeline.graph.connection import Graph
+from pipeline.health import Pulse
 from pipeline.logs import log
 from pipeline.postgres import catalog
 from pipeline.postgres.connection import connect
@@ -23,49 +24,77 @@ from pipeline.worker.consumer import Worker
 from pipeline.worker.repairs import run_queued_repairs
 
 
-def work(settings: Settings, mapping: ColumnMapping, stop: threading.Event) -> None:
+def work(
+    settings: Settings, mapping: ColumnMapping, stop: threading.Event, pulse: Pulse | None = None
+) -> None:
     """Returns once `stop` is set. Raises CannotRun when a person is needed."""
+    pulse = pulse or Pulse()
     with Graph(settings) as graph:
-        recorded, in_turns = _check_source(settings, mapping)
-        identity = _await_identity(settings, recorded, graph, stop)
-        if identity is None:
+        found = _await_identity(settings, mapping, graph, stop, pulse)
+        if found is None:
             return
-        worker = Worker(settings, mapping, graph, identity, in_turns=in_turns)
-        repairer = threading.Thread(
-            target=run_queued_repairs, args=(settings, mapping, graph, stop), daemon=True
-        )
-        repairer.start()
+        with _repairing(settings, mapping, graph, stop) as crashes:
+            while found:
+                identity, in_turns = found
+                worker = Worker(settings, mapping, graph, identity, in_turns=in_turns, pulse=pulse)
+                with closing(worker), suppress(Mismatch):
+                    while not stop.is_set():
+                        worker.step()
+                        if crashes:
+                            raise crashes[0]
+                    pulse.unready = "stopping"
+                    worker.finish()
+                    return
+                # `lineage grow` leaves a log that we can follow. Any other change raises again.
+                pulse.unready = "the log has changed"
+                found = _await_identity(settings, mapping, graph, stop, pulse)
+
+
+@contextmanager
+def _repairing(
+    settings: Settings, mapping: ColumnMapping, graph: Graph, stop: threading.Event
+) -> Iterator[list[Exception]]:
+    """Runs queued repairs in a thread. The list gets the exception that ends it, if one does."""
+    crashes: list[Exception] = []
+
+    def repair() -> None:
         try:
-            while not stop.is_set():
-                worker.step()
-                if not repairer.is_alive() and not stop.is_set():
-                    raise RuntimeError("the thread that runs repairs has crashed")
-            worker.finish()
-        finally:
-            stop.set()
-            worker.close()
-            repairer.join(timeout=10)
+            run_queued_repairs(settings, mapping, graph, stop)
+        except Exception as error:
+            crashes.append(error)
+
+    repairer = threading.Thread(target=repair, daemon=True)
+    repairer.start()
+    try:
+        yield crashes
+    finally:
+        stop.set()
+        repairer.join(timeout=10)
 
 
 def _await_identity(
-    settings: Settings, recorded: Identity | None, graph: Graph, stop: threading.Event
-) -> Identity | None:
+    settings: Settings, mapping: ColumnMapping, graph: Graph, stop: threading.Event, pulse: Pulse
+) -> tuple[Identity, bool] | None:
+    """With whether writers have to go in turns. None if stopped."""
+    recorded, in_turns = _check_source(settings, mapping)
     cluster = Cluster(settings)
-    problem = None
     while not stop.is_set():
+        pulse.beat()
         try:
+            # Kafka, Postgres, then the graph: the reverse of the order in which they grow.
             topic = cluster.changes()
-            identity = Identity(settings.name, settings.log, topic.partitions, topic.id)
-            if recorded:
-                if mismatch := checkpoints.mismatch(recorded, identity):
-                    raise CannotRun(mismatch)
-                identity = replace(identity, source=recorded.source)
+            if recorded and recorded.partitions != topic.partitions:
+                recorded, in_turns = _check_source(settings, mapping)
+            source = recorded.source if recorded else None
+            identity = Identity(settings.name, settings.log, topic.partitions, topic.id, source)
             checkpoints.require(graph, identity)
-            return identity
+            if recorded and (mismatch := checkpoints.mismatch(recorded, identity)):
+                raise CannotRun(mismatch)
+            return identity, in_turns
         except TryLater as error:
-            if str(error) != problem:
-                problem = str(error)
-                log.warning("waiting", why=problem)
+            if str(error) != pulse.unready:
+                pulse.unready = str(error)
+                log.warning("waiting", why=pulse.unready)
             stop.wait(0.5)
     return None
 

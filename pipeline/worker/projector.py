@@ -15,6 +15,7 @@ from pipeline.graph import checkpoints, letters, repairs, stored, writer
 from pipeline.graph.checkpoints import Checkpoint, Fenced, Identity
 from pipeline.graph.connection import Graph, Refused, TooMuch
 from pipeline.graph.letters import Letter
+from pipeline.health import Pulse
 from pipeline.logs import log
 from pipeline.projections import TABLES
 from pipeline.projections.edits import Rejection, short_id
@@ -40,7 +41,9 @@ class Projector:
         identity: Identity,
         *,
         in_turns: bool = False,
+        pulse: Pulse | None = None,
     ) -> None:
+        self._pulse = pulse or Pulse()
         self._in_turns = in_turns or settings.external
         self._decoder = decoder_for(settings, mapping)
         self._warned: set[tuple[str, str]] = set()
@@ -90,6 +93,7 @@ class Projector:
         start: Checkpoint,
         refused: dict[int, BadRecord] | None = None,
     ) -> Checkpoint:
+        self._pulse.beat()  # halving a batch can take many timeouts, and is not being stuck
         batch = Batch(
             records,
             start,
@@ -125,6 +129,8 @@ class Projector:
             letters.resolve_records(tx, readable)
 
         self._graph.write(write)
+        if batch.committed_at:
+            metrics.COMMIT_TO_GRAPH.observe(max(time.time() - batch.committed_at / 1e6, 0))
         for labels, count in batch.counts.items():
             metrics.EVENTS.labels(*labels).inc(count)
         for warning in batch.warnings - self._warned:
@@ -154,7 +160,8 @@ class Projector:
             log.warning(
                 "dead letter",
                 id=failed.letter_id,
-                reason=failed.reason,
+                reason=failed.code,  # the whole reason may quote the row
+                topic=failed.record.topic(),
                 partition=failed.record.partition(),
                 offset=failed.record.offset(),
             )

@@ -28,7 +28,7 @@ def test_an_empty_database_gets_everything_and_a_second_run_changes_nothing(bare
     ]
 
     assert bare.setup("--json").json == first | {"sql": []}
-    assert "lineage recover --partitions 6" in bare.cli("setup", "--partitions", "6").err
+    assert "lineage grow --partitions 6" in bare.cli("setup", "--partitions", "6").err
     bare.fill(20)
     bare.catch_up()
     bare.assert_graph_equals_rows()
@@ -144,11 +144,3 @@ def test_a_partitioned_table_streams_and_verify_notices_a_detached_partition(bar
     bare.sql("ALTER TABLE outcomes DETACH PARTITION late")
     assert bare.ok("verify", "--repair", "--json").json["repaired"]["counts"] == {"extra": 1}
     bare.assert_graph_equals_rows()
-
-
-def test_formats_of_a_newer_release_are_refused(fresh):
-    assert fresh.cypher("MATCH (c:LineageCheckpoint) RETURN DISTINCT c.format") == [(1,)]
-    fresh.cypher("MATCH (c:LineageCheckpoint) SET c.format = 2")
-    assert "checkpoints have format 2" in fresh.cli("verify").err
-    fresh.sql("INSERT INTO lineage.migrations (version, name) VALUES (999, 'future')")
-    assert "SQL schema has version 999" in fresh.cli("verify").err

@@ -168,7 +168,7 @@ def test_a_cut_answer_says_so_in_every_format_and_in_the_metrics(served, api):
         assert f'{name}_count{{query="lineage_trace"}}' in metrics
 
 
-def test_rate_is_limited_per_token_and_an_outage_shows_no_address(serve):
+def test_rate_is_limited_per_token_and_an_outage_shows_no_address(serve, served):
     closed = free_port()
     server = serve(LINEAGE_RATE_LIMIT=3, NEO4J_URI=f"bolt://127.0.0.1:{closed}")
     eager, other = (server.client(server.token()) for _ in range(2))
@@ -178,6 +178,11 @@ def test_rate_is_limited_per_token_and_an_outage_shows_no_address(serve):
     outage = other.get("/v1/flows")
     assert (outage.status_code, str(closed) in outage.text) == (503, False)
     assert str(closed) in server.process.log
+    nobody = server.client("none")
+    probes = [nobody.get(path) for path in ("/livez", "/readyz")]
+    assert [(r.status_code, r.text) for r in probes] == [(200, "ok\n"), (503, "not ready\n")]
+    assert served.client("none").get("/readyz").status_code == 200
+    assert all(json.loads(line)["level"] for line in server.process.log.splitlines())
 
 
 def test_one_tenants_waiting_requests_leave_room_for_another(served, api):

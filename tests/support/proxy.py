@@ -18,6 +18,7 @@ class Proxy:
         self._released.set()
         self._rate = self._cap = 0
         self._on_commit = []
+        self._refusing = False
         threading.Thread(target=self._accept, daemon=True).start()
 
     def __enter__(self):
@@ -35,6 +36,14 @@ class Proxy:
     def release(self):
         self._released.set()
 
+    def refuse(self):
+        """Cut every connection, and each new one until `admit`."""
+        self._refusing = True
+        _close(*self._sockets)
+
+    def admit(self):
+        self._refusing = False
+
     def on_commit(self, action):
         """Hand the next Bolt COMMIT of a transaction that wrote outcomes or links to `action`.
 
@@ -48,6 +57,8 @@ class Proxy:
             while True:
                 client, _ = self._server.accept()
                 try:
+                    if self._refusing:
+                        raise ConnectionRefusedError
                     server = socket.create_connection(self._upstream)
                 except OSError:
                     client.close()

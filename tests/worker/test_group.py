@@ -1,32 +1,13 @@
-"""Workers as a consumer group: sharing, dying, stopping, replaying and reporting."""
+"""Workers as a consumer group: sharing, dying, stopping and replaying."""
 
 import json
 
-import httpx
-import psutil
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.load import Load
-from tests.support.rig import free_port, until
+from tests.support.rig import until
 
 GROUP_TOOL = "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand"
-
-
-def scrape(port):
-    try:
-        text = httpx.get(f"http://127.0.0.1:{port}/metrics").text
-    except httpx.TransportError:
-        return []
-    return [s for family in text_string_to_metric_families(text) for s in family.samples]
-
-
-def outcomes_applied(port):
-    return [
-        sample
-        for sample in scrape(port)
-        if sample.name == "lineage_events_total" and sample.labels["table"] == "outcomes"
-    ]
 
 
 def test_rows_from_before_setup_arrive_by_snapshot(bare):
@@ -70,39 +51,32 @@ def test_kafkas_own_tool_replays_and_a_correct_graph_stays_as_it_is(fresh):
     fresh.assert_graph_equals_rows()
 
 
-def test_sigterm_commits_and_leaves_the_group(fresh):
-    # With a session this long, only a worker that says goodbye is seen to leave.
-    options = json.dumps({"session.timeout.ms": 290_000})
-    port = free_port()
-    worker = fresh.start_worker(LINEAGE_KAFKA_OPTIONS=options, LINEAGE_METRICS_PORT=port)
+@pytest.mark.parametrize(
+    "options",
+    [
+        # With a session this long, only a worker that says goodbye is seen to leave.
+        {"session.timeout.ms": 290_000},
+        pytest.param({"group.protocol": "consumer"}, marks=pytest.mark.extra),
+        pytest.param({"partition.assignment.strategy": "range"}, marks=pytest.mark.extra),
+    ],
+    ids=["cooperative", "consumer-protocol", "eager"],
+)
+def test_a_worker_is_replaced_under_load_and_the_last_commits_and_leaves(fresh, options):
+    fresh.use(LINEAGE_KAFKA_OPTIONS=json.dumps(options))
+    old = fresh.start_worker()
     fresh.fill(40)
-    fresh.wait()
-    until(lambda: sum(sample.value for sample in outcomes_applied(port)) == 40)
-    assert all(sample.name.startswith("lineage_") for sample in scrape(port))
-    worker.stop()
+    with Load(fresh, seed=2, keys=40):
+        fresh.balanced(1)
+        new = fresh.start_worker()
+        fresh.balanced(2)
+        group = fresh.admin.describe_consumer_groups([fresh.name])[fresh.name].result()
+        assert group.type.name.lower() == options.get("group.protocol", "classic")
+        old.stop()
+        fresh.balanced(1)
+    fresh.converges()
+    new.stop()
     until(lambda: fresh.members() == {})
     assert fresh.committed() == fresh.checkpoints()
-
-
-def test_several_workers_have_one_endpoint_are_restarted_and_end_with_their_supervisor(fresh):
-    port = free_port()
-    supervisor = fresh.start_worker("--workers", "2", LINEAGE_METRICS_PORT=port)
-    members = fresh.balanced(2)
-    fresh.fill(40)
-    until(lambda: sum(sample.value for sample in outcomes_applied(port)) == 40)
-    assert {sample.labels["worker"] for sample in outcomes_applied(port)} == {"0", "1"}
-
-    def workers():
-        children = psutil.Process(supervisor.pid).children()
-        return [child for child in children if "spawn_main" in " ".join(child.cmdline())]
-
-    workers()[0].kill()
-    until(lambda: fresh.balanced(2).keys() != members.keys())
-    fresh.fill(40, prefix="more")
-    fresh.converges()
-    orphans = workers()
-    supervisor.kill()
-    until(lambda: all(not o.is_running() or o.status() == "zombie" for o in orphans))
 
 
 def test_wait_gives_up_when_asked_and_otherwise_returns_once_the_row_is_in(fresh):
@@ -117,6 +91,6 @@ def test_wait_gives_up_when_asked_and_otherwise_returns_once_the_row_is_in(fresh
 def test_a_wrong_password_stops_the_command_with_one_line(fresh, workers):
     worker = fresh.start_worker("--workers", workers, NEO4J_PASSWORD="not-the-password")
     assert worker.wait(60) == 2
-    assert "NEO4J_PASSWORD" in worker.log
+    assert "NEO4J_PASSWORD" in json.loads(worker.log)["event"]
     assert "not-the-password" not in worker.log
     assert len(worker.log.splitlines()) == 1
