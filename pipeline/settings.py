@@ -1,8 +1,11 @@
 """Typed settings. A flag beats the environment, which beats `.env`, then `lineage.toml`."""
 
+import json
 import os
 import re
 import tomllib
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -21,6 +24,7 @@ from pydantic import (
 from pydantic_core import PydanticUseDefault
 from pydantic_settings import (
     BaseSettings,
+    EnvSettingsSource,
     NoDecode,
     PydanticBaseSettingsSource,
     SettingsConfigDict,
@@ -28,11 +32,31 @@ from pydantic_settings import (
 )
 
 from pipeline.errors import CannotRun
+from pipeline.secret_files import read_secret
 from pipeline.text import did_you_mean
 
 TOML_FILE = "lineage.toml"
 EXTERNAL_LOG = ".topics"  # ends the name under which someone else's topics count as one log
-_VERBATIM = ("neo4j_password",)
+_OBJECTS = ("kafka_options", "connector_options")
+# Each of these can also be given as the path of a file, under its name plus `_file`.
+_SECRETS = (
+    *_OBJECTS,
+    "postgres_url",
+    "postgres_password",
+    "kafka_password",
+    "kafka_key_password",
+    "connect_url",
+    "connect_password",
+    "connect_token",
+    "connector_postgres_url",
+    "schema_registry_url",
+    "schema_registry_token",
+    "neo4j_password",
+)
+# Kubernetes sets such variables for every service, so a service's name can make them look ours.
+_SERVICE_LINK = re.compile(
+    r"(?i)\w+_(SERVICE_(HOST|PORT\w*)=|PORT_\d+_(TCP|UDP|SCTP)\w*=|PORT=(tcp|udp|sctp)://)"
+)
 
 Result = Literal["success", "failure", "denial", "unknown"]
 _KNOWN_RESULTS: tuple[Result, ...] = ("success", "failure", "denial")
@@ -51,12 +75,33 @@ def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _protocol(value: object) -> object:
+    return value.upper().replace("-", "_") if isinstance(value, str) else value
+
+
+def _mechanism(value: object) -> object:
+    return value.upper().replace("_", "-") if isinstance(value, str) else value
+
+
+def _absolute(path: Path | None) -> Path | None:
+    # Unlike Path's own method, this leaves an unknown ~user to fail as a missing file.
+    return path and Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
+
+
+def _unwrapped(value: str) -> str:
+    """Docker's env files pass on the quotes, spaces and carriage returns around a value."""
+    return re.sub(r"""(?s)^(["'])(.*)\1$""", r"\2", value.strip()).strip()
+
+
 def _tidy(names: frozenset[str]) -> frozenset[str]:
     return frozenset(name.strip() for name in names) - {""}
 
 
 # Separated by commas in the environment, and a list in TOML.
 Names = Annotated[frozenset[str], NoDecode, BeforeValidator(_split), AfterValidator(_tidy)]
+File = Annotated[Path | None, AfterValidator(_absolute)]
+Protocol = Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]
+Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
 
 
 class Settings(BaseSettings):
@@ -71,13 +116,30 @@ class Settings(BaseSettings):
 
     name: str = Field("lineage", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,47}$")
     postgres_url: SecretStr | None = None
+    postgres_password: SecretStr | None = None
     kafka_bootstrap_servers: str | None = None
+    kafka_security_protocol: Annotated[Protocol | None, BeforeValidator(_protocol)] = None
+    kafka_sasl_mechanism: Annotated[Mechanism | None, BeforeValidator(_mechanism)] = None
+    kafka_username: str | None = None
+    kafka_password: SecretStr | None = None
+    kafka_ca_file: File = None
+    kafka_cert_file: File = None
+    kafka_key_file: File = None
+    kafka_key_password: SecretStr | None = None
     kafka_options: dict[str, str | int | bool] = Field(default_factory=dict, repr=False)
     connect_url: SecretStr | None = None
+    connect_username: str | None = None
+    connect_password: SecretStr | None = None
+    connect_token: SecretStr | None = None
+    connect_ca_file: File = None
+    connector_postgres_url: SecretStr | None = None
+    connector_password_ref: str | None = Field(None, repr=False)
+    connector_options: dict[str, str | int | float | bool] = Field(default_factory=dict, repr=False)
     topics: Names = frozenset()
     encoding: Annotated[Literal["json", "avro"], BeforeValidator(_lower)] = "json"
     schema_registry_url: SecretStr | None = None
     schema_registry_token: SecretStr | None = None
+    schema_registry_ca_file: File = None
     schema_registry_ids: Annotated[Literal["global", "content"] | None, BeforeValidator(_lower)] = (
         None
     )
@@ -86,6 +148,7 @@ class Settings(BaseSettings):
     neo4j_username: str = _neo4j("username", "neo4j")
     neo4j_password: SecretStr | None = _neo4j("password", None)
     neo4j_database: str = _neo4j("database", "neo4j")
+    neo4j_ca_file: File = _neo4j("ca_file", None)
     metrics_host: str = "127.0.0.1"
     metrics_port: int | None = Field(None, ge=0, le=65535)
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower)] = (
@@ -110,10 +173,10 @@ class Settings(BaseSettings):
     @field_validator("*", mode="before")
     @classmethod
     def _unwrap(cls, value: object, info: ValidationInfo) -> object:
-        """Docker's env files pass on the quotes, spaces and carriage returns around a value."""
-        if not isinstance(value, str) or info.field_name in _VERBATIM:
+        if not isinstance(value, str):
             return value
-        value = re.sub(r"""(?s)^(["'])(.*)\1$""", r"\2", value.strip()).strip()
+        if not (info.field_name or "").endswith("_password"):
+            value = _unwrapped(value)
         if not value:
             raise PydanticUseDefault
         return value
@@ -126,8 +189,8 @@ class Settings(BaseSettings):
             for status in getattr(self, f"{result}_statuses"):
                 if (other := results.setdefault(status.casefold(), result)) != result:
                     raise CannotRun(
-                        f"The status {status!r} is in both {_variable(f'{other}_statuses')} and "
-                        f"{_variable(f'{result}_statuses')}. Take it out of one."
+                        f"The status {status!r} is in both {variable(f'{other}_statuses')} and "
+                        f"{variable(f'{result}_statuses')}. Take it out of one."
                     )
         return results
 
@@ -164,7 +227,7 @@ class Settings(BaseSettings):
         value = getattr(self, field)
         if value is None:
             raise CannotRun(
-                f"{_variable(field)} is not set. Set it in the environment, .env or {TOML_FILE}; "
+                f"{variable(field)} is not set. Set it in the environment, .env or {TOML_FILE}; "
                 'for the local stack, run: eval "$(lineage local env)"'
             )
         return value.get_secret_value() if isinstance(value, SecretStr) else str(value)
@@ -178,26 +241,101 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return init_settings, env_settings, dotenv_settings, _TomlSource(settings_cls)
+        return (_Sources(settings_cls, init_settings, env_settings, dotenv_settings),)
 
 
-class _TomlSource(PydanticBaseSettingsSource):
-    """Unlike the library's own source, this takes a byte-order mark and refuses unknown keys."""
+class GivenSettings(Settings):
+    """Only what is passed in, so that no login of the caller's goes to other services."""
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        *_: Any,
+        **__: Any,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return (init_settings,)
+
+
+class _Sources(PydanticBaseSettingsSource):
+    """All sources in their order, with each secret's file read in that secret's place."""
+
+    def __init__(self, settings_cls: type[BaseSettings], *sources: PydanticBaseSettingsSource):
+        super().__init__(settings_cls)
+        self._flags, self._environment, self._dotenv = sources
 
     def get_field_value(self, field: Any, field_name: str) -> tuple[Any, str, bool]:
         return None, field_name, False
 
     def __call__(self) -> dict[str, Any]:
-        try:
-            values = tomllib.loads(Path(TOML_FILE).read_text(encoding="utf-8-sig"))
-        except FileNotFoundError:
-            return {}
-        except (OSError, ValueError) as error:
-            raise CannotRun(f"{TOML_FILE} cannot be read: {error}") from None
-        for key in values.keys() - Settings.model_fields.keys():
-            hint = did_you_mean(key.lower().removeprefix("lineage_"), Settings.model_fields)
-            raise CannotRun(f"{TOML_FILE} has the unknown key {key!r}.{hint}")
-        return values
+        merged = self._flags()
+        for place, values in (
+            ("the environment", _with_paths(self._environment)),
+            (".env", _with_paths(self._dotenv)),
+            (TOML_FILE, _read_toml()),
+        ):
+            for field in _SECRETS:
+                path = values.pop(f"{field}_file", "")
+                name = f"{field}_file" if place == TOML_FILE else variable(f"{field}_file")
+                if not isinstance(path, str):
+                    raise CannotRun(f"{name} in {place} must be a path.")
+                if not (path := _unwrapped(path)):
+                    continue
+                if field in values and _unwrapped(str(values[field])):
+                    raise CannotRun(f"Both {name[:-5]} and {name} are set in {place}. Keep one.")
+                if field in _OBJECTS:
+                    values[field] = _json_object(name, read_secret(name, path))
+                elif field not in merged:  # a file that is overridden need not exist here
+                    values[field] = read_secret(name, path)
+            merged = _overlaid(values, merged)
+        return merged
+
+
+def _with_paths(source: PydanticBaseSettingsSource) -> dict[str, Any]:
+    assert isinstance(source, EnvSettingsSource)
+    values = {
+        field: value
+        for field, value in source().items()
+        if not _SERVICE_LINK.match(f"{field}={value}")
+    }
+    for field in _SECRETS:
+        values[f"{field}_file"] = source.env_vars.get(variable(f"{field}_file").lower()) or ""
+    return values
+
+
+def _overlaid(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
+    """Objects are merged key by key, so that a secret option can be kept apart from the rest."""
+    merged = dict(below)
+    for key, value in above.items():
+        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = _overlaid(merged[key], value) if both else value
+    return merged
+
+
+def _json_object(name: str, text: str) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(found := json.loads(text), dict):
+            return found
+    raise CannotRun(f"The file that {name} names must hold a JSON object.")
+
+
+def _read_toml() -> dict[str, Any]:
+    """Unlike the library's own source, this takes a byte-order mark and refuses unknown keys."""
+    try:
+        values = tomllib.loads(Path(TOML_FILE).read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError) as error:
+        raise CannotRun(f"{TOML_FILE} cannot be read: {error}") from None
+    for key in values.keys() - _keys():
+        hint = did_you_mean(key.lower().removeprefix("lineage_"), _keys())
+        raise CannotRun(f"{TOML_FILE} has the unknown key {key!r}.{hint}")
+    return values
+
+
+def _keys() -> list[str]:
+    return [*Settings.model_fields, *(f"{field}_file" for field in _SECRETS)]
 
 
 def load_settings(**flags: Any) -> Settings:
@@ -206,24 +344,26 @@ def load_settings(**flags: Any) -> Settings:
         return Settings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
-        raise CannotRun(f"{_variable(str(problem['loc'][0]))}: {problem['msg']}.") from None
+        raise CannotRun(f"{variable(str(problem['loc'][0]))}: {problem['msg']}.") from None
     except SettingsError as error:
-        field = "tables" if '"tables"' in str(error) else "kafka_options"
-        raise CannotRun(f"{_variable(field)} must be a JSON object.") from None
+        field = next((name for name in _OBJECTS if f'"{name}"' in str(error)), "tables")
+        raise CannotRun(f"{variable(field)} must be a JSON object.") from None
     except (OSError, UnicodeError) as error:
         raise CannotRun(f".env cannot be read as UTF-8 text: {error}") from None
 
 
 def misspelt_variables() -> list[str]:
     """A sentence for each. They are not refused, since the environment is not ours alone."""
-    known = [_variable(field) for field in Settings.model_fields]
+    known = [variable(field) for field in _keys()]
+    given = {**dotenv_values(".env", encoding="utf-8-sig"), **os.environ}
     found = []
-    for name in sorted({*os.environ, *dotenv_values(".env", encoding="utf-8-sig")}):
+    for name in sorted(name for name in given if not _SERVICE_LINK.match(f"{name}={given[name]}")):
         ours = re.match(r"(?i)lin\w{2,5}_|neo4?j?_", name) and name.upper() not in known
         if ours and (hint := did_you_mean(name, known, cutoff=0.85)):
             found.append(f"{name} is not a setting.{hint}")
     return found
 
 
-def _variable(field: str) -> str:
+def variable(field: str) -> str:
+    """A setting's name in the environment."""
     return field.upper() if field.startswith("neo4j_") else f"LINEAGE_{field.upper()}"

@@ -6,7 +6,7 @@ import pytest
 from pipeline.cli.options import parse_time
 from pipeline.errors import CannotRun
 from pipeline.postgres import connection
-from pipeline.settings import load_settings, misspelt_variables
+from pipeline.settings import GivenSettings, Settings, load_settings, misspelt_variables, variable
 
 
 @pytest.fixture(autouse=True)
@@ -85,6 +85,85 @@ def test_a_misspelt_variable_gets_a_hint_and_other_programs_variables_do_not(tmp
         "LINEAGE_POSTGRESS_URL is not a setting. Did you mean 'LINEAGE_POSTGRES_URL'?",
         "NEO4J_URL is not a setting. Did you mean 'NEO4J_URI'?",
     ]
+
+
+def test_the_variables_that_kubernetes_sets_for_services_are_not_ours(tmp_path, monkeypatch):
+    (tmp_path / "lineage.toml").write_text("metrics_port = 9000")
+    for service in "API", "METRICS", "CONNECT", "POSTGRES":
+        monkeypatch.setenv(f"LINEAGE_{service}_PORT", "tcp://127.0.0.1:80")
+        for suffix in "SERVICE_HOST", "SERVICE_PORT", "SERVICE_PORT_HTTP", "PORT_80_TCP_PORT":
+            monkeypatch.setenv(f"LINEAGE_{service}_{suffix}", "80")
+    assert (load_settings().metrics_port, misspelt_variables()) == (9000, [])
+
+
+@pytest.mark.parametrize(
+    "saved", [b" 'x' ", b" 'x' \n", b"\xef\xbb\xbf 'x' \r\n", " 'x' \r\n".encode("utf-16")]
+)
+def test_a_secrets_file_is_read_as_editors_save_it(tmp_path, monkeypatch, saved):
+    (tmp_path / "secret").write_bytes(saved)
+    monkeypatch.setenv("NEO4J_PASSWORD_FILE", '"secret"\r')
+    assert load_settings().require("neo4j_password") == " 'x' "
+
+
+def test_every_secret_can_be_a_file_and_none_is_printed(tmp_path, monkeypatch):
+    fields = Settings.model_fields
+    secrets = [name for name in fields if "SecretStr" in str(fields[name].annotation)]
+    (tmp_path / "secret").write_text('{"a": "hunter2"}\n')
+    for field in [*secrets, "kafka_options", "connector_options"]:
+        monkeypatch.setenv(f"{variable(field)}_FILE", "secret")
+    settings = load_settings()
+    assert {settings.require(field) for field in secrets} == {'{"a": "hunter2"}'}
+    assert settings.kafka_options == settings.connector_options == {"a": "hunter2"}
+    assert "hunter2" not in repr(settings)
+    assert GivenSettings(neo4j_password="given").kafka_password is None
+    assert misspelt_variables() == []
+    monkeypatch.setenv("NEO4J_PASWORD_FILE", "secret")
+    assert "Did you mean 'NEO4J_PASSWORD_FILE'" in misspelt_variables()[0]
+
+
+def test_a_file_has_the_precedence_of_its_source(tmp_path, monkeypatch):
+    def password():
+        return load_settings().require("postgres_password")
+
+    for name in "toml", "environment":
+        (tmp_path / name).write_text(name)
+    (tmp_path / "lineage.toml").write_text('postgres_password_file = "toml"')
+    assert password() == "toml"
+    (tmp_path / "toml").unlink()
+    (tmp_path / ".env").write_text("LINEAGE_POSTGRES_PASSWORD=dotenv")
+    assert password() == "dotenv"
+    monkeypatch.setenv("LINEAGE_POSTGRES_PASSWORD", "")
+    monkeypatch.setenv("LINEAGE_POSTGRES_PASSWORD_FILE", "environment")
+    assert password() == "environment"
+
+
+def test_options_from_a_file_join_those_of_other_sources(tmp_path):
+    (tmp_path / "lineage.toml").write_text("kafka_options = {a = 1, b = 1}")
+    (tmp_path / "options").write_text('{"b": 2}')
+    (tmp_path / ".env").write_text("LINEAGE_KAFKA_OPTIONS_FILE=options")
+    assert load_settings().kafka_options == {"a": 1, "b": 2}
+
+
+@pytest.mark.parametrize(
+    ("line", "saved", "message"),
+    [
+        ("NEO4J_PASSWORD_FILE=./none", b"", "NEO4J_PASSWORD_FILE names ./none.*No such file"),
+        ("NEO4J_PASSWORD_FILE=hunter2", b"", "names a file, which cannot be read"),
+        ("NEO4J_PASSWORD_FILE=.", b"", "Is a directory"),
+        ("NEO4J_PASSWORD_FILE=secret", b"\r\n", "empty"),
+        pytest.param("NEO4J_PASSWORD_FILE=secret", b"hunter2" * 200_000, "over 1 MiB", id="huge"),
+        ("NEO4J_PASSWORD_FILE=secret", b"hunter2\xff", "not UTF-8"),
+        ("NEO4J_PASSWORD_FILE=secret\nNEO4J_PASSWORD=hunter2", b"x", "Both NEO4J_PASSWORD and"),
+        ("LINEAGE_CONNECTOR_OPTIONS_FILE=secret", b"hunter2", "OPTIONS_FILE .* JSON object"),
+        ("LINEAGE_CONNECTOR_OPTIONS=hunter2", b"", "CONNECTOR_OPTIONS must be a JSON object"),
+    ],
+)
+def test_a_bad_secret_is_named_and_not_shown(tmp_path, line, saved, message):
+    (tmp_path / ".env").write_text(line)
+    (tmp_path / "secret").write_bytes(saved)
+    with pytest.raises(CannotRun, match=message) as raised:
+        load_settings()
+    assert "hunter2" not in str(raised.value)
 
 
 @pytest.mark.parametrize(

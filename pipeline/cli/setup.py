@@ -22,6 +22,7 @@ def setup(
 ) -> None:
     """Create or adopt the tables, topics, connector and graph schema. Safe to repeat."""
     from pipeline.provision import setup as provision
+    from pipeline.stream.options import MASK
 
     settings = options.settings()
     done = (provision.plan if dry_run else provision.setup)(settings, partitions=partitions)
@@ -40,7 +41,8 @@ def setup(
         # The connector is a comment, so that all of this can go to psql.
         statements = ["BEGIN;", *done.sql, "COMMIT;"] if done.sql else ["-- Postgres is ready."]
         typer.echo("\n\n".join(statements))
-        typer.echo(f"\n-- Then, with the password, PUT to /connectors/{settings.name}/config:")
+        secrets = f", with each {MASK} filled in," * (MASK in done.connector.values())
+        typer.echo(f"\n-- Then{secrets} PUT to /connectors/{settings.name}/config:")
         for line in json.dumps(done.connector, indent=2).splitlines():
             typer.echo(f"-- {line}")
     else:

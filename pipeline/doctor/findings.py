@@ -8,6 +8,7 @@ from psycopg.errors import InsufficientPrivilege
 from pydantic import BaseModel, computed_field
 
 from pipeline.errors import CannotRun, TryLater
+from pipeline.stream.security import KafkaRefused
 
 
 class Finding(BaseModel):
@@ -41,6 +42,8 @@ class Checkup(BaseModel):
         """What would stop another command is a finding here, and the next check goes on."""
         try:
             yield
+        except KafkaRefused:
+            raise  # the next check would fail alike
         except CannotRun as error:
             self.problem(check, str(error))
         except InsufficientPrivilege as error:

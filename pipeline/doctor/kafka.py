@@ -30,6 +30,7 @@ def check(
         log = cluster.changes()
     if log is None:
         return None
+    cluster.require_worker_rights()
     for topic in sorted(settings.topics) or [settings.changes_topic]:
         _retention(found, settings, topic, cluster.topic_config(topic))
     with found.checking("records"):

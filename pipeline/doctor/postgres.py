@@ -4,12 +4,14 @@ from psycopg import sql
 
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.doctor.findings import Checkup
+from pipeline.errors import CannotRun
 from pipeline.postgres import catalog, marks, migrations
 from pipeline.postgres.connection import Connection, scalar
 from pipeline.postgres.slot import read_slot, slot_trouble
 from pipeline.postgres.source import SourceTable
 from pipeline.projections import TABLES
 from pipeline.projections.mapping import RELATIONS
+from pipeline.provision.connector import connector_login
 from pipeline.settings import TOML_FILE, Settings
 
 _SMALL_CAP_MEGABYTES = 1_024
@@ -28,6 +30,9 @@ WHERE c.relkind IN ('r', 'p')
         FROM pg_policy p
         WHERE p.polrelid = c.oid AND p.polcmd IN ('r', '*') AND p.polroles && ARRAY[0::oid, r.oid]))
 GROUP BY 1 ORDER BY 1"""
+_REPLICATES = """
+SELECT bool_or(rolname = %(role)s AND (rolreplication OR rolsuper)
+    OR rolname = 'rds_replication' AND pg_has_role(%(role)s, oid, 'USAGE')) FROM pg_roles"""
 
 
 def check(
@@ -93,37 +98,54 @@ def _relations(found: Checkup, postgres: Connection, table: SourceTable) -> None
 def _privileges(
     found: Checkup, settings: Settings, postgres: Connection, tables: list[SourceTable]
 ) -> None:
-    role = sql.Identifier(scalar(postgres, "SELECT current_user")).as_string()
+    ours = scalar(postgres, "SELECT current_user")
+    theirs = None if settings.external else connector_login(settings, postgres)["user"]
+    if theirs == postgres.info.user:
+        theirs = ours
+    for name in dict.fromkeys(filter(None, (ours, theirs))):
+        role = sql.Identifier(name).as_string()
+        if not scalar(postgres, "SELECT 1 FROM pg_roles WHERE rolname = %s", name):
+            raise CannotRun(f"Postgres has no role {role}. Check LINEAGE_CONNECTOR_POSTGRES_URL.")
+        grants = _lacking_on_tables(postgres, name, tables)
+        if not settings.external:
+            grants += _lacking_on_bookkeeping(postgres, name, only_marks=name != ours)
+        lacking = [f"GRANT {grant} TO {role};" for grant in dict.fromkeys(grants)]
+        if name == theirs and not postgres.execute(_REPLICATES, {"role": name}).fetchall()[0][0]:
+            lacking.append(f"ALTER ROLE {role} REPLICATION;")
+        if lacking:
+            found.problem(
+                "privileges",
+                f"The role {role} lacks privileges. Have a DBA run: {' '.join(lacking)}",
+            )
+
+
+def _lacking_on_tables(postgres: Connection, role: str, tables: list[SourceTable]) -> list[str]:
     lacking = []
     for table in tables:
-        schema, name = sql.Identifier(table.schema).as_string(), table.identifier.as_string()
-        if not scalar(postgres, "SELECT has_schema_privilege(%s, 'USAGE')", table.schema):
-            lacking.append(f"GRANT USAGE ON SCHEMA {schema} TO {role};")
-        if not scalar(postgres, "SELECT has_table_privilege(%s::oid, 'SELECT')", table.oid):
-            lacking.append(f"GRANT SELECT ON {name} TO {role};")
-    if not settings.external:
-        replicates = """SELECT bool_or(rolname = current_user AND (rolreplication OR rolsuper)
-            OR rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')) FROM pg_roles"""
-        if not scalar(postgres, replicates):
-            lacking.append(f"ALTER ROLE {role} REPLICATION;")
-        lacking += (
-            f"GRANT {grant} TO {role};"
-            for (grant,) in postgres.execute(
-                """SELECT 'USAGE ON SCHEMA lineage' FROM pg_namespace
-                WHERE nspname = 'lineage' AND NOT has_schema_privilege(oid, 'USAGE')
-                UNION ALL SELECT what || ' ON lineage.' || relname FROM pg_class JOIN (VALUES
-                    ('migrations', 'SELECT'), ('captured_tables', 'SELECT'), ('marks', 'SELECT'),
-                    ('marks', 'UPDATE'), ('dismissals', 'SELECT')) needed (name, what)
-                    ON relname = name AND relnamespace = to_regnamespace('lineage')
-                WHERE NOT has_table_privilege(oid, what)
-                UNION ALL SELECT 'EXECUTE ON FUNCTION lineage.stamp' FROM pg_proc
-                WHERE pronamespace = to_regnamespace('lineage') AND proname = 'stamp'
-                    AND NOT has_function_privilege(oid, 'EXECUTE')"""
-            )
-        )
-    if lacking:
-        grants = " ".join(dict.fromkeys(lacking))
-        found.problem("privileges", f"The role {role} lacks privileges. Have a DBA run: {grants}")
+        if not scalar(postgres, "SELECT has_schema_privilege(%s, %s, 'USAGE')", role, table.schema):
+            lacking.append(f"USAGE ON SCHEMA {sql.Identifier(table.schema).as_string()}")
+        reads = "SELECT has_table_privilege(%s, %s::oid, 'SELECT')"
+        if not scalar(postgres, reads, role, table.oid):
+            lacking.append(f"SELECT ON {table.identifier.as_string()}")
+    return lacking
+
+
+def _lacking_on_bookkeeping(postgres: Connection, role: str, *, only_marks: bool) -> list[str]:
+    rows = postgres.execute(
+        """SELECT 'USAGE ON SCHEMA lineage' FROM pg_namespace
+        WHERE nspname = 'lineage' AND NOT has_schema_privilege(%(role)s, oid, 'USAGE')
+        UNION ALL SELECT what || ' ON lineage.' || relname FROM pg_class JOIN (VALUES
+            ('migrations', 'SELECT'), ('captured_tables', 'SELECT'), ('marks', 'SELECT'),
+            ('marks', 'UPDATE'), ('dismissals', 'SELECT')) needed (name, what)
+            ON relname = name AND relnamespace = to_regnamespace('lineage')
+        WHERE NOT has_table_privilege(%(role)s, oid, what)
+            AND (name = 'marks' OR NOT %(only_marks)s)
+        UNION ALL SELECT 'EXECUTE ON FUNCTION lineage.stamp' FROM pg_proc
+        WHERE pronamespace = to_regnamespace('lineage') AND proname = 'stamp'
+            AND NOT has_function_privilege(%(role)s, oid, 'EXECUTE')""",
+        {"role": role, "only_marks": only_marks},
+    )
+    return [grant for (grant,) in rows]
 
 
 def _wal_cap(found: Checkup, postgres: Connection) -> None:

@@ -11,12 +11,14 @@ import neo4j
 from neo4j import Transaction
 from neo4j.exceptions import ConfigurationError, DriverError, Neo4jError, TransientError
 
+from pipeline import tls
 from pipeline.errors import BadRecord, CannotRun, PipelineError, TryLater
 from pipeline.settings import Settings
 
 T = TypeVar("T")
 
 _COLLISION_ATTEMPTS = 8
+_BAD_URI = "NEO4J_URI must look like bolt://host:7687 or neo4j+s://host, with no password."
 
 
 class TooMuch(TryLater):
@@ -39,19 +41,19 @@ class Graph:
         self._database = settings.neo4j_database
         self.timeout = settings.transaction_timeout
         password = settings.neo4j_password
+        uri, trust = _secured(self.uri, settings)
         try:
             self._driver = neo4j.GraphDatabase.driver(
-                self.uri,
+                uri,
                 auth=(settings.neo4j_username, password.get_secret_value()) if password else None,
                 connection_timeout=5,
                 connection_acquisition_timeout=15,
                 notifications_min_severity="OFF",
                 telemetry_disabled=True,
+                **trust,
             )
         except (ConfigurationError, ValueError):
-            raise CannotRun(
-                "NEO4J_URI must look like bolt://host:7687 or neo4j+s://host, with no password."
-            ) from None
+            raise CannotRun(_BAD_URI) from None
 
     def __enter__(self) -> Self:
         return self
@@ -97,7 +99,7 @@ class Graph:
         except Neo4jError as error:
             raise self._sort(error) from error
         except DriverError as error:
-            raise TryLater(
+            raise tls.refusal(error, "Neo4j", "NEO4J_URI", "NEO4J_CA_FILE") or TryLater(
                 f"Neo4j does not answer at {self.uri}. Check that it runs, and NEO4J_URI."
             ) from error
 
@@ -122,6 +124,22 @@ class Graph:
         # The rest of the message quotes values and ids, which are private and change each time.
         gist = re.sub(r"\(\d+\)", "", re.split(r" = |\. |\n", message)[0])[:200].rstrip(".")
         return Refused("refused", f"Neo4j refused it: {gist} ({code}).")
+
+
+def _secured(uri: str, settings: Settings) -> tuple[str, dict[str, Any]]:
+    """The URI and the options for the driver, which takes our trust only with a plain scheme."""
+    found = re.fullmatch(r"(?is)(bolt|neo4j)(\+s|\+ssc)?(://[^@]*)", uri)
+    if not found:
+        raise CannotRun(_BAD_URI)
+    scheme, security, rest = found.groups("")
+    if settings.neo4j_ca_file is None:
+        return uri, {}
+    if security.lower() != "+s":
+        raise CannotRun(
+            f"NEO4J_CA_FILE is set, but {scheme}{security}:// checks no certificate. "
+            f"Begin NEO4J_URI with {scheme}+s://."
+        )
+    return scheme + rest, {"ssl_context": tls.trusting("NEO4J_CA_FILE", settings.neo4j_ca_file)}
 
 
 def require_present(present: bool) -> None:

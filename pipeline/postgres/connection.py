@@ -11,7 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool
 
 from pipeline.errors import CannotRun, PipelineError, TryLater
-from pipeline.settings import Settings
+from pipeline.settings import Settings, variable
 from pipeline.urls import with_login_encoded
 
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -22,6 +22,12 @@ _SESSION = (
     "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET row_security = off; "
     "SET extra_float_digits = 1; SET default_transaction_isolation = 'read committed'"
 )
+# A failed connection has no SQLSTATE, only libpq's text. A connection that breaks during the
+# handshake speaks of SSL too, but not in these words.
+_TLS_REFUSED = re.compile(
+    r"certificate|private key|alert unknown ca|does not support SSL|sslmode|sslrootcert"
+)
+_REFUSED = re.compile(r"authentication|password|not exist|pg_hba|not permitted to log in")
 
 
 @contextmanager
@@ -68,16 +74,23 @@ def _options(settings: Settings) -> dict[str, Any]:
             "This needs Postgres, and LINEAGE_POSTGRES_URL is not set. With LINEAGE_TOPICS alone "
             "the graph follows Kafka, but cannot be compared with the rows or repaired from them."
         )
+    given = parameters_of(settings, "postgres_url")
+    if settings.postgres_password:
+        given["password"] = settings.postgres_password.get_secret_value()
+    defaults = {"connect_timeout": 5, "application_name": "lineage", "keepalives_idle": 30}
+    return {**defaults, **given, "client_encoding": "UTF8"}
+
+
+def parameters_of(settings: Settings, field: str) -> dict[str, Any]:
+    """What the URL in this setting gives, under libpq's names."""
     try:
-        given = conninfo_to_dict(_as_libpq_takes_it(settings.require("postgres_url")))
+        return conninfo_to_dict(_as_libpq_takes_it(settings.require(field)))
     except (psycopg.Error, UnicodeError):
         # libpq's message would quote the URL, and so the password.
         raise CannotRun(
-            "LINEAGE_POSTGRES_URL must look like postgresql://user:password@host:5432/database, "
+            f"{variable(field)} must look like postgresql://user:password@host:5432/database, "
             "with special characters in the password percent-encoded."
         ) from None
-    defaults = {"connect_timeout": 5, "application_name": "lineage", "keepalives_idle": 30}
-    return {**defaults, **given, "client_encoding": "UTF8"}
 
 
 def _as_libpq_takes_it(url: str) -> str:
@@ -93,9 +106,17 @@ def _configure(connection: Connection) -> None:
 def _sort(error: psycopg.Error) -> PipelineError:
     message = str(error).strip().partition("\n")[0]
     if isinstance(error, psycopg.OperationalError):
-        # A failed connection has no SQLSTATE, only libpq's text.
-        if any(sign in message for sign in ("authentication", "password", "not exist", "pg_hba")):
-            return CannotRun(f"Postgres refused us: {message}. Check LINEAGE_POSTGRES_URL.")
+        # Each address that was tried has a line, and the one that refused may not be the first.
+        for line in [message] if error.sqlstate else str(error).splitlines():
+            said = line.strip(" \t-.")
+            if _TLS_REFUSED.search(said):
+                return CannotRun(
+                    f"TLS with Postgres failed: {said}. Check the host, sslmode, sslrootcert, "
+                    "sslcert and sslkey in LINEAGE_POSTGRES_URL."
+                )
+            if _REFUSED.search(said):
+                also = " and LINEAGE_POSTGRES_PASSWORD" * ("password" in said)
+                return CannotRun(f"Postgres refused us: {said}. Check LINEAGE_POSTGRES_URL{also}.")
         return TryLater(
             f"Postgres does not answer: {message}. Check that it runs, and LINEAGE_POSTGRES_URL."
         )

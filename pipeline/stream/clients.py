@@ -9,6 +9,7 @@ from confluent_kafka import KafkaError, KafkaException
 
 from pipeline.errors import CannotRun, PipelineError, TryLater
 from pipeline.settings import Settings
+from pipeline.stream.security import refusal, security_options
 
 # librdkafka repeats each failed connection many times; we report an outage once.
 _QUIET = logging.getLogger("pipeline.librdkafka")
@@ -25,8 +26,34 @@ def client_config(settings: Settings, tunable: dict[str, Any] | None = None) -> 
         "logger": _QUIET,
         "log_level": 2,
         **(tunable or {}),
+        **security_options(settings),
         **settings.kafka_options,
     }
+
+
+class Refusals:
+    """A client's `error_cb`. Only there does librdkafka report a failed login or handshake.
+
+    Its requests just time out. It holds repeats back, so a refusal counts until one succeeds.
+    """
+
+    def __init__(self) -> None:
+        self._refused: KafkaError | None = None
+        self._all_down = False
+
+    def __call__(self, error: KafkaError) -> None:
+        if refusal(error):
+            self._refused = error
+        elif error.code() == KafkaError._ALL_BROKERS_DOWN:
+            self._all_down = True
+
+    def forget(self) -> None:
+        self._refused, self._all_down = None, False
+
+    def check(self, *, waiting: bool = False) -> None:
+        """Raises the refusal, if any; while `waiting`, only once no other broker may answer."""
+        if self._refused is not None and (self._all_down or not waiting):
+            raise sort_error(self._refused)
 
 
 @contextmanager
@@ -38,10 +65,13 @@ def kafka_errors() -> Iterator[None]:
 
 
 def sort_error(error: KafkaError) -> PipelineError:
+    if refused := refusal(error):
+        return refused
     name = error.name()
-    if error.fatal() or name == "_INVALID_ARG" or "AUTH" in name:
+    # _AUTHENTICATION that is no refusal means that the connection broke during the login.
+    if error.fatal() or name == "_INVALID_ARG" or ("AUTH" in name and name != "_AUTHENTICATION"):
         return CannotRun(f"Kafka refused us: {error.str()}. Check LINEAGE_KAFKA_OPTIONS.")
     return TryLater(
         f"Kafka does not answer: {error.str()}. "
-        "Check that it runs, and LINEAGE_KAFKA_BOOTSTRAP_SERVERS."
+        "Check that it runs, LINEAGE_KAFKA_BOOTSTRAP_SERVERS and LINEAGE_KAFKA_SECURITY_PROTOCOL."
     )

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
+from typing import Any
 
 from confluent_kafka import (
     ConsumerGroupTopicPartitions,
@@ -12,6 +14,7 @@ from confluent_kafka import (
     TopicPartition,
 )
 from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AclOperation,
     AdminClient,
     ConfigResource,
     NewPartitions,
@@ -22,8 +25,9 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 from pipeline.errors import CannotRun, TryLater
 from pipeline.limits import RECORD_BYTES
 from pipeline.settings import Settings
-from pipeline.stream.clients import client_config, kafka_errors
+from pipeline.stream.clients import Refusals, client_config, kafka_errors
 from pipeline.stream.lanes import Lanes, log_id
+from pipeline.stream.security import denied, refusal
 from pipeline.text import did_you_mean
 
 _TIMEOUT = 5
@@ -54,23 +58,57 @@ class Cluster:
 
     def __init__(self, settings: Settings) -> None:
         self._changes = settings.changes_topic
+        self._dead_letters = settings.dead_letter_topic
         self._group = settings.name
         self._external = sorted(settings.topics)
         self._lanes: Lanes | None = None
+        self._refusals = Refusals()
         with kafka_errors():
-            self._admin = AdminClient(client_config(settings))
+            self._admin = AdminClient(client_config(settings, {"error_cb": self._refusals}))
+
+    def _answer(self, asked: Future[Any], right: str) -> Any:
+        """Raises KafkaRefused as soon as that is certain. `right` is the ACL that it takes."""
+        while not wait([asked], timeout=0.05).done:
+            self._admin.poll(0)
+            self._refusals.check(waiting=True)
+        self._admin.poll(0)  # or its queue of log lines would grow
+        try:
+            answer = asked.result()
+        except KafkaException as error:
+            if error.args[0].code() < 0:  # librdkafka's own code, so no broker has answered
+                self._refusals.check()
+            else:
+                self._refusals.forget()
+            if refused := refusal(error.args[0], right):
+                raise refused from error
+            raise
+        self._refusals.forget()
+        return answer
 
     def topic(self, name: str) -> Topic | None:
-        self._admin.poll(0)  # or its queue of log lines would grow
+        found = self._describe_topic(name)
+        return None if found is None else Topic(str(found.topic_id), len(found.partitions))
+
+    def _describe_topic(self, name: str, *, rights: bool = False) -> Any:
         with kafka_errors():
-            asked = self._admin.describe_topics(TopicCollection([name]), request_timeout=_TIMEOUT)
+            asked = self._admin.describe_topics(
+                TopicCollection([name]),
+                request_timeout=_TIMEOUT,
+                include_authorized_operations=rights,
+            )
             try:
-                found = asked[name].result()
+                return self._answer(asked[name], f"Describe on the topic {name}")
             except KafkaException as error:
                 if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
                     return None
                 raise
-        return Topic(str(found.topic_id), len(found.partitions))
+
+    def require_worker_rights(self) -> None:
+        """Raises KafkaRefused for an ACL that a worker lacks, before the first record needs it."""
+        needs = [(name, AclOperation.READ) for name in self._external or [self._changes]]
+        for name, operation in [*needs, (self._dead_letters, AclOperation.WRITE)]:
+            _require_right(self._describe_topic(name, rights=True), operation, f"topic {name}")
+        _require_right(self._describe_group(rights=True), AclOperation.READ, f"group {self._group}")
 
     def changes(self) -> Topic:
         """The log: our topic, or the external ones as if they were one."""
@@ -115,7 +153,8 @@ class Cluster:
         resource = ConfigResource(ConfigResource.Type.TOPIC, name)
         with kafka_errors():
             asked = self._admin.describe_configs([resource], request_timeout=_TIMEOUT)
-            return {key: entry.value for key, entry in asked[resource].result().items()}
+            entries = self._answer(asked[resource], f"DescribeConfigs on the topic {name}")
+            return {key: entry.value for key, entry in entries.items()}
 
     def ensure_topic(self, name: str, partitions: int) -> Topic:
         """Create the topic, or grow it to at least this many partitions."""
@@ -123,10 +162,12 @@ class Cluster:
         try:
             if found is None:
                 new = NewTopic(name, partitions, replication_factor=-1, config=_TOPIC_CONFIG)
-                self._admin.create_topics([new], request_timeout=30)[name].result()
+                asked = self._admin.create_topics([new], request_timeout=30)
+                self._answer(asked[name], f"Create on the topic {name}")
             elif found.partitions < partitions:
                 more = NewPartitions(name, partitions)
-                self._admin.create_partitions([more], request_timeout=30)[name].result()
+                asked = self._admin.create_partitions([more], request_timeout=30)
+                self._answer(asked[name], f"Alter on the topic {name}")
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise CannotRun(f"Kafka did not create {name}: {error.args[0].str()}") from error
@@ -154,20 +195,28 @@ class Cluster:
         wanted = {TopicPartition(*self.place(partition)): spec for partition in partitions}
         with kafka_errors():
             asked = self._admin.list_offsets(wanted, request_timeout=_TIMEOUT)
-            return {self._number(where): answer.result().offset for where, answer in asked.items()}
+            return {
+                self._number(at): self._answer(one, f"Describe on the topic {at.topic}").offset
+                for at, one in asked.items()
+            }
 
-    def members(self) -> list[Member]:
+    def _describe_group(self, *, rights: bool = False) -> Any:
         with kafka_errors():
-            asked = self._admin.describe_consumer_groups([self._group], request_timeout=_TIMEOUT)
+            asked = self._admin.describe_consumer_groups(
+                [self._group], request_timeout=_TIMEOUT, include_authorized_operations=rights
+            )
             try:
-                members = asked[self._group].result().members
+                return self._answer(asked[self._group], f"Describe on the group {self._group}")
             except KafkaException as error:
                 if error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
-                    return []
+                    return None
                 raise
+
+    def members(self) -> list[Member]:
+        group = self._describe_group()
         return [
             Member(m.member_id, m.host, sorted(map(self._number, m.assignment.topic_partitions)))
-            for m in members
+            for m in (group.members if group else [])
         ]
 
     def reset_offsets(self, offsets: Mapping[int, int]) -> bool:
@@ -180,3 +229,10 @@ class Cluster:
         except KafkaException:
             return False
         return not any(partition.error for partition in answer.topic_partitions)
+
+
+def _require_right(described: Any, operation: AclOperation, resource: str) -> None:
+    allowed = (described and described.authorized_operations) or []
+    # It has just been described, so a list without Describe is from a broker that keeps none.
+    if AclOperation.DESCRIBE in allowed and operation not in allowed:
+        raise denied(f"{operation.name.title()} on the {resource}")

@@ -1,5 +1,6 @@
 """The pipeline's connector, through Kafka Connect's REST interface."""
 
+import re
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -7,9 +8,15 @@ from urllib.parse import quote
 
 import httpx
 
-from pipeline.errors import CannotRun, TryLater
+from pipeline import tls
+from pipeline.errors import CannotRun, PipelineError, TryLater
 from pipeline.settings import Settings
+from pipeline.stream.http import bearer, tls_context
+from pipeline.stream.options import connector_options, password_reference, without_secrets
 from pipeline.urls import with_login_encoded
+
+_PREFIX = "LINEAGE_CONNECT"
+_BAD_URL = "LINEAGE_CONNECT_URL must look like http://host:8083."
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,10 @@ def connector_trouble(name: str, status: ConnectorStatus | None) -> str | None:
 class Connector:
     def __init__(self, settings: Settings, name: str | None = None) -> None:
         self._url = with_login_encoded(settings.require("connect_url").rstrip("/"))
+        self._settings = settings
+        self._headers = bearer(settings.connect_token, _PREFIX)
+        self._login = _login(settings, self._url)
+        self._tls = tls_context(self._url, settings.connect_ca_file, _PREFIX)
         self._path = f"/connectors/{quote(settings.name if name is None else name, safe='')}"
 
     def config(self) -> dict[str, str] | None:
@@ -56,7 +67,8 @@ class Connector:
         part = found["connector"]
         if part["state"] == "RUNNING":
             part = found["tasks"][0] if found["tasks"] else {"state": "STARTING"}
-        lines = part.get("trace", "").splitlines()
+        trace = without_secrets(part.get("trace", ""), connector_options(self._settings))
+        lines = trace.splitlines()
         causes = [line for line in lines if line.startswith("Caused by: ")] or lines[:1]
         error = causes[-1][:500] if causes else None
         return ConnectorStatus(part["state"], error, found["connector"].get("version"))
@@ -90,19 +102,17 @@ class Connector:
         """The reply's JSON; None if it has none, or if there is no such connector."""
         deadline = time.monotonic() + 30
         while True:
-            try:
-                reply = httpx.request(method, self._url + self._path + path, json=body, timeout=60)
-            except (httpx.InvalidURL, httpx.UnsupportedProtocol):
-                raise CannotRun("LINEAGE_CONNECT_URL must look like http://host:8083.") from None
-            except httpx.HTTPError as error:
-                raise TryLater(
-                    f"Kafka Connect does not answer: {error}. "
-                    "Check that it runs, and LINEAGE_CONNECT_URL."
-                ) from None
+            reply = self._send(method, path, body)
             # Connect says 409 while its workers rebalance.
             if reply.status_code != 409 or time.monotonic() > deadline:
                 break
             time.sleep(0.2)
+        if reply.status_code in (401, 403):
+            raise CannotRun(
+                f"Kafka Connect refused us ({reply.status_code}). Check LINEAGE_CONNECT_USERNAME "
+                "and LINEAGE_CONNECT_PASSWORD, LINEAGE_CONNECT_TOKEN, or the login in "
+                "LINEAGE_CONNECT_URL."
+            )
         try:
             answer = reply.json() if reply.content else None
         except ValueError:
@@ -113,9 +123,73 @@ class Connector:
             return answer
         if reply.status_code == 404 and body is None:
             return None
-        message = " ".join(str(answer.get("message") if answer else reply.reason_phrase).split())
-        for key, value in (body or {}).items():
-            if key.endswith("password") and value:
-                message = message.replace(value, "***")
-        kind = TryLater if reply.status_code == 409 or reply.is_server_error else CannotRun
-        raise kind(f"Kafka Connect answered {reply.status_code}: {message}")
+        said = answer.get("message") if isinstance(answer, dict) else None
+        raise _failure(self._settings, reply.status_code, str(said or reply.reason_phrase), body)
+
+    def _send(self, method: str, path: str, body: Any) -> httpx.Response:
+        try:
+            return httpx.request(
+                method,
+                self._url + self._path + path,
+                json=body,
+                headers=self._headers,
+                auth=self._login,
+                verify=self._tls,
+                timeout=60,
+            )
+        except (httpx.InvalidURL, httpx.UnsupportedProtocol):
+            raise CannotRun(_BAD_URL) from None
+        except httpx.HTTPError as error:
+            refused = tls.refusal(error, "Kafka Connect", f"{_PREFIX}_URL", f"{_PREFIX}_CA_FILE")
+            raise refused or TryLater(
+                f"Kafka Connect does not answer: {error}. "
+                "Check that it runs, and LINEAGE_CONNECT_URL."
+            ) from None
+
+
+def _login(settings: Settings, url: str) -> tuple[str, str] | None:
+    """The settings beat the login in the URL, part by part."""
+    try:
+        parsed = httpx.URL(url)
+    except httpx.InvalidURL:
+        raise CannotRun(_BAD_URL) from None
+    user = settings.connect_username or parsed.username
+    given = settings.connect_password
+    password = given.get_secret_value() if given else parsed.password
+    if settings.connect_token and (user or password):
+        raise CannotRun("Kafka Connect has both a login and LINEAGE_CONNECT_TOKEN. Keep one.")
+    if given and not user:
+        raise CannotRun("LINEAGE_CONNECT_PASSWORD is set, but LINEAGE_CONNECT_USERNAME is not.")
+    if settings.connect_username and not password:
+        raise CannotRun("LINEAGE_CONNECT_USERNAME is set, but LINEAGE_CONNECT_PASSWORD is not.")
+    return (user, password) if user or password else None
+
+
+def _failure(
+    settings: Settings, code: int, said: str, config: dict[str, str] | None
+) -> PipelineError:
+    said = said.partition("You can also find the above list")[0]
+    message = " ".join(without_secrets(said, config or {}).split()).rstrip(".")
+    advice = advice_for(settings, said) if config else ""
+    kind = TryLater if (code == 409 or code >= 500) and not advice else CannotRun
+    return kind(f"Kafka Connect answered {code}: {message}.{advice}")
+
+
+def advice_for(settings: Settings, error: str) -> str:
+    """For an error of the connector: a sentence with a leading space, or nothing."""
+    reference = password_reference(settings)
+    # Connect passes a reference that it cannot resolve on as the password, and says nothing.
+    if reference and re.search(r"password auth|Could not (read|list) .*(file|directory)", error):
+        provider = reference[2:].partition(":")[0]
+        return (
+            f" Either Connect lacks the config provider {provider!r} (config.providers in its "
+            "worker's properties), or LINEAGE_CONNECTOR_PASSWORD_REF does not lead to the password."
+        )
+    if re.search(r"Error while validating connector config|PSQLException", error):
+        return (
+            " Set LINEAGE_CONNECTOR_POSTGRES_URL to the address, login and certificates by which "
+            "Connect reaches Postgres."
+        )
+    if re.search(r"(Authentication|Authorization)Exception", error):
+        return " Check producer.override.* in LINEAGE_CONNECTOR_OPTIONS, and that user's ACLs."
+    return ""

@@ -8,8 +8,9 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer, Topic
 from pipeline.errors import TryLater
 from pipeline.limits import RECORD_BYTES
 from pipeline.settings import Settings
-from pipeline.stream.clients import client_config, kafka_errors
-from pipeline.stream.samples import reader
+from pipeline.stream.clients import Refusals, client_config, kafka_errors
+from pipeline.stream.samples import next_record, reader
+from pipeline.stream.security import refusal
 
 FORMAT = 1
 _DELIVERY_SECONDS = 5
@@ -39,11 +40,12 @@ class DeadLetterTopic:
         self._settings = settings
         self._topic = settings.dead_letter_topic
         self._producer: Producer | None = None
+        self._refusals = Refusals()
 
     def send(self, failures: Sequence[Failed]) -> list[tuple[int, int]]:
         """Return each copy's partition and offset once Kafka has acknowledged them all.
 
-        Raises TryLater otherwise, so that the caller does not pass these records.
+        Raises TryLater or KafkaRefused otherwise, so that the caller does not pass these records.
         """
         answers = self._deliver(failures, pointer=False) if failures else []
         places = []
@@ -54,10 +56,14 @@ class DeadLetterTopic:
                     answer = self._deliver([failed], pointer=pointer)[0]
             if isinstance(answer, KafkaError):
                 self._producer = None  # a new one forgets that the topic was missing
+                if refused := refusal(answer, f"Write on the topic {self._topic}"):
+                    raise refused
+                self._refusals.check()
                 raise TryLater(
                     f"The dead-letter topic {self._topic} cannot be written: {answer.str()}. "
                     "If it was deleted, run `lineage setup`."
                 )
+            self._refusals.forget()
             places.append(answer)
         return places
 
@@ -69,6 +75,7 @@ class DeadLetterTopic:
                 self._producer = Producer(
                     client_config(self._settings, {"message.timeout.ms": _DELIVERY_SECONDS * 1000})
                     | {"acks": "all", "message.max.bytes": RECORD_BYTES + 65_536}
+                    | {"error_cb": self._refusals}
                 )
         timed_out = KafkaError(KafkaError._MSG_TIMED_OUT)
         answers: list[tuple[int, int] | KafkaError] = [timed_out] * len(failures)
@@ -94,10 +101,12 @@ class DeadLetterTopic:
 
     def fetch(self, letter_id: str, partition: int, offset: int) -> Copy | None:
         """A letter's copy, or None if the topic no longer has it."""
-        with reader(self._settings) as consumer:
+        refusals = Refusals()
+        with reader(self._settings, refusals) as consumer:
             consumer.assign([TopicPartition(self._topic, partition, offset)])
-            record = consumer.poll(10)
+            record = next_record(consumer, refusals, 10)
         if record is None:
+            refusals.check()
             raise TryLater(f"Kafka did not answer for {self._topic}. Check that it runs.")
         headers = {} if record.error() else dict(record.headers() or [])
         if headers.get("lineage.id") != letter_id.encode():

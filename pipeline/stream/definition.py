@@ -11,7 +11,10 @@ from pipeline.errors import CannotRun
 from pipeline.limits import ID_CHARACTERS, RECORD_BYTES, TEXT_CHARACTERS
 from pipeline.settings import Settings
 from pipeline.shipped import shipped
+from pipeline.stream.options import with_options
 from pipeline.urls import with_login_encoded
+
+CERTIFICATES = ("sslrootcert", "sslcert", "sslkey", "sslpassword")
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Captured:
 def definition(
     settings: Settings, login: dict[str, str], tables: list[Captured], partitions: int
 ) -> dict[str, str]:
-    """`login` has host, port, user, password, database and sslmode.
+    """`login` has host, port, user, password, database and sslmode, and any of CERTIFICATES.
 
     A value that is over its limit is cut just past it. It still becomes a dead letter, but its
     record fits into Kafka, so it cannot stop the connector. Java counts an emoji as two.
@@ -54,11 +57,16 @@ def definition(
     if settings.encoding == "avro":
         values |= _registry(settings)
     template = json.loads(shipped(f"connectors/postgres-{settings.encoding}.json").read_bytes())
-    return {
+    config = {
         Template(key).substitute(values): Template(value).substitute(values)
         for key, value in template.items()
         if "apicurio.auth" not in key or values["registry_user"]
     }
+    config |= {f"database.{key}": login[key] for key in CERTIFICATES if key in login}
+    if login.get("sslrootcert") == "system":  # libpq's word, which Java would take for a path
+        del config["database.sslrootcert"]
+        config["database.sslfactory"] = "org.postgresql.ssl.DefaultJavaSSLFactory"
+    return with_options(config, settings)
 
 
 def _registry(settings: Settings) -> dict[str, str]:

@@ -9,14 +9,17 @@ from urllib.request import url2pathname
 import httpx
 import orjson
 
+from pipeline import tls
 from pipeline.changes.avro_records import SchemaId, SchemaSource
 from pipeline.changes.envelope import Decoder
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.errors import BadRecord, CannotRun, TryLater
 from pipeline.settings import Settings
+from pipeline.stream.http import bearer, tls_context
 from pipeline.urls import with_login_encoded
 
-_SETTING = "LINEAGE_SCHEMA_REGISTRY_URL"
+_PREFIX = "LINEAGE_SCHEMA_REGISTRY"
+_SETTING = f"{_PREFIX}_URL"
 _SECONDS = 3  # the consumer loop waits for the answer
 
 
@@ -62,8 +65,8 @@ class Registry:
     def __init__(self, settings: Settings) -> None:
         self._url = with_login_encoded(settings.require("schema_registry_url").rstrip("/"))
         self._ids = settings.schema_registry_ids
-        token = settings.schema_registry_token
-        self._headers = {"Authorization": f"Bearer {token.get_secret_value()}"} if token else {}
+        self._headers = bearer(settings.schema_registry_token, _PREFIX)
+        self._tls = tls_context(self._url, settings.schema_registry_ca_file, _PREFIX)
 
     def schemas(self, wanted: SchemaId) -> list[Any]:
         url = self._url
@@ -93,11 +96,12 @@ class Registry:
 
     def _get(self, url: str, wanted: SchemaId) -> Any:
         try:
-            reply = httpx.get(url, headers=self._headers, timeout=_SECONDS)
+            reply = httpx.get(url, headers=self._headers, timeout=_SECONDS, verify=self._tls)
         except httpx.InvalidURL:
             raise CannotRun(f"{_SETTING} must look like https://user:password@host:8081.") from None
         except httpx.HTTPError as error:
-            raise TryLater(
+            refused = tls.refusal(error, "the schema registry", _SETTING, f"{_PREFIX}_CA_FILE")
+            raise refused or TryLater(
                 f"The schema registry does not answer: {error}. Check that it runs, and {_SETTING}."
             ) from None
         code = reply.status_code
