@@ -6,7 +6,7 @@ SEED ?= 0
 # Tests start many processes, and each would compile every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-extra test-latest chaos lint install lock schemas
+.PHONY: demo test test-extra test-latest chaos bench lint install lock schemas
 
 demo: $(INSTALLED)
 	$(BIN)/lineage demo
@@ -22,6 +22,9 @@ test-latest: $(INSTALLED)
 
 chaos: $(INSTALLED)
 	CHAOS_ROUNDS=$(ROUNDS) CHAOS_SEED=$(SEED) $(BIN)/pytest -v tests/chaos
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks.throughput $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -11,9 +11,9 @@ from threading import Event
 import httpx
 import psutil
 
+from benchmarks.shapes import CHURN
 from benchmarks.workload import Workload, workload
 from pipeline.local import ports
-from pipeline.stream.cluster import Cluster
 
 _WORKERS = 3
 _ROWS_PER_SECOND = 500
@@ -40,8 +40,7 @@ def stop(worker: psutil.Popen) -> None:
 
 
 def settle(load: Workload) -> None:
-    cluster = Cluster(load.settings)
-    while [bool(member.partitions) for member in cluster.members()] != [True] * _WORKERS:
+    while [bool(member.partitions) for member in load.cluster.members()] != [True] * _WORKERS:
         time.sleep(0.2)
     load.command("wait")
 
@@ -75,7 +74,7 @@ def stalls(load: Workload) -> Iterator[dict[int, float]]:
 def measure(load: Workload, protocol: str) -> None:
     workers = [start(load, protocol) for _ in range(_WORKERS)]
     try:
-        with load.writing(_ROWS_PER_SECOND, churn=True):
+        with load.writing(_ROWS_PER_SECOND):
             settle(load)
             for surge in False, True:
                 with stalls(load) as longest:
@@ -99,7 +98,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("protocols", nargs="*", default=["classic", "consumer"])
     protocols = parser.parse_args().protocols
-    with workload() as load:
+    with workload(shape=CHURN) as load:
         for protocol in protocols:
             measure(load, protocol)
     print("The graph equals Postgres.")

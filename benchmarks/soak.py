@@ -4,11 +4,11 @@ import argparse
 import statistics
 import time
 from collections import defaultdict
-from contextlib import suppress
 
 import httpx
 
-from benchmarks.workload import workload
+from benchmarks.shapes import CHURN
+from benchmarks.workload import workers_of, workload
 from pipeline.local import ports
 
 _ROWS_PER_SECOND = 300
@@ -22,26 +22,19 @@ def main() -> None:
     deadline = parser.parse_args().minutes * 60
 
     samples: defaultdict[int, list[tuple[float, int]]] = defaultdict(list)
-    with workload() as load, httpx.Client(trust_env=False) as client:
+    with workload(shape=CHURN) as load, httpx.Client(trust_env=False) as client:
         port = ports.choose(avoid=())
-        run = load.start("run", "--workers", "2", LINEAGE_METRICS_PORT=str(port))
-        try:
-            with load.writing(_ROWS_PER_SECOND, churn=True):
-                load.command("wait")
+        with load.running(LINEAGE_METRICS_PORT=str(port)) as run:
+            with load.writing(_ROWS_PER_SECOND):
                 deadline += time.monotonic()
                 while time.monotonic() < deadline:
                     for path in "metrics", "livez":
                         client.get(f"http://127.0.0.1:{port}/{path}").raise_for_status()
-                    for process in run, *run.children():
-                        with suppress(ProcessLookupError):
-                            if "resource_tracker" not in " ".join(process.cmdline()):
-                                sample = process.memory_info().rss / 1e6, process.num_fds()
-                                samples[process.pid].append(sample)
+                    for process in run, *workers_of(run):
+                        sample = process.memory_info().rss / 1e6, process.num_fds()
+                        samples[process.pid].append(sample)
                     time.sleep(_SAMPLE_SECONDS)
             load.command("verify")
-        finally:
-            run.terminate()
-            run.wait()
 
     print(f"Medians of each of {_PARTS} parts of the run. The graph equals Postgres.")
     for pid, taken in samples.items():

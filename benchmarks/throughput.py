@@ -1,91 +1,150 @@
-"""Kafka to Neo4j: `lineage run` beside the most that Neo4j takes from two plain connections."""
+"""`make bench`: Kafka to Neo4j on every workload, beside what others do with the same rows."""
 
 import argparse
+import json
 import statistics
-import time
-from concurrent.futures import ThreadPoolExecutor
+from collections import defaultdict
+from pathlib import Path
 
-import psycopg
-from psycopg.rows import dict_row
+from benchmarks import latency, peer, shapes, yardsticks
+from benchmarks.streaming import from_the_start, warm_workers
+from benchmarks.workload import PARTITIONS, Workload, services, workers_of
+from pipeline.local import ports
+from pipeline.local.stack import Stack
+from pipeline.stream.connect import Connector
 
-from benchmarks.workload import Workload, workload
-from pipeline.projections.lineage import RELATIONS
-
-_BATCH = 2_000
-_NODES = "UNWIND $rows AS row MERGE (n:Outcome {outcome_id: row.outcome_id}) SET n += row"
-_EDGES = """UNWIND $rows AS row
-    MERGE (a:Outcome {outcome_id: row.source}) MERGE (b:Outcome {outcome_id: row.target})
-    MERGE (a)-[r:`%s`]->(b) SET r += row.properties"""
-
-
-def ready_made(load: Workload, half: int) -> list[tuple[str, list[dict[str, object]]]]:
-    """Half of the tenants' rows as batches in memory, with times as plain text."""
-    mine = "right(tenant_id, 1)::int %% 2 = %s"
-    with psycopg.connect(load.settings.require("postgres_url"), row_factory=dict_row) as postgres:
-        groups = [
-            (
-                _NODES,
-                postgres.execute(
-                    f"""SELECT outcome_id, tenant_id, correlation_id, source_type, source_id,
-                    status, workflow_id, created_at::text FROM lineage.outcomes WHERE {mine}""",
-                    (half,),
-                ).fetchall(),
-            )
-        ]
-        for relation in RELATIONS:
-            rows = postgres.execute(
-                f"""SELECT source_id AS source, target_id AS target, jsonb_build_object(
-                    'link_id', id, 'tenant_id', tenant_id, 'context', context::text,
-                    'correlation_id', context ->> 'correlation_id', 'created_at', created_at
-                ) AS properties FROM lineage.agent_lineage_links WHERE {mine} AND relation = %s""",
-                (half, relation),
-            ).fetchall()
-            groups.append((_EDGES % relation, rows))
-    return [(q, rows[i : i + _BATCH]) for q, rows in groups for i in range(0, len(rows), _BATCH)]
+_SHAPES = {"mixed": shapes.MIXED, "late": shapes.LATE, "skewed": shapes.SKEWED, "hub": shapes.HUB}
+_PARTS = ["append", *_SHAPES, "large", "memory", "latency"]
+_BULKY_PARTITIONS, _BULKY_ROWS = 32, 600
+_WATCH_SECONDS = 20
+# Each rate is shown as a ratio to this one of the same run, and otherwise to "append".
+_RELATIVE_TO = dict.fromkeys(
+    ("ceiling", "append", "append, with start-up", "official connector", "row by row"), "ceiling"
+)
 
 
-def plain_merge(load: Workload) -> float:
-    """Seconds with no Kafka, decoding, validation, checkpoint, placeholder or update of a link."""
-    halves = [ready_made(load, half) for half in (0, 1)]
+class Figures(defaultdict[str, list[float]]):
+    def __init__(self) -> None:
+        super().__init__(list)
 
-    def write(batches: list[tuple[str, list[dict[str, object]]]]) -> None:
-        for query, rows in batches:
-            load.driver.execute_query(query, rows=rows)  # type: ignore[call-overload]
+    def add(self, name: str, value: float) -> None:
+        print(f"  {name}: {value:,.1f}", flush=True)
+        self[name].append(value)
 
-    began = time.perf_counter()
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(write, halves))
-    return time.perf_counter() - began
+    def show(self) -> None:
+        print("\nThe median of the runs, and their range. Rates are events per second.")
+        for name, values in self.items():
+            digits = 0 if max(values) > 10 else 1
+            low, middle, high = (f"{f(values):,.{digits}f}" for f in (min, statistics.median, max))
+            other = _RELATIVE_TO.get(name, "append")
+            ratio = ""
+            if "(" not in name and other in self:
+                ratio = (
+                    f"{statistics.median(values) / statistics.median(self[other]):.2f} of {other}"
+                )
+            print(f"{name:<38}{middle:>8}  {f'{low} to {high}':<18}{ratio}")
+
+
+def filled(
+    stack: Stack, name: str, shape: shapes.Shape, events: int, partitions: int = PARTITIONS
+) -> Workload:
+    """Its connector is stopped, so that the log stands still and no other run pays for it."""
+    load = Workload(stack, name, shape)
+    load.set_up(partitions)
+    load.grow_to(events)
+    Connector(load.settings).stop()
+    print(f"{name}: {sum(load.ends().values()):,} events", flush=True)
+    return load
+
+
+def stream(load: Workload, figures: Figures, *, replay: bool = False) -> None:
+    name, events = load.settings.name, sum(load.ends().values())
+    with warm_workers(load) as workers:
+        measured = from_the_start(load, workers, wipe=True)
+        figures.add(name, events / measured.seconds)
+        if replay:
+            figures.add("replay", events / from_the_start(load, workers, wipe=False).seconds)
+    figures["memory of a worker (MB)"].append(measured.peak_mb)
+    load.compare("verify")
+
+
+def with_start_up(load: Workload) -> float:
+    """The whole command. It ends on a mark, which takes the connector."""
+    load.wipe()
+    connector = Connector(load.settings)
+    connector.resume()
+    load.await_debezium()
+    seconds = load.stream(workers=2).seconds
+    connector.stop()
+    return load.rows / seconds
+
+
+def one_round(loads: dict[str, Workload], figures: Figures, *, with_peer: bool) -> None:
+    append = loads["append"]
+    figures.add("row by row", yardsticks.row_by_row(append))
+    if with_peer:
+        figures.add("official connector", peer.rate(append))
+    figures.add("ceiling", yardsticks.ceiling(append))
+    stream(append, figures, replay=True)
+    figures.add("append, with start-up", with_start_up(append))
+    for name in _SHAPES:
+        if name in loads:
+            stream(loads[name], figures)
+
+
+def watch(stack: Stack, figures: Figures, runs: int) -> None:
+    load = Workload(stack, "live")
+    load.set_up()
+    with load.running(LINEAGE_METRICS_PORT=str(ports.choose(avoid=()))) as run:
+        latency.percentiles(load, _WATCH_SECONDS)  # small batches have plans of their own
+        for _ in range(runs):
+            median, worst = latency.percentiles(load, _WATCH_SECONDS)
+            figures.add("commit to graph, median (ms)", median)
+            figures.add("commit to graph, p99 (ms)", worst)
+        figures.add("CPU of an idle worker (%)", latency.idle_cpu(workers_of(run), _WATCH_SECONDS))
+        load.compare("verify")
+    Connector(load.settings).stop()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=195_000)
-    parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=_PARTS, default=_PARTS)
+    parser.add_argument("--peer-plugin", type=Path, help="a folder with the official connector")
+    parser.add_argument("--json", type=Path, help="write every run's figures here")
     arguments = parser.parse_args()
+    parts, runs, figures = set(arguments.only), arguments.runs, Figures()
 
-    ours, plain, peak = [], [], 0.0
-    with workload() as load:
-        load.grow_to(arguments.events)
-        for run in range(arguments.runs + 1):
-            load.wipe()
-            reference = load.rows / plain_merge(load)
-            load.wipe()
-            measured = load.stream(arguments.workers)
-            rate, peak = load.rows / measured.seconds, max(peak, measured.peak_mb)
-            print(f"{f'run {run}' if run else 'warm-up'}: {rate:,.0f} against {reference:,.0f}")
-            if run:
-                ours.append(rate)
-                plain.append(reference)
-        load.compare("verify")
-
-    print(f"\n{load.rows:,} events, and the graph equals Postgres")
-    for name, rates in ((f"lineage run --workers {arguments.workers}", ours), ("plain", plain)):
-        spread = f"{min(rates):,.0f} to {max(rates):,.0f}"
-        print(f"{name:<24} {statistics.median(rates):>7,.0f} events/s ({spread})")
-    print(f"{'ratio':<24} {statistics.median(ours) / statistics.median(plain):>7.2f}")
-    print(f"{'largest worker':<24} {peak:>7.0f} MB")
+    with services() as stack:
+        if arguments.peer_plugin:
+            peer.install(stack, arguments.peer_plugin)
+        if parts - {"memory", "latency"}:
+            wanted = {"append": shapes.APPEND} | {n: s for n, s in _SHAPES.items() if n in parts}
+            loads = {n: filled(stack, n, shape, arguments.events) for n, shape in wanted.items()}
+            with_peer = bool(arguments.peer_plugin)
+            print("warming up")
+            warming = {name: loads[name] for name in ("append", "mixed") if name in loads}
+            one_round(warming, Figures(), with_peer=with_peer)
+            for run in range(runs):
+                print(f"run {run + 1}")
+                one_round(loads, figures, with_peer=with_peer)
+        if "latency" in parts:
+            watch(stack, figures, runs)
+        if "memory" in parts:
+            bulky = filled(stack, "bulky", shapes.BULKY, _BULKY_ROWS, _BULKY_PARTITIONS)
+            with warm_workers(bulky) as workers:
+                peak = from_the_start(bulky, workers, wipe=True).peak_mb
+            figures.add("memory with records of 1 MB (MB)", peak)
+            bulky.compare("verify")
+        if "large" in parts:
+            large = filled(stack, "large", shapes.APPEND, 10 * arguments.events)
+            for _ in range(runs):
+                stream(large, figures)
+    figures.show()
+    print("After each run of ours, the graph equalled Postgres.")
+    if arguments.json:
+        arguments.json.write_text(json.dumps(figures, indent=2))
 
 
 if __name__ == "__main__":

@@ -17,121 +17,108 @@ from pathlib import Path
 import neo4j
 import psutil
 import psycopg
+from psycopg.conninfo import make_conninfo
+from pydantic import SecretStr
 
+from benchmarks.shapes import APPEND, Shape
 from pipeline.local.demo import settings_of
 from pipeline.local.stack import Stack
+from pipeline.postgres import marks
 from pipeline.provision.setup import setup
+from pipeline.stream import samples
 from pipeline.stream.cluster import Cluster
 
 PARTITIONS = 4
 _DELETED_NODES = 500_000
-# Flows of ten outcomes over 16 tenants. Each has nine links, and on average 2.67 more for fan-in.
-_ROWS = """
-WITH steps AS (
-    SELECT flow, step, 'tenant-' || flow %% 16 AS tenant, md5('flow' || flow)::uuid AS correlation,
-        timestamptz '2026-08-01Z' + (flow * 10 + step) * interval '1.234567 s' AS moment
-    FROM generate_series(%(first)s::int, %(last)s::int) flow, generate_series(0, 9) step
-), outcomes AS (
-    INSERT INTO lineage.outcomes (outcome_id, tenant_id, correlation_id, source_type, source_id,
-                                  status, workflow_id, created_at)
-    SELECT md5(flow || '/' || step)::uuid, tenant, correlation, 'agent', 'agent-' || step,
-        CASE WHEN random() < 0.05 THEN 'failed' ELSE 'success' END, 'wf-' || flow %% 20, moment
-    FROM steps RETURNING 1
-)
-INSERT INTO lineage.agent_lineage_links (id, tenant_id, source_id, target_id, relation, context,
-                                         created_at)
-SELECT md5(flow || '/' || step || '/' || back)::uuid, tenant, md5(flow || '/' || step - back)::uuid,
-    md5(flow || '/' || step)::uuid,
-    (ARRAY['invoked', 'contributed-to', 'escalated-to', 'governed-by'])[1 + (random() * 3)::int],
-    jsonb_build_object('correlation_id', correlation), moment
-FROM steps, generate_series(1, 2) back
-WHERE back <= step AND (back = 1 OR (flow + step) %% 3 = 0)
-    AND (SELECT count(*) FROM outcomes) > 0  -- so that the outcomes are written first
-"""
-_CHURN = [
-    """UPDATE lineage.outcomes SET status = 'denied', ended_at = now()
-    WHERE outcome_id = md5(%(flow)s - 20 || '/3')::uuid::text""",
-    """DELETE FROM lineage.outcomes WHERE outcome_id = md5(%(flow)s - 40 || '/5')::uuid::text""",
-    """DELETE FROM lineage.agent_lineage_links WHERE id = md5(%(flow)s - 40 || '/5/1')::uuid""",
-    # Now and then, a change that takes a repair.
-    """UPDATE lineage.outcomes SET tenant_id = 'moved'
-    WHERE %(flow)s %% 50 = 0 AND outcome_id = md5(%(flow)s - 60 || '/7')::uuid::text""",
-]
-ROWS_PER_FLOW = 10 + 9 + 8 / 3
+_FLOWS_PER_COMMIT = 100
 
 
 @dataclass(frozen=True)
 class Measured:
     seconds: float
     peak_mb: float  # of the largest process
-    output: str
+    output: str = ""
 
 
 class Workload:
-    def __init__(self, stack: Stack) -> None:
-        self.stack = stack
-        self.settings = settings_of(stack)
+    """Each name has a database, a connector and a topic. All of them share the one graph."""
+
+    def __init__(self, stack: Stack, name: str = "lineage", shape: Shape = APPEND) -> None:
+        self.stack, self.shape = stack, shape
+        own = settings_of(stack)
+        self.url = make_conninfo(own.require("postgres_url"), dbname=name)
+        self.settings = own.model_copy(update={"name": name, "postgres_url": SecretStr(self.url)})
         self.rows = self._flows = 0
-        self.env = {"LINEAGE_METRICS_PORT": "0"}  # for its commands
+        self.env = {  # for its commands
+            "LINEAGE_METRICS_PORT": "0",
+            "LINEAGE_NAME": name,
+            "LINEAGE_POSTGRES_URL": self.url,
+        }
+        self.cluster = Cluster(self.settings)
         self.driver = neo4j.GraphDatabase.driver(
-            self.settings.require("neo4j_uri"),
-            auth=(self.settings.neo4j_username, self.settings.require("neo4j_password")),
+            own.require("neo4j_uri"),
+            auth=(own.neo4j_username, own.require("neo4j_password")),
             notifications_min_severity="OFF",
+            liveness_check_timeout=1,
         )
 
-    def grow_to(self, rows: int) -> None:
+    def set_up(self, partitions: int = PARTITIONS) -> None:
+        if self.settings.name != "lineage":
+            with psycopg.connect(self.url, dbname="lineage", autocommit=True) as postgres:
+                postgres.execute(f"CREATE DATABASE {self.settings.name}".encode())
+        self.wipe()
+        setup(self.settings, partitions=partitions)
+        self.await_debezium()
+
+    def grow_to(self, events: int) -> None:
         """Commit rows, and wait until Debezium has put them all into Kafka."""
-        flows = round(rows / ROWS_PER_FLOW)
-        with psycopg.connect(self.settings.require("postgres_url"), autocommit=True) as postgres:
+        flows = round(events / self.shape.events_per_flow)
+        with psycopg.connect(self.url, autocommit=True) as postgres:
             postgres.execute("SELECT setseed(0.5)")
-            for first in range(self._flows, flows, 100):
-                postgres.execute(_ROWS, {"first": first, "last": min(first + 100, flows) - 1})
-            self._flows = flows
+            while self._flows < flows:
+                count = min(_FLOWS_PER_COMMIT, flows - self._flows)
+                self._commit(postgres, count, final=self._flows + count == flows)
             postgres.execute("VACUUM ANALYZE")
             self.rows = postgres.execute(
                 "SELECT (SELECT count(*) FROM lineage.outcomes) + count(*) "
                 "FROM lineage.agent_lineage_links"
             ).fetchall()[0][0]
-        cluster = Cluster(self.settings)
-        while sum(cluster.ends(range(PARTITIONS)).values()) < self.rows:
-            time.sleep(0.5)
+        self.await_debezium()
 
-    def wipe(self) -> None:
-        """Everything, checkpoints included. A small graph is deleted, which keeps Neo4j warm."""
-        nodes = self.driver.execute_query("MATCH (n) RETURN count(n)").records[0][0]
-        if nodes > _DELETED_NODES:
-            self.stack.stop("neo4j", kill=True)
-            shutil.rmtree(self.stack.data_dir("neo4j"))
-            self.stack.start("neo4j")
-            return
-        with self.driver.session() as session:
-            for match in ("MATCH ()-[x]->()", "MATCH (x)"):
-                query = f"{match} CALL (x) {{ DELETE x }} IN TRANSACTIONS OF 20000 ROWS"
-                session.run(query).consume()  # type: ignore[arg-type]
+    def _commit(self, postgres: psycopg.Connection, flows: int, *, final: bool = False) -> None:
+        given = {"first": self._flows, "last": self._flows + flows - 1, "final": final}
+        with postgres.transaction():
+            for statement in self.shape.statements:
+                postgres.execute(statement.encode(), given)
+        self._flows += flows
 
-    def start(self, *arguments: str, **env: str) -> psutil.Popen:
-        """A `lineage` command in the background. Its errors go to our standard error."""
-        command = [sys.executable, "-m", "pipeline", *arguments]
-        return psutil.Popen(command, env=self._environment() | {"LINEAGE_LOG_LEVEL": "error"} | env)
+    def await_debezium(self) -> None:
+        """Until a new mark is at the end of every partition."""
+        with psycopg.connect(self.url, autocommit=True) as postgres:
+            first, waiting = None, set(self.ends())
+            while waiting:
+                stamp = marks.stamp(postgres, self.settings.name)
+                first = first or stamp
+                time.sleep(0.5)
+                for record in samples.latest(self.settings, self.cluster):
+                    source = json.loads(record.value() or b"")["source"]
+                    if source["table"] == "marks" and source["ts_us"] >= first:
+                        waiting.discard(record.partition())
 
-    def _environment(self) -> dict[str, str]:
-        outside = {k: v for k, v in os.environ.items() if not k.startswith("LINEAGE_")}
-        return outside | self.stack.env() | self.env
+    def ends(self) -> dict[int, int]:
+        return self.cluster.ends(range(self.cluster.changes().partitions))
 
     @contextmanager
-    def writing(self, rows_per_second: float, *, churn: bool = False) -> Iterator[None]:
-        """Commit a flow at a time. With `churn`, earlier flows are changed and thinned."""
+    def writing(self, events_per_second: float) -> Iterator[None]:
+        """Commit a flow at a time."""
         stop = threading.Event()
 
         def write() -> None:
             due = time.monotonic()
-            with psycopg.connect(self.settings.require("postgres_url"), autocommit=True) as server:
+            with psycopg.connect(self.url, autocommit=True, prepare_threshold=None) as postgres:
                 while not stop.wait(max(due - time.monotonic(), 0)):
-                    due += ROWS_PER_FLOW / rows_per_second
-                    server.execute(_ROWS, {"first": self._flows, "last": self._flows})
-                    for statement in _CHURN if churn else ():
-                        server.execute(statement, {"flow": self._flows})
-                    self._flows += 1
+                    due += self.shape.events_per_flow / events_per_second
+                    self._commit(postgres, 1)
 
         with ThreadPoolExecutor(1) as pool:
             writer = pool.submit(write)
@@ -141,18 +128,57 @@ class Workload:
                 stop.set()
             writer.result()
 
+    def cypher(self, query: str, **parameters: object) -> list[neo4j.Record]:
+        with self.driver.session(database=self.settings.neo4j_database) as session:
+            return list(session.run(query, parameters))  # type: ignore[arg-type]
+
+    def wipe(self, *, schema: bool = False) -> None:
+        """Everything, checkpoints included. A small graph is deleted, which keeps Neo4j warm."""
+        if self.cypher("MATCH (n) RETURN count(n)")[0][0] > _DELETED_NODES:
+            self.stack.stop("neo4j", kill=True)
+            shutil.rmtree(self.stack.data_dir("neo4j"))
+            self.stack.start("neo4j")
+            return
+        for kind, show in (("CONSTRAINT", "CONSTRAINTS"), ("INDEX", "RANGE INDEXES")) * schema:
+            for (name,) in self.cypher(f"SHOW {show} YIELD name"):
+                self.cypher(f"DROP {kind} `{name}`")
+        for match in ("MATCH ()-[x]->()", "MATCH (x)"):
+            self.cypher(f"{match} CALL (x) {{ DELETE x }} IN TRANSACTIONS OF 20000 ROWS")
+
+    def start(self, *arguments: str, **env: str) -> psutil.Popen:
+        """A `lineage` command in the background. Its errors go to our standard error."""
+        command = [sys.executable, "-m", "pipeline", *arguments]
+        return psutil.Popen(command, env=self._environment() | {"LINEAGE_LOG_LEVEL": "error"} | env)
+
+    @contextmanager
+    def running(self, workers: int = 2, **env: str) -> Iterator[psutil.Popen]:
+        """`lineage run`, once all its workers have partitions."""
+        run = self.start("run", "--workers", str(workers), **env)
+        try:
+            while [bool(one.partitions) for one in self.cluster.members()] != [True] * workers:
+                if run.poll() is not None:
+                    raise SystemExit("lineage run has stopped")
+                time.sleep(0.1)
+            yield run
+        finally:
+            run.terminate()
+            run.wait()
+
+    def _environment(self) -> dict[str, str]:
+        outside = {k: v for k, v in os.environ.items() if not k.startswith("LINEAGE_")}
+        return outside | self.stack.env() | self.env
+
     def command(self, *arguments: str) -> Measured:
         """Time a whole `lineage` command, its start-up included. It must succeed."""
         env = self._environment()
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-            began, peak = time.perf_counter(), 0
+            began, peak = time.perf_counter(), 0.0
             process = psutil.Popen(
                 [sys.executable, "-m", "pipeline", *arguments], env=env, stdout=out, stderr=err
             )
             while True:
                 with suppress(psutil.Error):
-                    family = [process, *process.children()]
-                    peak = max(peak, *(member.memory_info().rss for member in family))
+                    peak = max(peak, peak_mb([process, *process.children()]))
                 with suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
                     code = process.wait(0.2)
                     break
@@ -161,7 +187,7 @@ class Workload:
             err.seek(0)
             if code != 0:
                 raise SystemExit(f"lineage {' '.join(arguments)} failed:\n{out.read()}{err.read()}")
-            return Measured(seconds, peak / 1e6, out.read())
+            return Measured(seconds, peak, out.read())
 
     def stream(self, workers: int) -> Measured:
         return self.command("run", "--workers", str(workers), "--until-caught-up")
@@ -175,15 +201,36 @@ class Workload:
         return measured
 
 
+def workers_of(run: psutil.Popen) -> list[psutil.Process]:
+    return [child for child in run.children() if "spawn_main" in " ".join(child.cmdline())]
+
+
+def peak_mb(processes: list[psutil.Process]) -> float:
+    """The most that any of them has held. Only Linux remembers; elsewhere it is what they hold."""
+    peaks = [process.memory_info().rss for process in processes]
+    for process in processes:
+        with suppress(OSError, IndexError):
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            peaks.append(int(status.split("VmHWM:")[1].split()[0]) * 1024)
+    return max(peaks) / 1e6
+
+
 @contextmanager
-def workload(note: Callable[[str], None] = print) -> Iterator[Workload]:
+def services(note: Callable[[str], None] = print) -> Iterator[Stack]:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     with tempfile.TemporaryDirectory(prefix="lineage-bench-") as home:
         stack = Stack(Path(home), progress=note)
         try:
             stack.up()
-            made = Workload(stack)
-            with made.driver:
-                setup(made.settings, partitions=PARTITIONS)
-                yield made
+            yield stack
         finally:
             stack.erase()
+
+
+@contextmanager
+def workload(note: Callable[[str], None] = print, shape: Shape = APPEND) -> Iterator[Workload]:
+    with services(note) as stack:
+        made = Workload(stack, shape=shape)
+        with made.driver:
+            made.set_up()
+            yield made

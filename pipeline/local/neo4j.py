@@ -46,6 +46,7 @@ def launch(home: Home, jvm: Jvm, heap: str, brief: bool) -> None:
     initial = folder / "data" / "dbms" / "auth.ini"
     initial.parent.mkdir(parents=True, exist_ok=True)
     write_private(initial, f"{USER}:{_credential(access.neo4j_password)}:\n")
+    entry = "Neo4jCommunity" if jars.is_calendar_neo4j() else "CommunityEntryPoint"
     opened = ("java.nio", "java.io", "sun.nio.ch")
     argv = jvm.command(
         "neo4j",
@@ -54,7 +55,7 @@ def launch(home: Home, jvm: Jvm, heap: str, brief: bool) -> None:
         "-XX:+UseParallelGC",
         *(["-XX:TieredStopAtLevel=1"] if brief else []),
         *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in opened),
-        "org.neo4j.server.CommunityEntryPoint",
+        f"org.neo4j.server.{entry}",
         f"--home-dir={folder}",
         f"--config-dir={folder}",
         "--console-mode",

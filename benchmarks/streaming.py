@@ -1,0 +1,59 @@
+"""Times `lineage run --workers 2` on a log that Kafka holds already."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+
+from benchmarks.workload import Measured, Workload, peak_mb, workers_of
+from pipeline.graph import checkpoints, schema
+from pipeline.graph.checkpoints import Checkpoint, Identity
+from pipeline.graph.connection import Graph
+
+_WARM_UP_RECORDS = 500
+_LOOK_SECONDS = 1.1  # a worker reads its checkpoints again after a second
+
+
+@contextmanager
+def warm_workers(load: Workload) -> Iterator[list[psutil.Process]]:
+    """In their group, at the end of the log, on a graph that holds only its last few rows."""
+    load.wipe(schema=True)
+    settings, topic, ends = load.settings, load.cluster.changes(), load.ends()
+    identity = Identity(settings.name, settings.log, topic.partitions, topic.id)
+    with Graph(settings) as graph:
+        schema.ensure(graph)
+        graph.write(lambda tx: checkpoints.lock_partitions(tx, identity, ends))
+        for number, end in ends.items():
+            near = Checkpoint(number, max(end - _WARM_UP_RECORDS, 0), snapshot=1)
+            graph.write(lambda tx, near=near: checkpoints.advance(tx, identity, 0, near))
+    load.cluster.reset_offsets(ends)
+    with load.running() as run:
+        _await_end(load, ends, run)
+        yield workers_of(run)
+
+
+def from_the_start(load: Workload, workers: list[psutil.Process], *, wipe: bool) -> Measured:
+    """The clock runs from the moment at which the workers can notice the missing checkpoints."""
+    ends = load.ends()
+    for worker in workers:
+        worker.suspend()
+    try:
+        if wipe:
+            load.wipe()
+        load.cypher("MATCH (c:LineageCheckpoint) DELETE c")
+        time.sleep(_LOOK_SECONDS)
+    finally:
+        began = time.perf_counter()
+        for worker in workers:
+            worker.resume()
+    _await_end(load, ends, workers[0])
+    return Measured(time.perf_counter() - began, peak_mb(workers))
+
+
+def _await_end(load: Workload, ends: dict[int, int], process: psutil.Process) -> None:
+    query = "MATCH (c:LineageCheckpoint) RETURN sum(c.next_offset)"
+    while (left := sum(ends.values()) - load.cypher(query)[0][0]) > 0:
+        if process.status() == psutil.STATUS_ZOMBIE:
+            raise SystemExit("lineage run has stopped")
+        time.sleep(0.25 if left > 20_000 else 0.03)
