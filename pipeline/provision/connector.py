@@ -155,7 +155,7 @@ def await_streaming(settings: Settings, postgres: Connection, connector: Connect
             return
         # A task that was just restarted shows its old failure for a moment.
         if status and status.state == "FAILED" and waited > _RESTART_SECONDS:
-            advice = advice_for(settings, status.error or "")
+            advice = advice_for(status.error or "", password_reference(settings))
             raise CannotRun(
                 f"The connector failed: {status.error}{advice} Mend that, and run this command "
                 "again; if it has lost its place in the WAL, run `lineage recover`."

@@ -18,6 +18,7 @@ from pipeline.provision.connector import await_streaming, connector_config
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster, Topic
 from pipeline.stream.connect import Connector
+from pipeline.stream.options import masked
 
 DEFAULT_PARTITIONS = 4
 _COLUMNS = "column.include.list"
@@ -115,7 +116,7 @@ def _partitions(
     if existing and wanted not in (None, existing.partitions):
         raise CannotRun(
             f"The pipeline has {existing.partitions} partitions. Another count moves tenants "
-            f"between partitions; to raise it, run `lineage recover --partitions {wanted}`."
+            f"between partitions; to raise it, run `lineage grow --partitions {wanted}`."
         )
     one_tenant = any(table.source("tenant_id").value for table in mapping.by_name.values())
     return existing.partitions if existing else wanted or (1 if one_tenant else DEFAULT_PARTITIONS)
@@ -142,5 +143,5 @@ def _describe(
         tables=[f"{planned.schemas[name]}.{mapping.by_name[name].table}" for name in TABLES],
         topics=[settings.changes_topic, settings.dead_letter_topic],
         sql=planned.statements,
-        connector={k: "<password>" if k.endswith("password") else v for k, v in config.items()},
+        connector=masked(config),
     )

@@ -17,6 +17,10 @@ from pipeline.urls import with_login_encoded
 
 _PREFIX = "LINEAGE_CONNECT"
 _BAD_URL = "LINEAGE_CONNECT_URL must look like http://host:8083."
+_NO_POSTGRES = (
+    r"Error while validating connector config"
+    r"|PSQLException: .*(Connection to|connection attempt|authentication|pg_hba|SSL|WAL sender)"
+)
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,8 @@ def connector_trouble(name: str, status: ConnectorStatus | None) -> str | None:
         return None
     cause = f" ({status.error})" if status.error else ""
     return (
-        f"The connector is {status.state.lower()}{cause}. `lineage setup` starts it again; if it "
-        "has lost its place in the WAL, run `lineage recover`."
+        f"The connector is {status.state.lower()}{cause}.{advice_for(cause)} `lineage setup` "
+        "starts it again; if it has lost its place in the WAL, run `lineage recover`."
     )
 
 
@@ -170,14 +174,13 @@ def _failure(
 ) -> PipelineError:
     said = said.partition("You can also find the above list")[0]
     message = " ".join(without_secrets(said, config or {}).split()).rstrip(".")
-    advice = advice_for(settings, said) if config else ""
+    advice = advice_for(said, password_reference(settings)) if config else ""
     kind = TryLater if (code == 409 or code >= 500) and not advice else CannotRun
     return kind(f"Kafka Connect answered {code}: {message}.{advice}")
 
 
-def advice_for(settings: Settings, error: str) -> str:
+def advice_for(error: str, reference: str | None = None) -> str:
     """For an error of the connector: a sentence with a leading space, or nothing."""
-    reference = password_reference(settings)
     # Connect passes a reference that it cannot resolve on as the password, and says nothing.
     if reference and re.search(r"password auth|Could not (read|list) .*(file|directory)", error):
         provider = reference[2:].partition(":")[0]
@@ -185,7 +188,7 @@ def advice_for(settings: Settings, error: str) -> str:
             f" Either Connect lacks the config provider {provider!r} (config.providers in its "
             "worker's properties), or LINEAGE_CONNECTOR_PASSWORD_REF does not lead to the password."
         )
-    if re.search(r"Error while validating connector config|PSQLException", error):
+    if re.search(_NO_POSTGRES, error):
         return (
             " Set LINEAGE_CONNECTOR_POSTGRES_URL to the address, login and certificates by which "
             "Connect reaches Postgres."

@@ -68,8 +68,6 @@ _REFUSALS = (
         "LINEAGE_KAFKA_CERT_FILE",
     ),
     (r"wrong version number", f"Kafka does not speak TLS on this port. Check {_PROTOCOL}"),
-    # The first bytes of a TLS alert, read as a length.
-    (r"Invalid response size 3525\d{5}\b", f"Kafka speaks TLS on this port. Check {_PROTOCOL}"),
 )
 _DENIED = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED: "Read on the pipeline's topics",

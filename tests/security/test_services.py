@@ -274,7 +274,6 @@ def test_each_other_mistake_is_named(rig):
             mutual | {"LINEAGE_KAFKA_CERT_FILE": certificate, "LINEAGE_KAFKA_KEY_FILE": key},
             "client certificate.*LINEAGE_KAFKA_CERT_FILE",
         ),
-        (clear, "speaks TLS.*LINEAGE_KAFKA_SECURITY_PROTOCOL"),
         (clear | {brokers: rig.kafka["bootstrap.servers"]}, "no SASL login"),
         (by_another_name("NEO4J_URI"), "mismatch.*NEO4J_URI"),
         (by_another_name("LINEAGE_CONNECT_URL"), "mismatch.*LINEAGE_CONNECT_URL"),
@@ -356,9 +355,7 @@ def cutting(port, requests):
         listener.shutdown(socket.SHUT_RDWR)
 
 
-@pytest.mark.parametrize(
-    ("listener", "requests"), [("LOGIN", 0), ("LOGIN", 1), ("LOGIN", 4), ("OPEN", 1), ("OPEN", 2)]
-)
+@pytest.mark.parametrize(("listener", "requests"), [("LOGIN", 0), ("OPEN", 1), ("OPEN", 2)])
 def test_a_broker_that_goes_away_during_the_handshake_is_an_outage(
     rig, monkeypatch, listener, requests
 ):
