@@ -11,7 +11,7 @@ from pipeline.local.stack import Stack
 from pipeline.postgres import tokens
 from pipeline.postgres.connection import connect
 from pipeline.roles import Role
-from pipeline.settings import Settings
+from pipeline.settings import GivenSettings, Settings
 from pipeline.worker.supervisor import run
 
 _CATCH_UP_SECONDS = 180
@@ -33,12 +33,14 @@ def running(stack: Stack, *, keep: bool) -> Iterator[Settings]:
 def keep_serving(stack: Stack, settings: Settings) -> str:
     """Start a worker and the page, and return a link that signs in and opens a flow."""
     command = [sys.executable, "-m", "pipeline"]
-    own = {"LINEAGE_NAME": settings.name, "LINEAGE_KAFKA_OPTIONS": "{}"}  # not the caller's
-    stack.spawn("worker", [*command, "run"], **own)
+    own = {"LINEAGE_NAME": settings.name}
+    stack.spawn("worker", [*command, "run"], stack.home, **own)  # away from the caller's .env
     remembered = stack.home / "page.port"
     port = int(remembered.read_text()) if stack.spawned("page") else ports.choose(avoid=())
     remembered.write_text(str(port))
-    stack.spawn("page", [*command, "serve", "--port", str(port), "--metrics-port", "0"], **own)
+    stack.spawn(
+        "page", [*command, "serve", "--port", str(port), "--metrics-port", "0"], stack.home, **own
+    )
     deadline = time.monotonic() + _CATCH_UP_SECONDS
     while not ports.is_listening(port):
         if time.monotonic() > deadline or not stack.spawned("page"):
@@ -51,7 +53,7 @@ def keep_serving(stack: Stack, settings: Settings) -> str:
 
 def settings_of(stack: Stack) -> Settings:
     given = {name.lower().removeprefix("lineage_"): value for name, value in stack.env().items()}
-    return Settings(**given, name="lineage", metrics_port=0, kafka_options={})  # type: ignore[arg-type]
+    return GivenSettings(**given, name="lineage", metrics_port=0, kafka_options={})  # type: ignore[arg-type]
 
 
 def catch_up(settings: Settings) -> None:

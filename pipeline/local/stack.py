@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -130,14 +130,14 @@ class Stack:
         _check(service)
         return (self.home / ("kafka" if service == "connect" else service) / "data").resolve()
 
-    def spawn(self, name: str, argv: list[str], **variables: str) -> None:
+    def spawn(self, name: str, argv: list[str], cwd: Path | None = None, **variables: str) -> None:
         """Run one more background process with `env()`, unless `name` is running already."""
         if name in SERVICES or not re.fullmatch(r"[\w-]+", name):
             raise ValueError(f"{name!r} cannot name an extra process")
-        env = {**os.environ, **self.env(), **variables}
+        env = {**_without_logins(os.environ), **self.env(), **variables}
         with self._locked():
             if not self._running(name):
-                self._home.process(name).start(argv, env=env)
+                self._home.process(name).start(argv, cwd=cwd, env=env)
 
     def spawned(self, name: str) -> bool:
         return self._running(name)
@@ -272,6 +272,12 @@ class Stack:
             process.stop(SIGKILL)
         else:
             process.stop(SIGTERM, grace=4 if name in ("connect", "kafka") else 10)
+
+
+def _without_logins(variables: Mapping[str, str]) -> dict[str, str]:
+    """The caller's way into other services must not be tried on these."""
+    theirs = re.compile(r"(?i)NEO4J_|LINEAGE_(POSTGRES|KAFKA|CONNECT|TOPICS|SCHEMA_REGISTRY)")
+    return {name: value for name, value in variables.items() if not theirs.match(name)}
 
 
 def _check(service: str) -> None:

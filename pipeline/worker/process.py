@@ -83,6 +83,7 @@ def _await_identity(
         try:
             # Kafka, Postgres, then the graph: the reverse of the order in which they grow.
             topic = cluster.changes()
+            cluster.require_worker_rights()
             if recorded and recorded.partitions != topic.partitions:
                 recorded, in_turns = _check_source(settings, mapping)
             source = recorded.source if recorded else None
