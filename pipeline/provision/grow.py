@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+import psycopg
 from neo4j import Transaction
 from pydantic import BaseModel
 
@@ -24,6 +25,7 @@ from pipeline.postgres.slot import read_slot, slot_trouble
 from pipeline.projections.mapping import mapping_of
 from pipeline.provision.connector import await_streaming, connector_config
 from pipeline.settings import Settings
+from pipeline.stream import samples
 from pipeline.stream.cluster import Cluster
 from pipeline.stream.connect import Connector, connector_trouble
 
@@ -57,8 +59,8 @@ def grow(
         old = Identity(settings.name, settings.log, topic.partitions, topic.id, layout.source)
         with suppress(Growing):
             checkpoints.require(graph, old)
-        begun = (stored.partitions for stored, _ in checkpoints.read_all(graph))
-        if partitions < (least := max(topic.partitions, layout.partitions, *begun)):
+        expected = max((one.partitions for one, _ in checkpoints.read_all(graph)), default=0)
+        if partitions < (least := max(topic.partitions, layout.partitions, expected)):
             raise CannotRun(f"The partition count is {least}, and can only grow.")
         running = connector.config()
         if running is None:
@@ -70,33 +72,52 @@ def grow(
         config = connector_config(settings, postgres, mapping, schemas, partitions)
 
         before = int(running.get(_ROUTED_OVER, 0))
-        if {before, topic.partitions, layout.partitions} != {partitions}:
-            progress("Waiting for the workers to catch up")
-            _drain(graph, cluster, old)  # most of it, while changes still flow
-            progress("Stopping the connector")
-            try:
+        if before == least and partitions > least:  # otherwise an earlier run has done this
+            _stop_and_drain(settings, graph, cluster, connector, old, progress)
+        try:
+            if {before, topic.partitions, layout.partitions} != {partitions}:
+                progress(f"Growing to {partitions} partitions")
                 connector.stop()
-                _drain(graph, cluster, old)
-            except BaseException:
-                if before == least:  # nothing has been changed, by us or by an earlier run
-                    with suppress(PipelineError):
-                        connector.resume()
-                raise
-            progress(f"Growing to {partitions} partitions")
-            # The graph goes first: workers that find it ahead of the topic wait, and do not exit.
-            graph.write(lambda tx: _expect(tx, cluster, old, partitions))
-            migrations.apply(postgres, settings, mapping, partitions)
-            cluster.ensure_topic(settings.changes_topic, partitions)
-            connector.configure(config)
-        connector.resume()
+                # The graph goes first: workers that find it ahead of the topic wait for the rest.
+                graph.write(lambda tx: _expect(tx, cluster, old, partitions))
+                migrations.apply(postgres, settings, mapping, partitions)
+                cluster.ensure_topic(settings.changes_topic, partitions)
+                connector.configure(config)
+            connector.resume()
+        except (PipelineError, psycopg.Error, KeyboardInterrupt) as error:
+            cause = str(error).partition("\n")[0] or "Interrupted."
+            raise CannotRun(
+                f"{cause} The connector stays stopped until you run "
+                f"`lineage grow --partitions {partitions}` again."
+            ) from error
         await_streaming(settings, postgres, connector)
     return Growth(before=before, partitions=partitions, workers=len(cluster.members()))
 
 
-def _drain(graph: Graph, cluster: Cluster, identity: Identity) -> None:
+def _stop_and_drain(
+    settings: Settings,
+    graph: Graph,
+    cluster: Cluster,
+    connector: Connector,
+    identity: Identity,
+    progress: Callable[[str], None],
+) -> None:
+    progress("Waiting for the workers to catch up")
+    _drain(settings, graph, cluster, identity)  # most of it, while changes still flow
+    progress("Stopping the connector")
+    try:
+        connector.stop()
+        _drain(settings, graph, cluster, identity)
+    except BaseException:
+        with suppress(PipelineError):
+            connector.resume()
+        raise
+
+
+def _drain(settings: Settings, graph: Graph, cluster: Cluster, identity: Identity) -> None:
     """Wait until the graph has all that the topic holds now."""
     ends = cluster.ends(range(identity.partitions))
-    left, moved_at = None, time.monotonic()
+    left, moved_at = 0, time.monotonic()
     while True:
         at = {c.partition: c.next_offset for _, c in checkpoints.read_all(graph)}
         now_left = sum(max(end - at.get(number, 0), 0) for number, end in ends.items())
@@ -104,6 +125,10 @@ def _drain(graph: Graph, cluster: Cluster, identity: Identity) -> None:
             return
         if now_left != left:
             left, moved_at = now_left, time.monotonic()
+        elif left <= len(ends) and time.monotonic() - moved_at > 1:
+            # An exactly-once connector ends on commit markers, which no checkpoint reaches.
+            last = {r.partition(): r.offset() or 0 for r in samples.latest(settings, cluster)}
+            ends = {number: min(end, last.get(number, end) + 1) for number, end in ends.items()}
         if not cluster.members() or time.monotonic() - moved_at > _STALL_SECONDS:
             raise CannotRun(
                 f"No worker is applying the {left:,} records that have to go first. "

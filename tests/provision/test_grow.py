@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from confluent_kafka import Producer
 
 from pipeline.changes.mapping import REFERENCE
 from pipeline.changes.routing import partition_of
@@ -55,13 +56,19 @@ def test_it_needs_the_old_partitions_drained_and_finishes_after_an_interruption(
     assert fresh.connect("GET", "/status").json()["connector"]["state"] == "RUNNING"
 
     def interrupt(*_):
-        raise TryLater("Kafka went away")
+        raise TryLater("Kafka went away.")
 
     worker = fresh.start_worker()
     fresh.wait()
+    fresh.stop_connector()
+    exactly_once = Producer(fresh.kafka | {"transactional.id": fresh.name})
+    exactly_once.init_transactions(60)
+    exactly_once.begin_transaction()
+    exactly_once.produce(fresh.topic, b'{"ts_ms": 1}', partition=0)
+    exactly_once.commit_transaction(60)  # its marker is the partition's last offset
     with monkeypatch.context() as patch:
         patch.setattr(Cluster, "ensure_topic", interrupt)
-        assert fresh.cli("grow", "--partitions", "5").code == 2
+        assert "away. The connector stays stopped" in fresh.cli("grow", "--partitions", "5").err
     fresh.sql("DELETE FROM outcomes WHERE outcome_id < 'o2'")
     assert "run `lineage grow --partitions 5`" in fresh.cli("status").out
     until(lambda: "being raised" in worker.log)
