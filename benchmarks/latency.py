@@ -6,7 +6,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 import psycopg
@@ -14,6 +14,7 @@ import psycopg
 from benchmarks.workload import Workload
 
 ROWS_PER_SECOND = 500
+_WRITERS = 4
 _WATCH_EVERY = 11  # outcomes; looking for each would take more of the machine than writing it
 _RELATIONS = ("invoked", "contributed-to", "escalated-to", "governed-by")
 _OUTCOME = """INSERT INTO lineage.outcomes (outcome_id, tenant_id, correlation_id, source_type,
@@ -25,10 +26,10 @@ _FOUND = (
 )
 
 
-def _rows() -> Iterator[tuple[str, tuple[Any, ...]]]:
+def _rows(writer: int) -> Iterator[tuple[str, tuple[Any, ...]]]:
     """Sixteen tenants take turns, so that every partition always has something waiting."""
     while True:
-        flows = [(f"tenant-{number}", uuid.uuid4().hex) for number in range(16)]
+        flows = [(f"tenant-{n}", uuid.uuid4().hex) for n in range(writer, 16, _WRITERS)]
         for step, (tenant, flow) in itertools.product(range(10), flows):
             row = f"{flow}/{step}", tenant, flow
             yield _OUTCOME, (*row, f"agent-{step}")
@@ -36,34 +37,38 @@ def _rows() -> Iterator[tuple[str, tuple[Any, ...]]]:
                 yield _LINK, (*row, f"{flow}/{step - 1}", _RELATIONS[step % 4])
 
 
-def percentiles(load: Workload, seconds: float) -> tuple[float, float]:
-    """The median and the 99th, in milliseconds. Each row is a transaction of its own."""
-    waiting: dict[str, float] = {}
-    delays = []
+class Delays(NamedTuple):
+    median: float  # milliseconds
+    p99: float
+    rows_per_second: float  # what Postgres took, which is less than asked if the machine is full
 
-    def write() -> None:
-        began, outcomes = time.perf_counter(), 0
+
+def delays(load: Workload, seconds: float) -> Delays:
+    """Each row is a transaction of its own, and the clock starts before its INSERT is sent."""
+    waiting: dict[str, float] = {}
+    found, rows, began = [], int(seconds * ROWS_PER_SECOND), time.perf_counter()
+
+    def write(writer: int) -> float:
+        outcomes = 0
         with psycopg.connect(load.url, autocommit=True) as postgres:
-            rows = itertools.islice(_rows(), int(seconds * ROWS_PER_SECOND))
-            for number, (statement, values) in enumerate(rows):
+            numbers = range(writer, rows, _WRITERS)
+            for number, (statement, values) in zip(numbers, _rows(writer), strict=False):
                 time.sleep(max(began + number / ROWS_PER_SECOND - time.perf_counter(), 0))
                 sent = time.perf_counter()
                 postgres.execute(statement.encode(), values)
                 outcomes += statement is _OUTCOME
                 if statement is _OUTCOME and outcomes % _WATCH_EVERY == 0:
                     waiting[values[0]] = sent
-        if time.perf_counter() - began > seconds * 1.02:
-            raise SystemExit(f"This machine could not commit {ROWS_PER_SECOND} rows a second.")
+        return time.perf_counter() - began
 
-    with ThreadPoolExecutor(1) as pool:
-        writer = pool.submit(write)
-        while waiting or not writer.done():
+    with ThreadPoolExecutor(_WRITERS) as pool:
+        writers = [pool.submit(write, writer) for writer in range(_WRITERS)]
+        while not all(writer.done() for writer in writers) or waiting:
             time.sleep(0.01)
-            for (found,) in load.cypher(_FOUND, ids=list(waiting)) if waiting else ():
-                delays.append((time.perf_counter() - waiting.pop(found)) * 1000)
-        writer.result()
-    cuts = statistics.quantiles(delays, n=100, method="inclusive")
-    return cuts[49], cuts[98]
+            for (key,) in load.cypher(_FOUND, ids=list(waiting)) if waiting else ():
+                found.append((time.perf_counter() - waiting.pop(key)) * 1000)
+    cuts = statistics.quantiles(found, n=100, method="inclusive")
+    return Delays(cuts[49], cuts[98], rows / max(writer.result() for writer in writers))
 
 
 def idle_cpu(workers: list[psutil.Process], seconds: float) -> float:

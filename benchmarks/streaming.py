@@ -11,7 +11,7 @@ from pipeline.graph import checkpoints, schema
 from pipeline.graph.checkpoints import Checkpoint, Identity
 from pipeline.graph.connection import Graph
 
-_WARM_UP_RECORDS = 500
+_WARM_UP_RECORDS = 10_500
 _LOOK_SECONDS = 1.1  # a worker reads its checkpoints again after a second
 
 

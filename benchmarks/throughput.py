@@ -96,11 +96,12 @@ def watch(stack: Stack, figures: Figures, runs: int) -> None:
     load = Workload(stack, "live")
     load.set_up()
     with load.running(LINEAGE_METRICS_PORT=str(ports.choose(avoid=()))) as run:
-        latency.percentiles(load, _WATCH_SECONDS)  # small batches have plans of their own
+        latency.delays(load, _WATCH_SECONDS)  # small batches have plans of their own
         for _ in range(runs):
-            median, worst = latency.percentiles(load, _WATCH_SECONDS)
-            figures.add("commit to graph, median (ms)", median)
-            figures.add("commit to graph, p99 (ms)", worst)
+            delays = latency.delays(load, _WATCH_SECONDS)
+            figures.add("commit to graph, median (ms)", delays.median)
+            figures.add("commit to graph, p99 (ms)", delays.p99)
+            figures.add("committed meanwhile (rows/s)", delays.rows_per_second)
         figures.add("CPU of an idle worker (%)", latency.idle_cpu(workers_of(run), _WATCH_SECONDS))
         load.compare("verify")
     Connector(load.settings).stop()
