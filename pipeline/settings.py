@@ -154,7 +154,7 @@ class Settings(BaseSettings):
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower)] = (
         "info"
     )
-    batch_records: int = Field(2_000, ge=1)
+    batch_records: int = Field(5_000, ge=1)
     batch_bytes: int = Field(8 * 1024 * 1024, ge=1)
     linger_ms: int = Field(20, ge=0)
     transaction_timeout: float = Field(30, gt=0)

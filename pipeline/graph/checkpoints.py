@@ -93,7 +93,7 @@ def _parse(node: dict[str, Any]) -> tuple[Identity, Checkpoint]:
 def _properties(checkpoint: Checkpoint) -> dict[str, Any]:
     return {
         name: orjson.dumps(value).decode() if isinstance(value, dict) else value
-        for name, value in asdict(checkpoint).items()
+        for name, value in vars(checkpoint).items()
     }
 
 
@@ -174,35 +174,40 @@ def lock_partitions(tx: Transaction, identity: Identity, partitions: Iterable[in
 def rewind(tx: Transaction, identity: Identity, partition: int, offset: int | None) -> Checkpoint:
     """Lower a checkpoint to the offset, if there is one and it is lower, and return it."""
     lock_partitions(tx, identity, [partition])
-    node = scalar(
-        tx,
-        """MATCH (c:LineageCheckpoint {id: $id})
-        FOREACH (_ IN CASE WHEN $offset < c.next_offset THEN [1] ELSE [] END |
-            SET c.next_offset = $offset, c.complete_through = 0, c.mark = 0, c.streaks = '{}',
-                c.columns = '{}')
-        RETURN properties(c)""",
-        id=identity.checkpoint_id(partition),
-        offset=offset,
-    )
-    return _parse(node)[1]
+    id_ = identity.checkpoint_id(partition)
+    _, at = _parse(scalar(tx, "MATCH (c:LineageCheckpoint {id: $id}) RETURN properties(c)", id=id_))
+    if offset is None or offset >= at.next_offset:
+        return at
+    # Older records may have other columns, but a mapping that changed must still be noticed.
+    digests = {table: known.partition(",")[0] for table, known in at.columns.items()}
+    to = Checkpoint(partition, offset, snapshot=at.snapshot, columns=digests)
+    tx.run("MATCH (c:LineageCheckpoint {id: $id}) SET c += $to", id=id_, to=_properties(to))
+    return to
 
 
 def advance(tx: Transaction, identity: Identity, start: int, to: Checkpoint) -> None:
-    """Move a checkpoint that is at `start`, or raise Fenced. The lock comes before the check."""
+    """Move a checkpoint that is at `start`, or raise Fenced."""
+    advance_all(tx, identity, [(start, to)])
+
+
+def advance_all(
+    tx: Transaction, identity: Identity, moves: Iterable[tuple[int, Checkpoint]]
+) -> None:
+    """Each lock comes before its check, and the locks are taken in order."""
+    ordered = sorted(moves, key=lambda move: move[1].partition)
     moved = scalar(
         tx,
-        f"""MATCH (c:LineageCheckpoint {{id: $id}}) {lock("c")}
-        WITH c WHERE c.next_offset = $start AND c.topic_id = $topic_id
-        SET c += $to, c.source = coalesce(c.source, $source)
-        RETURN true""",
-        id=identity.checkpoint_id(to.partition),
-        start=start,
+        f"""UNWIND $moves AS move MATCH (c:LineageCheckpoint {{id: move[0]}}) {lock("c")}
+        WITH c, move WHERE c.next_offset = move[1] AND c.topic_id = $topic_id
+        SET c += move[2], c.source = coalesce(c.source, $source)
+        RETURN collect(c.partition)""",
+        moves=[[identity.checkpoint_id(to.partition), at, _properties(to)] for at, to in ordered],
         topic_id=identity.topic_id,
         source=identity.source,
-        to=_properties(to),
     )
-    if not moved:
-        raise Fenced(f"The checkpoint of partition {to.partition} is no longer at {start}.")
+    for start, to in ordered:
+        if to.partition not in moved:
+            raise Fenced(f"The checkpoint of partition {to.partition} is no longer at {start}.")
 
 
 def probe(tx: Transaction, identity: Identity, partition: int) -> None:

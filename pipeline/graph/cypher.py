@@ -4,32 +4,30 @@ from typing import LiteralString
 
 from pipeline.projections.shapes import MARKER, EdgeKind, Kind, NodeKind
 
+# For queries that can only seek. Neo4j would plan them again each time that the graph has grown.
+STEADY: LiteralString = "CYPHER replan=skip"
+
 
 def lock(variable: LiteralString) -> LiteralString:
     """Only a write takes a lock in Neo4j. This one leaves no trace."""
     return f"SET {variable}._lock = true REMOVE {variable}._lock"
 
 
-def to_stored(kind: Kind, row: LiteralString) -> LiteralString:
-    """A map of properties with its microseconds as datetimes. Neo4j does this faster than we."""
-    # Counted from the year 1, because Cypher's division rounds negative numbers the wrong way.
-    times = "".join(
-        f", {name}: CASE WHEN {row}.{name} IS NOT NULL THEN datetime.fromepoch("
-        f"({row}.{name} + 62135596800000000) / 1000000 - 62135596800, "
-        f"({row}.{name} + 62135596800000000) % 1000000 * 1000) END"
-        for name in kind.times
+def node_at(kind: NodeKind, key: LiteralString) -> LiteralString:
+    """Binds `n`. Without the hint, a plan that is made on an empty graph may scan."""
+    return (
+        f"MATCH (n:{kind.label} {{{kind.key}: {key}}}) USING INDEX SEEK n:{kind.label}({kind.key})"
     )
-    return f"{row} {{.*{times}}}"
 
 
 def from_stored(kind: Kind, entity: LiteralString) -> LiteralString:
-    """The inverse of `to_stored`."""
+    """A map of properties with its datetimes as microseconds."""
     times = "".join(f", {name}: {microseconds(f'{entity}.{name}')}" for name in kind.times)
     return f"{entity} {{.*{times}}}"
 
 
 def microseconds(time: LiteralString) -> LiteralString:
-    """A value that `to_stored` cannot have written comes back as a list."""
+    """A value that we cannot have written comes back as a list."""
     return (
         f"[t IN [{time}] | CASE WHEN t IS NULL THEN null "
         "WHEN NOT t IS :: ZONED DATETIME THEN [valueType(t), toStringOrNull(t)] "
@@ -57,7 +55,7 @@ def edges_by_key(kind: EdgeKind) -> LiteralString:
     """
     seeks = " UNION ALL ".join(
         f"MATCH ()-[any:`{type_}`]->() WITH count(any) AS edges WHERE edges > 0 "
-        f"MATCH (a)-[r:`{type_}`]->(b) USING INDEX r:`{type_}`({kind.key}) "
+        f"MATCH (a)-[r:`{type_}`]->(b) USING INDEX SEEK r:`{type_}`({kind.key}) "
         f"WHERE r.{kind.key} IN $keys RETURN a, r, b"
         for type_ in kind.types
     )

@@ -4,15 +4,16 @@ A batch looks at the escalations that it touches before and after its writes, an
 difference. So its cost follows the batch and not the history, and a repeat changes nothing.
 """
 
+from collections.abc import Mapping
 from typing import Any, LiteralString
 
 from neo4j import Transaction
 
 from pipeline.graph.connection import scalar
-from pipeline.graph.cypher import edges_by_key, from_stored, microseconds, owned
+from pipeline.graph.cypher import STEADY, edges_by_key, from_stored, microseconds, node_at, owned
 from pipeline.limits import ID_CHARACTERS, NAME_CHARACTERS
 from pipeline.projections.edits import Edits
-from pipeline.projections.lineage import LINKS, OUTCOMES
+from pipeline.projections.lineage import OUTCOME, OUTCOMES
 from pipeline.projections.registry import (
     AGENTS,
     ENTRY,
@@ -20,6 +21,7 @@ from pipeline.projections.registry import (
     Observed,
     Pair,
     declared_pairs,
+    escalating_pair,
     project_pair,
     project_pairs,
 )
@@ -29,9 +31,9 @@ RELATION = "escalated-to"
 _WHO = ("tenant_id", "source_type", "source_id")
 # The hint and the subquery leave the planner no choice, which on an empty graph would be a scan.
 _BY_LINK: LiteralString = """MATCH ()-[r:`escalated-to`]->()
-    USING INDEX r:`escalated-to`(link_id) WHERE r.link_id IN $links RETURN r"""
-_BY_END: LiteralString = """UNWIND $nodes AS key MATCH (n:Outcome {outcome_id: key})
-    UNWIND COLLECT { MATCH (n)-[r:`escalated-to`]-() RETURN r } AS r RETURN r"""
+    USING INDEX SEEK r:`escalated-to`(link_id) WHERE r.link_id IN $links RETURN r"""
+_BY_END: LiteralString = f"""UNWIND $nodes AS key {node_at(OUTCOME, "key")}
+    UNWIND COLLECT {{ MATCH (n)-[r:`escalated-to`]-() RETURN r }} AS r RETURN r"""
 
 
 def _is_agent(node: LiteralString) -> LiteralString:
@@ -52,21 +54,33 @@ _COUNT: LiteralString = f"""WITH startNode(r) AS a, r, endNode(r) AS b
 class Difference:
     """Make one before the edits are written, and ask for its `changes` afterwards."""
 
-    def __init__(self, tx: Transaction, edits: Edits, found: list[str], overrule: bool) -> None:
-        """`found` has the keys among the edits under which the graph holds an escalation."""
+    def __init__(
+        self, tx: Transaction, edits: Edits, outcomes: set[str], links: list[str], overrule: bool
+    ) -> None:
+        """Of what the edits will change, the graph holds these outcomes and these escalations."""
         self._tx = tx
         # Another tenant's worker may commit between our two looks.
         self._tenants = None if overrule else sorted(edits.tenants())
-        self._agents = edits.keys(AGENTS)
-        self._nodes, self._links = self._changing(edits), list(found)
+        self._agents, self._outcomes = edits.keys(AGENTS), edits.puts[OUTCOMES]
+        self._nodes, self._links = self._changing(sorted(outcomes)), list(links)
         self._declared, self._observed = self._look()
-        self._links += [
-            key for key, put in edits.puts[LINKS].items() if put.edge and put.edge[0] == RELATION
-        ]
 
-    def changes(self) -> dict[str, Element | None]:
-        """The edges that have to change, by key. None stands for one that goes."""
+    def changes(self, created: Mapping[str, Element], new: set[str]) -> dict[str, Element | None]:
+        """The edges that have to change, by key. None stands for one that goes.
+
+        Escalations that were `created` between `new` outcomes are counted without asking Neo4j.
+        """
+        known, replaced = [], set(self._links)
+        for key, link in created.items():
+            if link.edge and link.edge[0] == RELATION:
+                if new.issuperset(link.edge[1:]) and key not in replaced:
+                    known.append((link, *(self._outcomes[end] for end in link.edge[1:])))
+                else:
+                    self._links.append(key)
         declared, observed = self._look()
+        for link, source, target in known:
+            if pair := escalating_pair(link, source, target):
+                observed[pair] = observed.get(pair, Observed()).plus(link)
         redeclared = declared ^ self._declared
         pairs = redeclared | {pair for pair, _ in observed.items() ^ self._observed.items()}
         held = self._held(pairs)
@@ -81,18 +95,18 @@ class Difference:
             )
         return changes
 
-    def _changing(self, edits: Edits) -> list[str]:
+    def _changing(self, nodes: list[str]) -> list[str]:
         """The outcomes that have escalations, and whose agent or tenant changes."""
-        if not (nodes := edits.keys(OUTCOMES)):
+        if not nodes:
             return []
         ends = scalar(
             self._tx,
-            """UNWIND $nodes AS key MATCH (n:Outcome {outcome_id: key})
-            WHERE COUNT { (n)-[:`escalated-to`]-() } > 0
+            f"""{STEADY} UNWIND $nodes AS key {node_at(OUTCOME, "key")}
+            WHERE COUNT {{ (n)-[:`escalated-to`]-() }} > 0
             RETURN collect([key, n.tenant_id, n.source_type, n.source_id])""",
             nodes=nodes,
         )
-        puts = edits.puts[OUTCOMES]
+        puts = self._outcomes
         return [
             key
             for key, *who in ends
@@ -107,7 +121,7 @@ class Difference:
         if self._nodes or self._links:
             observed = _count(
                 self._tx,
-                f"CALL () {{ {_BY_LINK} UNION {_BY_END} }}",
+                f"{STEADY} CALL () {{ {_BY_LINK} UNION {_BY_END} }}",
                 tenants=self._tenants,
                 nodes=self._nodes,
                 links=self._links,
@@ -117,7 +131,8 @@ class Difference:
     def _held(self, pairs: set[Pair]) -> dict[str, dict[str, Any]]:
         if not pairs:
             return {}
-        query = f"{edges_by_key(ESCALATION)} RETURN collect({from_stored(ESCALATION, 'r')})"
+        query = f"""{STEADY} {edges_by_key(ESCALATION)}
+            RETURN collect({from_stored(ESCALATION, "r")})"""
         edges = scalar(self._tx, query, keys=[pair.key for pair in pairs])
         return {edge[ESCALATION.key]: edge for edge in edges}
 

@@ -66,9 +66,13 @@ def record(tx: Transaction, letters: Iterable[Letter]) -> None:
         )
 
 
+def any_open(tx: Transaction) -> bool:
+    return bool(scalar(tx, "RETURN EXISTS { (:LineageDeadLetter {state: 'open'}) }"))
+
+
 def resolve(tx: Transaction, edits: Edits, *, overrule: bool = False) -> None:
     """Resolve the letters of rows that are now good or gone; with `overrule`, of any tenant."""
-    if not scalar(tx, "RETURN EXISTS { (:LineageDeadLetter {state: 'open'}) }"):
+    if not any_open(tx):
         return
     rows = edits.good_rows() + (list(edits.rejected) if overrule else [])
     tx.run(

@@ -23,7 +23,7 @@ Time = Annotated[int, PlainValidator(to_microseconds)]
 
 def validate(adapter: TypeAdapter[T], row: Row) -> T:
     try:
-        return adapter.validate_python(row)
+        return adapter.validator.validate_python(row)  # type: ignore[no-any-return]
     except ValidationError as invalid:
         error = invalid.errors()[0]
     # Reasons name the column and never quote its value, which may be private.

@@ -39,16 +39,24 @@ class Edits:
     def __init__(self) -> None:
         self.puts: defaultdict[Table, dict[str, Element]] = defaultdict(dict)
         self.drops: defaultdict[Table, set[tuple[str, str | None]]] = defaultdict(set)
+        # The puts that come from an insert, or a repeat of one.
+        self.inserted: defaultdict[Table, set[str]] = defaultdict(set)
         # Rows whose newest version is bad, by table name, key and tenant.
         self.rejected: dict[tuple[str, str, str | None], Rejection] = {}
 
-    def put(self, table: Table, key: str, tenant: str | None, row: Row) -> Rejection | None:
+    def put(
+        self, table: Table, key: str, tenant: str | None, row: Row, inserted: bool = False
+    ) -> Rejection | None:
         """Take the newest version of a row. A bad one leaves the row with no projection."""
         try:
             element = table.element(row)
         except BadRecord as bad:
             return self.reject(table, key, tenant, row, bad)
         self.puts[table][key] = element
+        if inserted:
+            self.inserted[table].add(key)
+        else:
+            self.inserted[table].discard(key)
         if self.rejected:
             self.rejected.pop((table.name, key, tenant), None)
         return None
@@ -74,6 +82,18 @@ class Edits:
         rejection = Rejection(bad.code, str(bad), table.name, key, tenant, *table.place(row))
         self.rejected[table.name, key, tenant] = rejection
         return rejection
+
+    def absorb(self, other: "Edits") -> bool:
+        """Take on another partition's edits, unless both have a key: then order would matter."""
+        tables = {*other.puts, *other.drops}
+        if any(not set(self.keys(table)).isdisjoint(other.keys(table)) for table in tables):
+            return False
+        for table in tables:
+            self.puts[table] |= other.puts[table]
+            self.drops[table] |= other.drops[table]
+            self.inserted[table] |= other.inserted[table]
+        self.rejected |= other.rejected
+        return True
 
     def keys(self, table: Table) -> list[str]:
         """Those that are put or dropped."""

@@ -106,6 +106,23 @@ class Observed(NamedTuple):
     links: int = 0
     last: int | None = None
 
+    def plus(self, link: Element) -> "Observed":
+        times = (self.last, link.properties.get("created_at"))
+        return Observed(self.links + 1, max((t for t in times if t is not None), default=None))
+
+
+def escalating_pair(link: Element, source: Element, target: Element) -> Pair | None:
+    """For an escalated-to link between these outcomes, if it counts."""
+    tenant, agents = link.properties["tenant_id"], []
+    for end in source.properties, target.properties:
+        agent = end.get("source_id", "")
+        if (end["tenant_id"], end.get("source_type")) != (tenant, "agent"):
+            return None
+        if not 0 < len(agent) <= NAME_CHARACTERS:
+            return None
+        agents.append(agent)
+    return Pair(tenant, *agents)
+
 
 def declared_pairs(agent: dict[str, Any]) -> set[Pair]:
     """From an agent's properties. Damaged ones declare nothing."""

@@ -40,6 +40,7 @@ class Batch:
         decoder: Decoder | None = None,
         lookup: Lookup = lambda _: {},
     ) -> None:
+        self.records, self.start = records, start
         self.edits = Edits()
         self.failures: list[tuple[Message, Rejection]] = []
         self.counts: Counter[tuple[str, str, str]] = Counter()  # table, operation, result
@@ -51,7 +52,6 @@ class Batch:
         self.keyed: KeyedRows | None = None
         self._settings = settings
         self._mapping = mapping
-        self._start = start
         self._claim, self._mark, self._snapshot = start.complete_through, start.mark, start.snapshot
         self._streaks = dict(start.streaks)
         self._columns = Columns(mapping, start.columns)
@@ -181,7 +181,7 @@ class Batch:
         if change.operation != "snapshot" and incomplete(after):
             self._unsure[table.name].add(key)
             return None
-        return self.edits.put(table, key, tenant, after)
+        return self.edits.put(table, key, tenant, after, change.operation == "insert")
 
     def _follow_log(self, change: Change) -> None:
         if change.snapshot:
@@ -199,7 +199,7 @@ class Batch:
         if change.operation != "update":
             return
         mark = read_mark(change)
-        if (mark.pipeline, mark.partition) != (self._settings.name, self._start.partition):
+        if (mark.pipeline, mark.partition) != (self._settings.name, self.start.partition):
             return
         if not self._snapshot:
             self._request(Repair(reason="the log does not begin with a snapshot"))
@@ -222,7 +222,7 @@ class Batch:
             what = "records" if table == _UNKNOWN else f"changes of {table}"
             raise CannotRun(
                 f"More than {limit:,} {what} in a row failed in partition "
-                f"{self._start.partition}, the last at offset {record.offset()}: "
+                f"{self.start.partition}, the last at offset {record.offset()}: "
                 f"{rejection.reason} That suggests a fault in the table, the connector or the "
                 "graph rather than in single rows, so the worker has stopped. Mend the cause; "
                 "to let these records become dead letters, raise LINEAGE_DEAD_LETTER_LIMIT."

@@ -23,7 +23,7 @@ class Columns:
         now = {*(row.keys() & TABLES[table].columns.keys()), *extras}
         digest, before = self._mapping.by_name[table].digest, self.known.get(table)
         self.known[table] = ",".join([digest, *sorted(now)])
-        if before in (None, self.known[table]):
+        if before in (None, self.known[table], digest):  # a replay keeps only the digest
             return None
         earlier_digest, *earlier = str(before).split(",")
         if earlier_digest != digest:

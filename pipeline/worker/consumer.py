@@ -11,7 +11,7 @@ from pipeline import metrics
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.errors import CannotRun, TryLater
 from pipeline.graph import checkpoints
-from pipeline.graph.checkpoints import Fenced, Identity
+from pipeline.graph.checkpoints import Checkpoint, Fenced, Identity
 from pipeline.graph.connection import Graph, Refused
 from pipeline.health import Pulse
 from pipeline.logs import log
@@ -26,7 +26,9 @@ from pipeline.worker.position import find_position, require_same_topic
 from pipeline.worker.projector import Projector
 
 _FETCH = 500
+_TOGETHER = 1_000  # records; past that, a transaction's fixed cost no longer matters
 _IDLE_SECONDS = 0.2
+_LONGEST_NAP = 0.02
 _CHECK_SECONDS = 1
 _LEAVE_SECONDS = 10
 
@@ -74,14 +76,21 @@ class Worker:
         """Poll, and write what is ready. An outage pauses partitions; only CannotRun escapes."""
         self._pulse.beat()
         backlog = self._fetch()
+        if not backlog:
+            self._write_together()
+        crowded = self._crowded()
         for partition in list(self._partitions.values()):
             with self._pausing(partition):
                 if partition.checkpoint is None:
                     if time.monotonic() >= partition.retry_at:
                         self._resume(partition)
-                elif partition.ready(self._settings, time.monotonic(), backlog):
+                elif partition is crowded or partition.ready(
+                    self._settings, time.monotonic(), backlog
+                ):
                     self._write(partition)
         if time.monotonic() >= self._check_at:
+            moved = [p for p in self._partitions.values() if p.offset != p.committed]
+            self._commit(moved, asynchronous=True)
             self._check()
             self._pulse.unready = self._unready()
 
@@ -107,19 +116,15 @@ class Worker:
     def _fetch(self) -> bool:
         """Fill the partitions' buffers. Returns whether more is waiting."""
         held = self._partitions.values()
-        wait = _IDLE_SECONDS
-        if any(partition.records for partition in held):
-            wait = min(self._settings.linger_ms / 4000, wait)
-        if any(partition.full(self._settings) for partition in held):
+        if self._crowded() or any(partition.holds(2, self._settings) for partition in held):
             return True
         with kafka_errors():
             # consume() with a timeout would wait for all of its records, however large they are.
-            records = self._consumer.consume(_FETCH, 0)
-            if not records and (first := self._consumer.poll(wait)) is not None:
-                records = [first]
-        now = time.monotonic()
+            records = self._consumer.consume(_FETCH, 0) or self._await_records()
+        now, last, partition = time.monotonic(), None, None
         for record in records:
-            partition = self._partitions.get(self._number(record.topic(), record.partition()))
+            if (place := (record.topic(), record.partition())) != last:  # they come in runs
+                last, partition = place, self._partitions.get(self._number(*place))
             if not (error := record.error()):
                 if partition and partition.checkpoint:
                     partition.add(record, now)
@@ -132,19 +137,62 @@ class Worker:
                 log.warning("kafka reports a problem", problem=error.str())
         return len(records) == _FETCH
 
+    def _await_records(self) -> list[Message]:
+        held, now = self._partitions.values(), time.monotonic()
+        if any(p.checkpoint is None and p.retry_at <= now for p in held):
+            return []
+        if waiting := [p.waiting_since for p in held if p.records]:
+            # Waking for each record would cost more than writing it.
+            due = min(waiting) + self._settings.linger_ms / 1000
+            time.sleep(min(max(due - now, 0), _LONGEST_NAP))
+            return list(self._consumer.consume(_FETCH, 0))
+        first = self._consumer.poll(_IDLE_SECONDS)
+        return [] if first is None else [first]
+
+    def _crowded(self) -> Partition | None:
+        """The largest buffer, once all together hold two batches' bytes. That bounds memory."""
+        held = self._partitions.values()
+        if sum(partition.size for partition in held) < 2 * self._settings.batch_bytes:
+            return None
+        return max(held, key=lambda partition: partition.size)
+
     def _write(self, partition: Partition) -> None:
         assert partition.checkpoint
         records = partition.take(self._settings)
         self._require_unbroken(partition.number, partition.checkpoint.next_offset, records)
-        partition.reached(self._projector.apply(records, partition.checkpoint), records[-1])
-        self._commit([partition], asynchronous=True)
+        following = partition.peek(self._settings) if partition.full(self._settings) else ()
+        reached = self._projector.apply(records, partition.checkpoint, following)
+        self._reached(partition, reached, records)
+
+    def _write_together(self) -> None:
+        """When one partition's linger is over, the others' records ride along."""
+        held = [(p, p.checkpoint) for p in self._partitions.values() if p.records and p.checkpoint]
+        settings, now = self._settings, time.monotonic()
+        if (
+            len(held) < 2
+            or self._identity.external
+            or not any(p.ready(settings, now, backlog=False) for p, _ in held)
+            or sum(len(p.records) for p, _ in held) > min(settings.batch_records, _TOGETHER)
+            or sum(p.size for p, _ in held) > settings.batch_bytes
+            or not all(_consecutive(at.next_offset, p.records) for p, at in held)
+        ):
+            return
+        for partition, _ in held:
+            partition.unwritten = True
+        with self._pausing(*(partition for partition, _ in held)):
+            reached = self._projector.apply_together([(p.records, at) for p, at in held])
+            for (partition, _), checkpoint in zip(held, reached or (), strict=False):
+                self._reached(partition, checkpoint, partition.take(settings))
+
+    def _reached(self, partition: Partition, to: Checkpoint, records: list[Message]) -> None:
+        partition.reached(to, records[-1])
         log.debug("applied", records=len(records), **self._place(partition))
 
     def _require_unbroken(self, number: int, expected: int, records: list[Message]) -> None:
         """Offsets may have gaps, but not because retention or a reset has moved us."""
-        offsets = [record.offset() or 0 for record in records]
-        if offsets == list(range(expected, expected + len(records))):
+        if _consecutive(expected, records):
             return
+        offsets = [record.offset() or 0 for record in records]
         in_order = offsets[0] >= expected and offsets == sorted(set(offsets))
         if not in_order or self._cluster.starts([number])[number] > expected:
             raise Fenced(f"Kafka did not go on from offset {expected}.")
@@ -168,22 +216,29 @@ class Worker:
         log.info("projecting", **self._place(partition))
 
     @contextmanager
-    def _pausing(self, partition: Partition) -> Iterator[None]:
+    def _pausing(self, *partitions: Partition) -> Iterator[None]:
         try:
             yield
         except Fenced as fenced:
             metrics.FENCED.inc()
-            log.info("reading the checkpoint again", why=str(fenced), **self._place(partition))
-            self._pause(partition)
+            for partition in partitions:
+                log.info("reading the checkpoint again", why=str(fenced), **self._place(partition))
+                self._forget(partition)
         except TryLater as error:
-            metrics.RETRIES.inc()
-            self._report(error, **self._place(partition))
-            self._pause(partition)
-            partition.back_off(time.monotonic())
+            for partition in partitions:
+                metrics.RETRIES.inc()
+                self._report(error, **self._place(partition))
+                self._pause(partition)
+                partition.back_off(time.monotonic())
             self._pulse.beat()  # each partition may wait for a timeout of its own
 
-    def _pause(self, partition: Partition) -> None:
+    def _forget(self, partition: Partition) -> None:
+        """The next step reads its checkpoint and seeks. After a pause that takes a second more."""
         partition.forget()
+        self._projector.forget(partition.number)
+
+    def _pause(self, partition: Partition) -> None:
+        self._forget(partition)
         with suppress(KafkaException):  # its records are dropped either way
             self._consumer.pause([self._where(partition.number)])
 
@@ -210,7 +265,7 @@ class Worker:
             stored = {c.partition: c for c in checkpoints.require(self._graph, self._identity)}
             for number, partition in self._partitions.items():
                 if partition.checkpoint and partition.checkpoint != stored.get(number):
-                    self._pause(partition)
+                    self._forget(partition)
             if self._identity.external:
                 with suppress(Fenced):  # the next check pauses that partition
                     held = self._partitions.values()
@@ -230,13 +285,16 @@ class Worker:
                 _, fetched = self._consumer.get_watermark_offsets(self._where(number), cached=True)
                 records, seconds = partition.lag(ends.get(number, fetched), time.time())
                 metrics.LAG.labels(number).set(records)
-                metrics.LAG_SECONDS.labels(number).set(seconds)
+                if seconds is not None:
+                    metrics.LAG_SECONDS.labels(number).set(seconds)
 
     def _commit(self, partitions: list[Partition], *, asynchronous: bool) -> None:
         """A commit that fails costs only a repeat: the checkpoint is what counts."""
-        offsets = [
-            self._where(p.number, p.checkpoint.next_offset) for p in partitions if p.checkpoint
-        ]
+        offsets = []
+        for partition in partitions:
+            if partition.checkpoint:
+                partition.committed = partition.checkpoint.next_offset
+                offsets.append(self._where(partition.number, partition.committed))
         if offsets:
             with suppress(KafkaException):
                 self._consumer.commit(offsets=offsets, asynchronous=asynchronous)  # type: ignore[call-overload]
@@ -258,7 +316,6 @@ class Worker:
         assign([TopicPartition(where.topic, where.partition, 0) for where in assigned])
         for number in self._moved("assigned", assigned):
             self._partitions[number] = Partition(number)
-            self._pause(self._partitions[number])
 
     def _revoked(self, _: Consumer, revoked: list[TopicPartition]) -> None:
         numbers = self._moved("revoked", revoked)
@@ -281,6 +338,11 @@ class Worker:
     def _drop(self, numbers: list[int]) -> None:
         for number in numbers:
             self._partitions.pop(number, None)
+            self._projector.forget(number)
             for gauge in metrics.LAG, metrics.LAG_SECONDS:
                 with suppress(KeyError):
                     gauge.remove(number)
+
+
+def _consecutive(first: int, records: list[Message]) -> bool:
+    return [record.offset() for record in records] == list(range(first, first + len(records)))

@@ -1,7 +1,9 @@
 """What a worker holds for one assigned partition."""
 
 import time
+from bisect import bisect_left
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from confluent_kafka import Message
 
@@ -17,6 +19,7 @@ class Partition:
     number: int
     checkpoint: Checkpoint | None = None  # None while paused, until it has been read again
     just_assigned: bool = True
+    committed: int | None = None  # what we last gave the group
     retry_at: float = 0
     failures: int = 0
     unwritten: bool = False  # a batch was taken, and none has been applied since
@@ -27,7 +30,7 @@ class Partition:
     goal: tuple[int, int] | None = None  # a time, and the offset at which the partition ended then
     # For the lag, which has to be known while paused too.
     offset: int | None = None
-    behind_since: float = field(default_factory=time.time)  # no waiting record is older
+    behind_since: float | None = None  # no waiting record is older
 
     def add(self, record: Message, now: float) -> None:
         if not self.records:
@@ -35,8 +38,14 @@ class Partition:
         self.records.append(record)
         self.size += len(record)
 
+    def holds(self, batches: int, settings: Settings) -> bool:
+        return (
+            len(self.records) >= batches * settings.batch_records
+            or self.size >= batches * settings.batch_bytes
+        )
+
     def full(self, settings: Settings) -> bool:
-        return len(self.records) >= settings.batch_records or self.size >= settings.batch_bytes
+        return self.holds(1, settings)
 
     @property
     def failing(self) -> bool:
@@ -44,18 +53,22 @@ class Partition:
         return self.failures > 0 and (self.checkpoint is None or self.unwritten)
 
     def ready(self, settings: Settings, now: float, backlog: bool) -> bool:
+        """Under a backlog it waits for two batches: one to write, and one to fold meanwhile."""
         linger = max(settings.linger_ms / 1000, _BACKLOG_LINGER if backlog else 0)
-        return bool(self.records) and (self.full(settings) or now - self.waiting_since >= linger)
+        lingered = now - self.waiting_since >= linger
+        return bool(self.records) and (lingered or self.holds(2 if backlog else 1, settings))
+
+    def peek(self, settings: Settings) -> list[Message]:
+        """The next batch: at least one record, and no more than the limits allow."""
+        batch = self.records[: settings.batch_records]
+        if self.size < settings.batch_bytes:
+            return batch
+        return batch[: bisect_left(list(accumulate(map(len, batch))), settings.batch_bytes) + 1]
 
     def take(self, settings: Settings) -> list[Message]:
-        """The next batch: at least one record, and no more than the limits allow."""
-        count = size = 0
-        for record in self.records[: settings.batch_records]:
-            count, size = count + 1, size + len(record)
-            if size >= settings.batch_bytes:
-                break
-        batch, self.records = self.records[:count], self.records[count:]
-        self.size -= size
+        batch = self.peek(settings)
+        del self.records[: len(batch)]
+        self.size -= sum(map(len, batch))
         self.unwritten = True
         return batch
 
@@ -65,17 +78,17 @@ class Partition:
             self.unwritten = False  # the batch was committed after all, or is no longer next
         self.checkpoint, self.offset = checkpoint, checkpoint.next_offset
         if last is not None:
-            self.failures, self.unwritten = 0, False
+            self.failures, self.unwritten, self.waiting_since = 0, False, time.monotonic()
             self.behind_since = _written_at(self.records[0] if self.records else last)
 
-    def lag(self, end: int, now: float) -> tuple[int, float]:
-        """In records and in seconds, given where the partition ends."""
+    def lag(self, end: int, now: float) -> tuple[int, float | None]:
+        """In records, and in seconds once a record has shown its age."""
         # A transaction's commit marker takes an offset, which no checkpoint ever reaches.
         drained = not self.records and self.end_seen >= end
         records = 0 if drained else max(end - (self.offset or 0), 0)
         if not records:
             self.behind_since = now
-        return records, max(now - self.behind_since, 0)
+        return records, None if self.behind_since is None else max(now - self.behind_since, 0)
 
     def forget(self) -> None:
         self.checkpoint, self.records, self.size = None, [], 0

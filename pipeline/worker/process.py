@@ -1,5 +1,7 @@
 """One worker's life: wait for the services, consume until told to stop, leave the group."""
 
+import gc
+import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -23,12 +25,20 @@ from pipeline.stream.connect import Connector
 from pipeline.worker.consumer import Worker
 from pipeline.worker.repairs import run_queued_repairs
 
+# A batch makes many objects and no cycles. By default the collector walks them again and again.
+_GC_THRESHOLD = 50_000
+# How long Neo4j's reply may wait for the thread that folds the next batch.
+_SWITCH_SECONDS = 0.0002
+
 
 def work(
     settings: Settings, mapping: ColumnMapping, stop: threading.Event, pulse: Pulse | None = None
 ) -> None:
     """Returns once `stop` is set. Raises CannotRun when a person is needed."""
     pulse = pulse or Pulse()
+    gc.freeze()
+    gc.set_threshold(_GC_THRESHOLD)
+    sys.setswitchinterval(_SWITCH_SECONDS)
     with Graph(settings) as graph:
         found = _await_identity(settings, mapping, graph, stop, pulse)
         if found is None:

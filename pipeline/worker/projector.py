@@ -18,12 +18,13 @@ from pipeline.graph.letters import Letter
 from pipeline.health import Pulse
 from pipeline.logs import log
 from pipeline.projections import TABLES
-from pipeline.projections.edits import Rejection, short_id
+from pipeline.projections.edits import Edits, Rejection, short_id
 from pipeline.projections.keys import fits_index
 from pipeline.projections.shapes import Element, NodeKind
 from pipeline.settings import Settings
 from pipeline.stream.dead_letters import DeadLetterTopic, Failed
 from pipeline.stream.registry import decoder_for
+from pipeline.worker.ahead import Ahead
 from pipeline.worker.batch import Batch
 from pipeline.worker.keyed import Held
 
@@ -52,22 +53,51 @@ class Projector:
         self._graph = graph
         self._identity = identity
         self._dead_letters = DeadLetterTopic(settings)
+        self._ahead = Ahead(self._fold)
         self._copied: dict[int, tuple[int, int]] = {}  # by offset, so that halving copies once
 
-    def apply(self, records: Sequence[Message], start: Checkpoint) -> Checkpoint:
+    def apply(
+        self, records: Sequence[Message], start: Checkpoint, following: Sequence[Message] = ()
+    ) -> Checkpoint:
         """Apply one partition's records, and return the new checkpoint.
 
-        After TryLater some may have been applied: read the checkpoint again.
+        After TryLater some may have been applied: read the checkpoint again. `following` is the
+        batch that will probably come next.
         """
         self._copied.clear()
         with metrics.BATCH_SECONDS.time():
-            checkpoint = self._apply(records, start)
+            checkpoint = self._apply(records, start, following)
         metrics.BATCH_RECORDS.observe(len(records))
         return checkpoint
 
-    def _apply(self, records: Sequence[Message], start: Checkpoint) -> Checkpoint:
+    def apply_together(
+        self, parts: Sequence[tuple[Sequence[Message], Checkpoint]]
+    ) -> list[Checkpoint] | None:
+        """Several partitions' small batches in one transaction, since most of its cost is fixed.
+
+        Returns None, with nothing written, if they have to be applied one by one.
+        """
+        began, edits = time.perf_counter(), Edits()
+        batches = [self._ahead.get(records, start) for records, start in parts]
+        if not all(not (b.keyed or b.failures) and edits.absorb(b.edits) for b in batches):
+            return None
         try:
-            return self._commit(records, start)
+            self._write(batches, edits, [])
+        except (Refused, TooMuch, Fenced):
+            return None
+        metrics.BATCH_SECONDS.observe(time.perf_counter() - began)
+        metrics.BATCH_RECORDS.observe(sum(len(records) for records, _ in parts))
+        return [batch.checkpoint for batch in batches]
+
+    def forget(self, partition: int) -> None:
+        """Its following batch will not come after all."""
+        self._ahead.forget(partition)
+
+    def _apply(
+        self, records: Sequence[Message], start: Checkpoint, following: Sequence[Message] = ()
+    ) -> Checkpoint:
+        try:
+            return self._commit(records, start, following=following)
         except (Refused, TooMuch) as error:
             if len(records) == 1:
                 if isinstance(error, TooMuch):
@@ -87,14 +117,13 @@ class Projector:
         except Refused as error:
             raise TryLater(f"Neo4j refuses writes, whatever they hold. {error}") from error
 
-    def _commit(
+    def _fold(
         self,
         records: Sequence[Message],
         start: Checkpoint,
         refused: dict[int, BadRecord] | None = None,
-    ) -> Checkpoint:
-        self._pulse.beat()  # halving a batch can take many timeouts, and is not being stuck
-        batch = Batch(
+    ) -> Batch:
+        return Batch(
             records,
             start,
             self._settings,
@@ -103,32 +132,56 @@ class Projector:
             decoder=self._decoder,
             lookup=self._lookup,
         )
-        failed = self._dead_letter(batch.failures, start.partition)
-        identity = replace(self._identity, source=batch.source)
-        keyed = batch.keyed
+
+    def _commit(
+        self,
+        records: Sequence[Message],
+        start: Checkpoint,
+        refused: dict[int, BadRecord] | None = None,
+        following: Sequence[Message] = (),
+    ) -> Checkpoint:
+        self._pulse.beat()  # halving a batch can take many timeouts, and is not being stuck
+        batch = self._fold(records, start, refused) if refused else self._ahead.get(records, start)
+        if following and not batch.keyed:  # external rows are filled in from the graph
+            self._ahead.begin(following, batch.checkpoint)
+        self._write([batch], batch.edits, self._dead_letter(batch.failures, start.partition))
+        return batch.checkpoint
+
+    def _write(self, batches: list[Batch], edits: Edits, failed: list[Letter]) -> None:
+        """A batch from external topics, or one with dead letters, comes alone."""
+        source = next((batch.source for batch in batches if batch.source), None)
+        identity, keyed = replace(self._identity, source=source), batches[0].keyed
+        held_at = min(batch.start.complete_through for batch in batches)
 
         def readable() -> list[str]:
-            ids = {short_id(identity.topic_id, start.partition, r.offset()) for r in records}
+            places = ((b.start.partition, record.offset()) for b in batches for record in b.records)
+            ids = {short_id(identity.topic_id, *place) for place in places}
             return list(ids - {letter.id for letter in failed})
 
         def write(tx: Transaction) -> None:
             if self._in_turns:
                 checkpoints.lock_partitions(tx, self._identity, [0])
-            checkpoints.advance(tx, identity, start.next_offset, batch.checkpoint)
+            moves = [(batch.start.next_offset, batch.checkpoint) for batch in batches]
+            checkpoints.advance_all(tx, identity, moves)
             # By repr, because a NaN equals nothing.
             if keyed and repr(_held(tx, keyed.partial)) != repr(keyed.held):
                 raise Fenced("A repair has changed values that this batch would keep.")
-            queue = list(batch.repairs)
-            for table, keys in writer.write(tx, batch.edits, overrule=bool(keyed)).items():
+            queue = [request for batch in batches for request in batch.repairs]
+            for table, keys in writer.write(tx, edits, overrule=bool(keyed)).items():
                 reason = "two tenants have used one key"
                 queue += [(repair, None) for repair in repairs_of(table.name, keys, reason)]
             for repair, due in sorted(queue, key=lambda request: request[0].id):
-                repairs.enqueue(tx, repair, held_at=start.complete_through, due=due)
+                repairs.enqueue(tx, repair, held_at=held_at, due=due)
             letters.record(tx, failed)
-            letters.resolve(tx, batch.edits, overrule=bool(keyed))
-            letters.resolve_records(tx, readable)
+            if letters.any_open(tx):
+                letters.resolve(tx, edits, overrule=bool(keyed))
+                letters.resolve_records(tx, readable)
 
         self._graph.write(write)
+        for batch in batches:
+            self._report(batch)
+
+    def _report(self, batch: Batch) -> None:
         if batch.committed_at:
             metrics.COMMIT_TO_GRAPH.observe(max(time.time() - batch.committed_at / 1e6, 0))
         for labels, count in batch.counts.items():
@@ -137,7 +190,6 @@ class Projector:
             if len(self._warned) < _WARNINGS:
                 self._warned.add(warning)
                 log.warning(warning[0], table=warning[1])
-        return batch.checkpoint
 
     def _lookup(self, keys: Mapping[str, list[str]]) -> Held:
         with self._graph.reading() as tx:

@@ -122,12 +122,18 @@ def test_any_history_in_any_batches_gives_the_graph_of_the_final_rows(bare, grap
         logs, rows = play(history)
         at, read = [Checkpoint(0), Checkpoint(1)], [0, 0]
         while waiting := [p for p in (0, 1) if read[p] < len(logs[p])]:
-            p = chance.choice(waiting)
-            values = logs[p][read[p] : read[p] + chance.randint(1, 8)]
-            at[p] = projector.apply(records(values, at[p].next_offset, p), at[p])
-            read[p] += len(values)
-            if chance.random() < 0.2:  # delivered again from an earlier point
-                read[p] = chance.randrange(read[p])
+            chosen = waiting if chance.random() < 0.3 else [chance.choice(waiting)]
+            sizes = {p: chance.randint(1, 8) for p in chosen}
+            rest = {p: records(logs[p][read[p] :], at[p].next_offset, p) for p in chosen}
+            if len(chosen) == 2:
+                at = projector.apply_together([(rest[p][: sizes[p]], at[p]) for p in chosen])
+            else:
+                ((p, size),) = sizes.items()
+                at[p] = projector.apply(rest[p][:size], at[p])
+            for p in chosen:
+                read[p] += len(rest[p][: sizes[p]])
+                if chance.random() < 0.2:  # delivered again from an earlier point
+                    read[p] = chance.randrange(read[p])
         assert bare.graph() == expected_graph(*rows[:2])
         registry = bare.registry()
         assert registry == expected_registry(*rows)

@@ -1,0 +1,129 @@
+"""Writes the edges of one kind, for the writer."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from neo4j import Transaction
+
+from pipeline.errors import TryLater
+from pipeline.graph import nodes
+from pipeline.graph.connection import scalar
+from pipeline.graph.cypher import STEADY, edges_by_key, end_key, lock
+from pipeline.graph.wire import Rows, comparable, sent
+from pipeline.projections.shapes import EdgeKind, Element
+
+
+class Found(NamedTuple):
+    key: str
+    element_id: str
+    tenant: Any
+    shape: tuple[Any, ...]  # type, source key, target key
+
+
+class Written(NamedTuple):
+    contested: list[str]  # keys under which another tenant's row was found
+    loosened: set[str]  # nodes that lost an edge
+    created: dict[str, Element]
+
+
+def find(tx: Transaction, kind: EdgeKind, keys: list[str]) -> list[Found]:
+    query = f"""{STEADY} {edges_by_key(kind)}
+        RETURN collect([r.{kind.key}, elementId(r), r.tenant_id, type(r),
+                        {end_key(kind, "a")}, {end_key(kind, "b")}])"""
+    edges = scalar(tx, query, keys=sorted(keys)) if keys else []
+    return [Found(key, id_, tenant, tuple(shape)) for key, id_, tenant, *shape in edges]
+
+
+def compare(tx: Transaction, kind: EdgeKind, puts: Mapping[str, Element]) -> dict[str, bool]:
+    """The keys that have an edge of their put's own type, each with whether it equals the put."""
+    by_type = {type_: Rows() for type_ in kind.types}
+    for put in puts.values():
+        if put.edge and put.edge[0] in by_type:
+            row = sent(kind, put.properties)
+            by_type[put.edge[0]].append([row, put.edge[1], put.edge[2], comparable(row)])
+    if not any(by_type.values()):
+        return {}
+    seeks = " UNION ALL ".join(
+        f"""UNWIND $edges.`{type_}` AS edge WITH edge, edge[0].{kind.key} AS key
+        MATCH (a)-[r:`{type_}` {{{kind.key}: key}}]->(b) USING INDEX SEEK r:`{type_}`({kind.key})
+        RETURN key, edge[3] AND properties(r) = edge[0]
+            AND a.{kind.ends.key} = edge[1] AND b.{kind.ends.key} = edge[2] AS same"""
+        for type_ in kind.types
+    )
+    found, differing = tx.run(
+        f"""{STEADY} CALL () {{ {seeks} }}
+        RETURN collect(key), collect(CASE WHEN same THEN null ELSE key END)""",
+        edges=by_type,
+    ).single(strict=True)
+    return dict.fromkeys(found, True) | dict.fromkeys(differing, False)
+
+
+def write(
+    tx: Transaction,
+    kind: EdgeKind,
+    found: list[Found],
+    puts: Mapping[str, Element],
+    drops: nodes.Drops,
+    overrule: bool,
+) -> Written:
+    """A put of another kind's type still replaces an edge of this kind."""
+    new = {key: put for key, put in puts.items() if put.edge and put.edge[0] in kind.types}
+    kept, stale, contested, ends = [], [], [], set()
+    for key, edge_id, tenant, shape in found:
+        put = puts.get(key)
+        replaced = overrule or (put is not None and put.properties["tenant_id"] == tenant)
+        if replaced and key in new and new[key].edge == shape:
+            kept.append([edge_id, sent(kind, new.pop(key).properties)])
+        elif replaced or (isinstance(tenant, str) and (key, tenant) in drops):
+            stale.append(edge_id)
+            ends |= {end for end in shape[1:] if isinstance(end, str)}
+        elif put:
+            contested.append(key)
+    if stale:
+        delete(tx, kind, stale, ends)
+    if kept:
+        tx.run(
+            "UNWIND $edges AS edge MATCH ()-[r]->() WHERE elementId(r) = edge[0] SET r = edge[1]",
+            edges=Rows(kept),
+        )
+    if new:
+        _create(tx, kind, new.values())
+    return Written(contested, ends, new)
+
+
+def _create(tx: Transaction, kind: EdgeKind, elements: Iterable[Element]) -> None:
+    """Merges each end once and addresses it by position. MERGE on an edge would walk a hub."""
+    edges = [(*element.edge, element.properties) for element in elements if element.edge]
+    ends = sorted({edge[1] for edge in edges} | {edge[2] for edge in edges})
+    position = {key: index for index, key in enumerate(ends)}
+    by_type = {type_: Rows() for type_ in kind.types}
+    for type_, source, target, properties in edges:
+        by_type[type_].append([position[source], position[target], sent(kind, properties)])
+    creates = " ".join(
+        f"""CALL (ends) {{
+            UNWIND $edges.`{type_}` AS edge
+            WITH ends[edge[0]] AS a, ends[edge[1]] AS b, edge[2] AS row
+            CREATE (a)-[r:`{type_}`]->(b) SET r = row }}"""
+        for type_ in kind.types
+    )
+    merged = scalar(
+        tx,
+        f"""{STEADY} UNWIND $ends AS key
+        MERGE (n:{kind.ends.label} {{{kind.ends.key}: key}}) ON CREATE SET n.placeholder = true
+        WITH collect(n) AS ends {creates} RETURN size(ends)""",
+        ends=ends,
+        edges=by_type,
+    )
+    if merged != len(ends):
+        raise TryLater("The graph holds duplicate nodes. Run `lineage verify --repair`.")
+    nodes.dress(tx, kind.ends, ends)
+
+
+def delete(tx: Transaction, kind: EdgeKind, edge_ids: list[str], ends: set[str]) -> None:
+    """Locks the ends first: two writers that each remove one of the last two edges of a
+    placeholder must not both see the other's edge."""
+    tx.run(
+        f"UNWIND $keys AS key MATCH (n:{kind.ends.label} {{{kind.ends.key}: key}}) {lock('n')}",
+        keys=sorted(ends),
+    )
+    tx.run("UNWIND $ids AS id MATCH ()-[r]->() WHERE elementId(r) = id DELETE r", ids=edge_ids)

@@ -1,0 +1,103 @@
+"""Writes the nodes of one kind, for the writer."""
+
+from collections.abc import Iterable, Mapping
+
+from neo4j import Transaction
+from neo4j.exceptions import ConstraintError
+
+from pipeline.graph.connection import require_present, scalar
+from pipeline.graph.cypher import STEADY, lock, node_at
+from pipeline.graph.wire import Rows, comparable, sent
+from pipeline.projections.shapes import Element, NodeKind
+
+Drops = set[tuple[str, str | None]]
+
+
+def present(tx: Transaction, kind: NodeKind, keys: list[str]) -> dict[str, bool]:
+    """The keys that have a node, each with whether that is a row's rather than a placeholder."""
+    query = f"""{STEADY} UNWIND $keys AS key {node_at(kind, "key")}
+        RETURN collect(key), collect(CASE WHEN n.placeholder = true THEN key END)"""
+    found, placeholders = tx.run(query, keys=keys).single(strict=True) if keys else ((), ())
+    return dict.fromkeys(found, True) | dict.fromkeys(placeholders, False)
+
+
+def unchanged(tx: Transaction, kind: NodeKind, puts: Mapping[str, Element]) -> set[str]:
+    """Those that the graph has already. They need no lock, since a tenant has one writer."""
+    rows = [row for put in puts.values() if comparable(row := sent(kind, put.properties))]
+    query = f"""{STEADY} UNWIND $rows AS row {node_at(kind, f"row.{kind.key}")}
+        WHERE properties(n) = row RETURN collect(row.{kind.key})"""
+    return set(scalar(tx, query, rows=Rows(rows))) if rows else set()
+
+
+def create(tx: Transaction, kind: NodeKind, puts: Mapping[str, Element]) -> None:
+    """For keys that were not present. If one has come since, the transaction starts again."""
+    if not puts:
+        return
+    rows = [sent(kind, puts[key].properties) for key in sorted(puts)]
+    try:
+        tx.run(
+            f"{STEADY} UNWIND $rows AS row CREATE (n:{kind.label}) SET n = row", rows=Rows(rows)
+        ).consume()
+    except ConstraintError as error:
+        ours = f"`{kind.key}`" in (error.message or "").partition(" = ")[0]
+        require_present(not ours)
+        raise
+
+
+def dress(tx: Transaction, kind: NodeKind, keys: Iterable[str]) -> None:
+    """Give nodes the label that their key implies, and placeholders their properties."""
+    if kind.identify and (known := [key for key in sorted(keys) if kind.identify(key)]):
+        tx.run(
+            f"""{STEADY} UNWIND $nodes AS node {node_at(kind, "node[0]")}
+            SET n:$(node[1]) WITH n, node WHERE n.placeholder = true SET n = node[2]""",
+            nodes=[(key, kind.labels(key), kind.placeholder(key)) for key in known],
+        )
+
+
+def drop(tx: Transaction, kind: NodeKind, drops: Drops, overrule: bool) -> None:
+    """A dropped node becomes a placeholder, which costs the same however many edges it has."""
+    if drops:
+        tx.run(
+            f"""{STEADY} UNWIND $drops AS drop
+            {node_at(kind, "drop[0]")} {lock("n")}
+            WITH n, drop WHERE $overrule OR n.tenant_id = drop[1]
+            SET n = {{{kind.key}: drop[0], placeholder: true}}""",
+            drops=sorted(drops, key=lambda drop: drop[0]),
+            overrule=overrule,
+        )
+
+
+def merge(
+    tx: Transaction, kind: NodeKind, puts: Mapping[str, Element], overrule: bool
+) -> list[str]:
+    """Returns the keys under which another tenant's row was found."""
+    if not puts:
+        return []
+    # A node that exists is locked before its tenant is read, or two tenants could both take it.
+    # One with neither the lock's trace nor a tenant was a placeholder that has gone meanwhile.
+    contested, gone = tx.run(
+        f"""{STEADY} UNWIND $rows AS row
+        MERGE (n:{kind.label} {{{kind.key}: row.{kind.key}}})
+        ON CREATE SET n += row
+        ON MATCH SET n._lock = true
+        WITH n, row, n._lock AS locked WHERE locked OR n.tenant_id IS NULL
+        REMOVE n._lock
+        WITH n, row, locked, $overrule OR coalesce(n.tenant_id = row.tenant_id, true) AS allowed
+        FOREACH (_ IN CASE WHEN allowed THEN [1] ELSE [] END | SET n = row)
+        RETURN collect(CASE WHEN NOT allowed THEN row.{kind.key} END), count(*) - count(locked)""",
+        rows=Rows(sent(kind, puts[key].properties) for key in sorted(puts)),
+        overrule=overrule,
+    ).single(strict=True)
+    require_present(not gone)
+    return list(contested)
+
+
+def remove_orphans(tx: Transaction, kind: NodeKind, keys: set[str]) -> None:
+    """Never detaches: an edge that is someone else's keeps its placeholder alive."""
+    if keys:
+        tx.run(
+            f"""{STEADY} UNWIND $keys AS key {node_at(kind, "key")}
+            WHERE n.placeholder = true AND COUNT {{ (n)--() }} = 0
+            DELETE n""",
+            keys=sorted(keys),
+        )

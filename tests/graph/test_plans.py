@@ -1,0 +1,55 @@
+"""Neo4j keeps the writer's plans, so one that is made on an empty graph has to suit a full one."""
+
+import uuid
+from unittest import mock
+
+import pytest
+from neo4j import Transaction
+
+from pipeline.graph import schema, writer
+from pipeline.graph.connection import Graph
+from pipeline.graph.cypher import STEADY
+from pipeline.projections.edits import Edits
+from pipeline.projections.lineage import LINKS, OUTCOMES, RELATIONS
+
+
+def edits(count, *, inserted, status):
+    made = Edits()
+    for number in range(count):
+        row = {"tenant_id": "a", "source_type": "agent", "source_id": status}
+        made.put(OUTCOMES, f"o{number}", "a", row | {"outcome_id": f"o{number}"}, inserted)
+        key = str(uuid.UUID(int=number))
+        ends = {"source_id": f"o{number}", "target_id": "o0", "relation": RELATIONS[number % 4]}
+        made.put(LINKS, key, "a", {"id": key, "tenant_id": "a"} | ends, inserted)
+    return made
+
+
+def operators(plan):
+    below = (name for child in plan.get("children", ()) for name in operators(child))
+    return [plan["operatorType"].partition("@")[0], *below]
+
+
+@pytest.mark.extra
+@pytest.mark.parametrize("count", [4, 2000])  # a parameter's size is part of what is planned for
+def test_no_kept_plan_scans(bare, count):
+    dropping = Edits()
+    for number in range(count):
+        dropping.drop(OUTCOMES, f"o{number}", "a")
+        dropping.drop(LINKS, str(uuid.UUID(int=number)), "a")
+    first = edits(count, inserted=True, status="x")
+    with Graph(bare.settings) as graph:
+        schema.ensure(graph)
+        with mock.patch.object(
+            Transaction, "run", autospec=True, side_effect=Transaction.run
+        ) as run:
+            for step in first, first, edits(count, inserted=False, status="y"), dropping:
+                graph.write(lambda tx, step=step: writer.write(tx, step))
+        sent = {c.args[1]: c.args[2] if c.args[2:] else c.kwargs for c in run.call_args_list}
+        kept = {query: given for query, given in sent.items() if query.startswith(STEADY)}
+        assert len(kept) > 10
+        assert bare.graph() == ([], [])
+        bare.cypher("CALL db.clearQueryCaches()")
+        with graph.reading() as tx:
+            for query, given in kept.items():
+                plan = operators(tx.run(f"EXPLAIN {query}", given).consume().plan)
+                assert not [name for name in plan if "Scan" in name], query

@@ -1,0 +1,156 @@
+"""The writer's shortcuts give the graph that the long way gives."""
+
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from pipeline.changes.mapping import EXTRAS, REFERENCE, Extras
+from pipeline.graph import checkpoints, repairs, schema, writer
+from pipeline.graph.checkpoints import Checkpoint, Identity
+from pipeline.graph.connection import Graph
+from pipeline.projections.edits import Edits
+from pipeline.projections.lineage import OUTCOMES
+from pipeline.worker.projector import Projector
+from tests.support.events import event, records
+from tests.support.rig import Rig, until
+
+IDENTITY = Identity("t", "t.changes", 2, "topic")
+LINK = {"id": str(uuid.UUID(int=1)), "tenant_id": "a", "relation": "invoked"}
+TIME = {"created_at": "1969-12-31T23:59:59.000001Z"}
+BLOCKED = "SHOW TRANSACTIONS YIELD status WHERE status STARTS WITH 'Blocked'"
+
+
+def outcome(key, op="c", **row):
+    return event("outcomes", op, None, {"outcome_id": key, "tenant_id": "a"} | TIME | row)
+
+
+def link(op, before, after, **more):
+    rows = (ends and {"source_id": ends[0], "target_id": ends[1]} for ends in (before, after))
+    return event("agent_lineage_links", op, *(row and LINK | TIME | row | more for row in rows))
+
+
+class Pipeline:
+    def __init__(self, rig, graph):
+        self.rig, self.graph = rig, graph
+        self.projector = Projector(rig.settings, REFERENCE, graph, IDENTITY)
+        self.at = [Checkpoint(0), Checkpoint(1)]
+        rig.cypher("MATCH (n) DETACH DELETE n")
+        graph.write(lambda tx: checkpoints.lock_partitions(tx, IDENTITY, [0, 1]))
+
+    def part(self, partition, *events):
+        return records(events, self.at[partition].next_offset, partition), self.at[partition]
+
+    def apply(self, *events, partition=0):
+        self.at[partition] = self.projector.apply(*self.part(partition, *events))
+
+    def edges(self):
+        return sorted(self.rig.cypher("MATCH (a)-->(b) RETURN a.outcome_id, b.outcome_id"))
+
+
+@pytest.fixture(scope="module")
+def services(stack):
+    with Rig(stack) as rig, Graph(rig.settings) as graph:
+        schema.ensure(graph)
+        yield rig, graph
+
+
+@pytest.fixture
+def pipeline(services):
+    return Pipeline(*services)
+
+
+def test_an_old_insert_beside_a_newer_edge_is_set_right_by_the_update_that_follows(pipeline):
+    pipeline.apply(link("u", "ab", "cd"))  # as a rebuild that ran ahead of the log leaves it
+    pipeline.apply(outcome("a"), link("c", None, "ab"))
+    pipeline.apply(link("u", "ab", "cd"))
+    assert pipeline.edges() == [("c", "d")]
+
+
+@pytest.mark.parametrize("old_ends", ["ab", "bd"])
+def test_an_old_escalation_beside_its_newer_version_is_not_counted_for_good(pipeline, old_ends):
+    def by_agents(keys):
+        return [outcome(key, source_type="agent", source_id=key) for key in keys]
+
+    update = link("u", old_ends, "ac", relation="escalated-to")
+    pipeline.apply(*by_agents("ac"), update)
+    pipeline.apply(*by_agents("bd"), link("c", None, old_ends, relation="escalated-to"))
+    pipeline.apply(update)
+    counts = "MATCH (a)-[r:CAN_ESCALATE_TO]->(b) RETURN a.agent_id, b.agent_id, r.observed_count"
+    assert pipeline.rig.cypher(counts) == [("a", "c", 1)]
+
+
+def test_an_insert_that_is_updated_in_its_batch_replaces_the_edge_that_is_there(pipeline):
+    pipeline.apply(link("c", None, "ab"))
+    pipeline.apply(outcome("c"), link("c", None, "ab"), link("u", "ab", "cd"))
+    assert pipeline.edges() == [("c", "d")]
+    pipeline.apply(outcome("e"), link("d", "cd", None), link("c", None, "ef"))
+    assert pipeline.edges() == [("e", "f")]
+
+
+def test_a_repeat_writes_nothing_unless_the_graph_differs(pipeline):
+    events = outcome("a", status="ok"), link("c", None, "ab")
+    pipeline.apply(*events)
+    right = pipeline.rig.graph()
+
+    def hold(tx):
+        tx.run("MATCH (n:Outcome)-[r]->() SET n.held = 1, r.held = 1 REMOVE n.held, r.held")
+        pool.submit(pipeline.apply, *events).result(20)  # a write would wait for these locks
+
+    with ThreadPoolExecutor() as pool:
+        pipeline.graph.write(hold)
+    pipeline.rig.cypher("MATCH (n:Outcome)-[r]->() SET n.status = 'x', r.more = 1")
+    pipeline.apply(*events)
+    assert pipeline.rig.graph() == right
+
+
+def test_a_number_that_changes_only_its_type_is_written(pipeline):
+    for number in 1, 1.0:
+        edits = Edits()
+        row = {"outcome_id": "x", "tenant_id": "a", EXTRAS: Extras(score=number)}
+        edits.put(OUTCOMES, "x", "a", row, inserted=True)
+        pipeline.graph.write(lambda tx, edits=edits: writer.write(tx, edits))
+    assert type(pipeline.rig.node("x")["score"]) is float
+
+
+def test_a_node_that_another_worker_creates_meanwhile_is_filled_in(pipeline):
+    edits = Edits()
+    edits.put(OUTCOMES, "x", "a", {"outcome_id": "x", "tenant_id": "a"}, inserted=True)
+
+    def create(tx):
+        tx.run("CREATE (:Outcome {outcome_id: 'x', placeholder: true})").consume()
+        writing = pool.submit(pipeline.graph.write, lambda tx: writer.write(tx, edits))
+        until(lambda: pipeline.rig.cypher(BLOCKED))
+        return writing
+
+    with ThreadPoolExecutor() as pool:
+        pipeline.graph.write(create).result()
+    assert pipeline.rig.node("x") == {"outcome_id": "x", "tenant_id": "a"}
+
+
+def test_partitions_that_share_a_key_or_have_moved_on_are_not_written_together(pipeline):
+    ours, theirs = pipeline.part(0, outcome("x")), pipeline.part(1, outcome("x", tenant_id="b"))
+    assert pipeline.projector.apply_together([ours, theirs]) is None
+    stale = pipeline.part(1, outcome("y", tenant_id="b"))
+    pipeline.apply(outcome("z", tenant_id="b"), partition=1)
+    assert pipeline.projector.apply_together([ours, stale]) is None
+    assert pipeline.rig.checkpoints() == {0: 0, 1: 1}
+    assert (pipeline.rig.node("x"), repairs.count(pipeline.graph)) == (None, 0)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_a_batch_that_was_folded_ahead_is_used_only_if_it_comes(pipeline, size):
+    log = records([outcome(key) for key in "abcd"])
+    at = pipeline.projector.apply(log[:1], Checkpoint(0), following=log[1:3])
+    assert pipeline.projector.apply(log[1 : 1 + size], at).next_offset == 1 + size
+    assert len(pipeline.rig.graph()[0]) == 1 + size
+
+
+def test_a_rewind_forgets_the_columns_but_not_the_mapping(pipeline):
+    known = Checkpoint(0, 5, columns={"outcomes": "0ther,outcome_id,status"})
+    pipeline.graph.write(lambda tx: checkpoints.advance(tx, IDENTITY, 0, known))
+    for reasons in ["the table's mapping changed"], []:
+        pipeline.rig.cypher("MATCH (r:LineageRepair) DELETE r")
+        pipeline.at[0] = pipeline.graph.write(lambda tx: checkpoints.rewind(tx, IDENTITY, 0, 0))
+        pipeline.apply(outcome("x", **dict.fromkeys(reasons and ["summary"], "")))
+        assert [queued.repair.reason for queued in repairs.pending(pipeline.graph)] == reasons
