@@ -89,6 +89,8 @@ class Decoder:
 
     def read(self, record: Message) -> Change | Passed:
         headers = record.headers() or ()
+        if not (headers or self._external):  # our own connector's, whose keys say nothing more
+            return self._decode(record.value(), None, (), record.topic() or "")
         listed = list(headers.items()) if isinstance(headers, dict) else headers
         return self.decode(record.value(), record.key(), listed, record.topic() or "")
 

@@ -9,7 +9,7 @@ from neo4j import Transaction
 
 from pipeline.errors import CannotRun, TryLater
 from pipeline.graph.connection import Graph, require_present, scalar
-from pipeline.graph.cypher import lock
+from pipeline.graph.cypher import STEADY, lock
 from pipeline.graph.formats import require_readable
 from pipeline.projections.shapes import MARKER
 from pipeline.settings import EXTERNAL_LOG
@@ -197,7 +197,8 @@ def advance_all(
     ordered = sorted(moves, key=lambda move: move[1].partition)
     moved = scalar(
         tx,
-        f"""UNWIND $moves AS move MATCH (c:LineageCheckpoint {{id: move[0]}}) {lock("c")}
+        f"""{STEADY} UNWIND $moves AS move
+        MATCH (c:LineageCheckpoint {{id: move[0]}}) {lock("c")}
         WITH c, move WHERE c.next_offset = move[1] AND c.topic_id = $topic_id
         SET c += move[2], c.source = coalesce(c.source, $source)
         RETURN collect(c.partition)""",

@@ -8,7 +8,7 @@ from neo4j import Transaction
 from pipeline.errors import TryLater
 from pipeline.graph import nodes
 from pipeline.graph.connection import scalar
-from pipeline.graph.cypher import STEADY, edges_by_key, end_key, lock
+from pipeline.graph.cypher import STEADY, edges_by_key, end_key, from_stored, lock
 from pipeline.graph.wire import Rows, comparable, sent
 from pipeline.projections.shapes import EdgeKind, Element
 
@@ -18,6 +18,7 @@ class Found(NamedTuple):
     element_id: str
     tenant: Any
     shape: tuple[Any, ...]  # type, source key, target key
+    properties: dict[str, Any] | None = None
 
 
 class Written(NamedTuple):
@@ -26,12 +27,14 @@ class Written(NamedTuple):
     created: dict[str, Element]
 
 
-def find(tx: Transaction, kind: EdgeKind, keys: list[str]) -> list[Found]:
+def find(tx: Transaction, kind: EdgeKind, keys: list[str], *, whole: bool = False) -> list[Found]:
+    """Of any type. Only `whole` ones have their properties."""
     query = f"""{STEADY} {edges_by_key(kind)}
-        RETURN collect([r.{kind.key}, elementId(r), r.tenant_id, type(r),
-                        {end_key(kind, "a")}, {end_key(kind, "b")}])"""
+        RETURN collect([r.{kind.key}, elementId(r), r.tenant_id,
+                        [type(r), {end_key(kind, "a")}, {end_key(kind, "b")}],
+                        {from_stored(kind, "r") if whole else "null"}])"""
     edges = scalar(tx, query, keys=sorted(keys)) if keys else []
-    return [Found(key, id_, tenant, tuple(shape)) for key, id_, tenant, *shape in edges]
+    return [Found(key, id_, tenant, tuple(shape), rest) for key, id_, tenant, shape, rest in edges]
 
 
 def compare(tx: Transaction, kind: EdgeKind, puts: Mapping[str, Element]) -> dict[str, bool]:
@@ -69,7 +72,7 @@ def write(
     """A put of another kind's type still replaces an edge of this kind."""
     new = {key: put for key, put in puts.items() if put.edge and put.edge[0] in kind.types}
     kept, stale, contested, ends = [], [], [], set()
-    for key, edge_id, tenant, shape in found:
+    for key, edge_id, tenant, shape, _ in found:
         put = puts.get(key)
         replaced = overrule or (put is not None and put.properties["tenant_id"] == tenant)
         if replaced and key in new and new[key].edge == shape:

@@ -9,8 +9,9 @@ from typing import Any, LiteralString
 
 from neo4j import Transaction
 
+from pipeline.graph import edges
 from pipeline.graph.connection import scalar
-from pipeline.graph.cypher import STEADY, edges_by_key, from_stored, microseconds, node_at, owned
+from pipeline.graph.cypher import STEADY, microseconds, node_at, owned
 from pipeline.limits import ID_CHARACTERS, NAME_CHARACTERS
 from pipeline.projections.edits import Edits
 from pipeline.projections.lineage import OUTCOME, OUTCOMES
@@ -65,8 +66,10 @@ class Difference:
         self._nodes, self._links = self._changing(sorted(outcomes)), list(links)
         self._declared, self._observed = self._look()
 
-    def changes(self, created: Mapping[str, Element], new: set[str]) -> dict[str, Element | None]:
-        """The edges that have to change, by key. None stands for one that goes.
+    def changes(
+        self, created: Mapping[str, Element], new: set[str]
+    ) -> tuple[dict[str, Element | None], list[edges.Found]]:
+        """The edges that have to change, with None for one that goes, and what is there now.
 
         Escalations that were `created` between `new` outcomes are counted without asking Neo4j.
         """
@@ -83,7 +86,8 @@ class Difference:
                 observed[pair] = observed.get(pair, Observed()).plus(link)
         redeclared = declared ^ self._declared
         pairs = redeclared | {pair for pair, _ in observed.items() ^ self._observed.items()}
-        held = self._held(pairs)
+        found = edges.find(self._tx, ESCALATION, [pair.key for pair in pairs], whole=True)
+        held = {edge.key: edge.properties or {} for edge in found}
         changes = {}
         for pair in pairs:
             edge = held.get(pair.key, {})
@@ -93,7 +97,7 @@ class Difference:
             changes[pair.key] = project_pair(
                 pair, is_declared, self._add(pair, stored, before, after)
             )
-        return changes
+        return changes, found
 
     def _changing(self, nodes: list[str]) -> list[str]:
         """The outcomes that have escalations, and whose agent or tenant changes."""
@@ -127,14 +131,6 @@ class Difference:
                 links=self._links,
             )
         return declared, observed
-
-    def _held(self, pairs: set[Pair]) -> dict[str, dict[str, Any]]:
-        if not pairs:
-            return {}
-        query = f"""{STEADY} {edges_by_key(ESCALATION)}
-            RETURN collect({from_stored(ESCALATION, "r")})"""
-        edges = scalar(self._tx, query, keys=[pair.key for pair in pairs])
-        return {edge[ESCALATION.key]: edge for edge in edges}
 
     def _add(self, pair: Pair, stored: Observed, before: Observed, after: Observed) -> Observed:
         links = stored.links - before.links + after.links

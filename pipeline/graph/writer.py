@@ -63,17 +63,22 @@ def write(
                 loosened[kind.ends] |= written.loosened
                 created |= written.created
     if difference:
-        set_edges(tx, ESCALATION, difference.changes(created, look.new[OUTCOME]))
+        set_edges(tx, ESCALATION, *difference.changes(created, look.new[OUTCOME]))
     for kind, keys in loosened.items():
         remove_orphans(tx, kind, keys)
     return {table: keys for table, keys in contested.items() if keys}
 
 
-def set_edges(tx: Transaction, kind: EdgeKind, wanted: Mapping[str, Element | None]) -> None:
+def set_edges(
+    tx: Transaction,
+    kind: EdgeKind,
+    wanted: Mapping[str, Element | None],
+    found: list[edges.Found] | None = None,
+) -> None:
     """Make these the only edges under their keys."""
     if wanted:
         puts = {key: element for key, element in wanted.items() if element}
-        found = edges.find(tx, kind, list(wanted))
+        found = edges.find(tx, kind, list(wanted)) if found is None else found
         written = edges.write(tx, kind, found, puts, set(), overrule=True)
         remove_orphans(tx, kind.ends, written.loosened)
 

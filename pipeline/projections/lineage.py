@@ -1,6 +1,7 @@
 """Outcomes become nodes, and links become edges between outcomes or within the registry."""
 
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, LiteralString, NotRequired
 
 from pydantic import TypeAdapter, with_config
@@ -66,6 +67,7 @@ class _RegistryEnds(TypedDict):
     target_id: registry.Name
 
 
+_SHORT = 256
 _REGISTRY_ENDS = TypeAdapter(_RegistryEnds)
 _OUTCOME_ROW = TypeAdapter(_OutcomeRow)
 _LINK_ROW = TypeAdapter(_LinkRow)
@@ -85,7 +87,7 @@ def project_link(row: Row) -> Element:
         properties["created_at"] = created_at
     if (context := link.get("context")) is not None:
         properties["context"] = context
-        if (flow := _flow(context)) is not None:
+        if (flow := (_recent_flow if len(context) < _SHORT else _flow)(context)) is not None:
             properties["correlation_id"] = flow
     return Element(properties, edge)
 
@@ -129,6 +131,9 @@ def _flow(context: str) -> str | None:
     if type(parsed) is dict and type(parsed.get("correlation_id")) in (str, int):
         return validate(_CONTEXT, parsed)["correlation_id"]
     return None
+
+
+_recent_flow = lru_cache(maxsize=256)(_flow)  # a flow's links often have the same context
 
 
 def _ids(row: Row, *columns: str) -> tuple[str, ...]:

@@ -33,7 +33,8 @@ def mend(
     """Make the graph show these keys as Postgres has them now. Safe beside live workers.
 
     With `partition`, only that partition is locked, and only its rows are written. Nothing that
-    may be another partition's is removed, and the escalations are left for a recount.
+    may be another partition's is removed, an outdated edge may stay beside the new one, and the
+    escalations are left as they are: a comparison and a recount have to follow.
     Returns the fingerprints of the rows that it projected.
     """
     if len(keys) <= CHUNK:
@@ -142,5 +143,5 @@ def _project(
         elif refusal:
             edits.reject(source.table, key, tenant, row, refusal)
         else:
-            edits.put(source.table, key, tenant, row)
+            edits.put(source.table, key, tenant, row, inserted=partition is not None)
     return edits
