@@ -1,6 +1,7 @@
 """Secrets that are given as the path of a file, as Docker and Kubernetes mount them."""
 
 import codecs
+import re
 from pathlib import Path
 
 from pipeline.errors import CannotRun
@@ -22,7 +23,7 @@ def read_secret(setting: str, path: str) -> str:
         raise CannotRun(f"{named}, which is over 1 MiB. It must hold the secret alone.")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # as PowerShell writes
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig").rstrip("\r\n")
+        text = _without_blank_lines(data.decode("utf-16" if wide else "utf-8-sig"))
     except UnicodeError:
         text = None
     if text is None or "\0" in text:
@@ -30,3 +31,9 @@ def read_secret(setting: str, path: str) -> str:
     if not text.strip():
         raise CannotRun(f"{named}, which is empty.")
     return text
+
+
+def _without_blank_lines(text: str) -> str:
+    """Spaces that end the last real line are kept: they may be part of a password."""
+    kept = text.rstrip()
+    return kept + re.split("[\r\n]", text[len(kept) :])[0]

@@ -97,7 +97,7 @@ def test_the_variables_that_kubernetes_sets_for_services_are_not_ours(tmp_path, 
 
 
 @pytest.mark.parametrize(
-    "saved", [b" 'x' ", b" 'x' \n", b"\xef\xbb\xbf 'x' \r\n", " 'x' \r\n".encode("utf-16")]
+    "saved", [b" 'x' ", b" 'x' \n  \n", b"\xef\xbb\xbf 'x' \r\n", " 'x' \r\n".encode("utf-16")]
 )
 def test_a_secrets_file_is_read_as_editors_save_it(tmp_path, monkeypatch, saved):
     (tmp_path / "secret").write_bytes(saved)
