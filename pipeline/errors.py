@@ -26,3 +26,11 @@ class BadRecord(PipelineError):
 
 class NotFound(PipelineError):
     """The tenant has no such thing. The message is the same if another tenant has."""
+
+
+class BadInput(PipelineError):
+    """A caller's request is wrong. The message names the field, and nothing was stored."""
+
+
+class Forbidden(PipelineError):
+    """The caller may not do this."""

@@ -170,6 +170,9 @@ class Settings(BaseSettings):
     denial_statuses: Names = frozenset({"denied", "rejected", "blocked"})
     escalation_terminals: Names = frozenset({"os-agt-001", "os-agt-004"})
 
+    embedder: str | None = None
+    mcp_tool_policy: Names = frozenset()
+
     @field_validator("*", mode="before")
     @classmethod
     def _unwrap(cls, value: object, info: ValidationInfo) -> object:

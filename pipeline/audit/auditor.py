@@ -216,9 +216,9 @@ class Auditor:
             caught_up = bool(wait_until_projected(self._settings, self._graph, timeout=wait))
         with (
             metrics.QUERY_SECONDS.labels(query).time(),
-            self._graph.reading(self._settings.query_timeout) as tx,
+            self._graph.reading_after(read_freshness, self._settings.query_timeout) as opened,
         ):
-            freshness = read_freshness(tx)
+            freshness, tx = opened
             honest = Honest(
                 tenant_id=self.tenant,
                 complete_through=freshness.complete_through,

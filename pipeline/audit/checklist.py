@@ -68,8 +68,13 @@ def point(
     )
 
 
-def registry_points(agents: Sequence[Agent], gaps: str | None, has_api_key: bool) -> list[Point]:
-    """`gaps` says why the registry may lack agents."""
+def registry_points(
+    agents: Sequence[Agent],
+    gaps: str | None,
+    has_api_key: bool,
+    bridges: Sequence[tuple[str, str]] = (),
+) -> list[Point]:
+    """`gaps` says why the registry may lack agents. A bridge is a tenant and an address."""
     gaps = gaps or (None if agents else _NO_REGISTRY)
     auditors, reflectors = ([a for a in agents if a.agent_id == i] for i in (_AUDITOR, _REFLECTOR))
     outsiders = [agent for agent in agents if agent.agent_id not in AGENTS.values()]
@@ -98,6 +103,10 @@ def registry_points(agents: Sequence[Agent], gaps: str | None, has_api_key: bool
             [
                 *(_access(a) for a in agents if a.agent_id != _CURATOR and _may_write(a)),
                 *(["MEMORY_API_KEY is set in this environment."] if has_api_key else []),
+                *(
+                    f"The bridge at {address} is a curator of {tenant} without a token."
+                    for tenant, address in bridges
+                ),
             ],
             unchecked=gaps,
             not_seen="How the agents' own code writes, and what their environments hold.",

@@ -14,6 +14,8 @@ from pipeline.graph import schema
 from pipeline.graph.connection import Graph
 from pipeline.graph.cypher import any_type, owned
 from pipeline.graph.freshness import read_freshness
+from pipeline.postgres import bridges
+from pipeline.postgres.connection import connect
 from pipeline.projections.lineage import LINK, LINKS
 from pipeline.projections.registry import AGENTS, ENTRY
 from pipeline.reconcile import dead_letters
@@ -32,7 +34,8 @@ _BETWEEN: LiteralString = """MATCH (a:Outcome)-[r]->(b:Outcome)
     WHERE ($tenant IS NULL OR $tenant IN [r.tenant_id, a.tenant_id, b.tenant_id])"""
 _OWN: LiteralString = f"{_BETWEEN} AND coalesce(r.tenant_id = $tenant, true)"
 _HAS_ROWS: LiteralString = """RETURN EXISTS { (:Outcome {tenant_id: $tenant}) }
-    OR EXISTS { (:LineageEntry {tenant_id: $tenant}) } AS found"""
+    OR EXISTS { (:LineageEntry {tenant_id: $tenant}) }
+    OR EXISTS { (:LineageMemory {tenant_id: $tenant}) } AS found"""
 _ENDS: LiteralString = "type(r), a.outcome_id, b.outcome_id"
 
 
@@ -55,18 +58,20 @@ def check(
     progress: Progress = no_progress,
 ) -> Compliance:
     """`compare` runs a whole verify, which is the only proof that Postgres came first."""
+    listening = _bridges(settings, tenant)
     with Graph(settings) as graph:
-        if tenant is not None and not graph.read(_HAS_ROWS, tenant=tenant)[0]["found"]:
+        if not (tenant is None or listening or graph.read(_HAS_ROWS, tenant=tenant)[0]["found"]):
             raise CannotRun(f"The graph has no outcome or agent of the tenant {tenant}. Check it.")
         points = [_postgres_first(settings, tenant, compare, progress)]
         letters = list(dead_letters.select(settings, graph, dead_letters.Selection(tenant=tenant)))
         missing = schema.missing(graph)
-        with graph.reading(_SCAN_SECONDS) as tx:
-            through = read_freshness(tx).complete_through
+        with graph.reading_after(read_freshness, _SCAN_SECONDS) as (freshness, tx):
+            through = freshness.complete_through
             agents, unread = _agents(tx, tenant)
             unread += [letter.key or "?" for letter in letters if letter.table == AGENTS.name]
             gaps = f"The agent {unread[0]} cannot be read from the graph." if unread else None
-            points += registry_points(agents, gaps, bool(os.environ.get("MEMORY_API_KEY")))
+            has_api_key = bool(os.environ.get("MEMORY_API_KEY"))
+            points += registry_points(agents, gaps, has_api_key, listening)
             unknown = [
                 f"The row {letter.key} of {LINKS.name}: {letter.reason}"
                 for letter in letters
@@ -84,6 +89,13 @@ def check(
             ]
     points.sort(key=lambda point: point.number)
     return Compliance(tenant=tenant, complete_through=through, points=points)
+
+
+def _bridges(settings: Settings, tenant: str | None) -> list[tuple[str, str]]:
+    if not settings.has_postgres:
+        return []
+    with connect(settings) as postgres:
+        return bridges.listening(postgres, tenant)
 
 
 def _postgres_first(
@@ -139,6 +151,11 @@ def _untenanted(tx: Transaction, tenant: str | None) -> Iterator[str]:
         yield f"The node {key} has no tenant_id."
     for type_, a, b in _some(tx, f"{_OWN} AND r.tenant_id IS NULL RETURN {_ENDS}", tenant):
         yield f"The {type_} edge from {a} to {b} has no tenant_id."
+    memory = """MATCH (n:LineageMemory) WHERE coalesce(n.tenant_id = $tenant, true)
+        AND (n.tenant_id IS NULL OR EXISTS { (n)-[r]->(:LineageMemory) WHERE r.tenant_id IS NULL })
+        RETURN n.memory_key"""
+    for (key,) in _some(tx, memory, tenant):
+        yield f"The node {key}, or an edge from it, has no tenant_id."
 
 
 def _crossing(tx: Transaction, tenant: str | None) -> Iterator[str]:

@@ -184,11 +184,11 @@ def _explicit(ids: list[str] | None, every: bool, *filters: str | None) -> "Sele
 
 
 def _selection(ids: list[str] | None, state: State, *filters: str | None) -> "Selection":
-    from pipeline.projections import TABLES
+    from pipeline.projections import ALL_TABLES
     from pipeline.reconcile.dead_letters import ADVICE, Selection
 
     tenant, table, reason, since, until = filters
-    for option, value, known in (("--table", table, TABLES), ("--reason", reason, ADVICE)):
+    for option, value, known in (("--table", table, ALL_TABLES), ("--reason", reason, ADVICE)):
         if value is not None and value not in known:
             raise CannotRun(f"{option} must be one of: {', '.join(known)}.")
     return Selection(

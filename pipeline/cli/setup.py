@@ -19,13 +19,18 @@ def setup(
         bool, typer.Option("--dry-run", help="Print the SQL and the connector; change nothing.")
     ] = False,
     as_json: options.Json = False,
+    memory: Annotated[bool, typer.Option("--memory", help="Add the agent memory tier.")] = False,
+    dimensions: Annotated[
+        int | None, typer.Option(min=1, max=4096, help="Of memory's vectors; 384 by default.")
+    ] = None,
 ) -> None:
     """Create or adopt the tables, topics, connector and graph schema. Safe to repeat."""
     from pipeline.provision import setup as provision
     from pipeline.stream.options import MASK
 
     settings = options.settings()
-    done = (provision.plan if dry_run else provision.setup)(settings, partitions=partitions)
+    run = provision.plan if dry_run else provision.setup
+    done = run(settings, partitions=partitions, memory=memory, dimensions=dimensions)
     if as_json:
         say_json(done)
     elif settings.external and dry_run:

@@ -3,12 +3,13 @@
 from pipeline.changes.mapping import REFERENCE
 from pipeline.doctor import connector, kafka, postgres
 from pipeline.doctor.findings import Checkup
-from pipeline.graph import checkpoints, schema
+from pipeline.graph import checkpoints, memory_schema, schema
 from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
 from pipeline.postgres.connection import connect
 from pipeline.postgres.source import SourceTable
 from pipeline.projections.mapping import mapping_of
+from pipeline.projections.memory import MEMORY_TABLES
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Topic
 
@@ -32,12 +33,18 @@ def checkup(settings: Settings) -> Checkup:
         with found.asking("Kafka Connect"):
             connector.check_theirs(found, settings, tables)
     with found.asking("Neo4j"), Graph(settings) as graph:
-        _check_graph(found, settings, graph, log)
+        has_memory = any(table.table.name in MEMORY_TABLES for table in tables)
+        _check_graph(found, settings, graph, log, has_memory)
     return found
 
 
-def _check_graph(found: Checkup, settings: Settings, graph: Graph, log: Topic | None) -> None:
-    if missing := [f"{on}.{name}" for on, name, _ in schema.missing(graph)]:
+def _check_graph(
+    found: Checkup, settings: Settings, graph: Graph, log: Topic | None, has_memory: bool
+) -> None:
+    missing = [f"{on}.{name}" for on, name, _ in schema.missing(graph)]
+    if has_memory:
+        missing += [f"{one.on}.{one.properties[0]}" for one in memory_schema.missing(graph)]
+    if missing:
         more = f" and {len(missing) - 3} more" * (len(missing) > 3)
         found.problem(
             "indexes",

@@ -7,6 +7,7 @@ from pipeline.changes.values import UNAVAILABLE
 from pipeline.doctor.findings import Checkup
 from pipeline.doctor.kafka import check_version
 from pipeline.postgres.source import SourceTable
+from pipeline.projections import TABLES
 from pipeline.provision.connector import uncaptured
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Topic
@@ -32,7 +33,9 @@ def check_ours(
     check_version(found, status.version or "")
     router = _transform(config, "ByLogicalTableRouter") or {}
     routing = _transform(config, "PartitionRouting") or {}
-    tenants = (table.source("tenant_id").columns for table in mapping.by_name.values())
+    present = {table.table.name for table in tables}
+    routed = (one for name, one in mapping.by_name.items() if name in TABLES or name in present)
+    tenants = (table.source("tenant_id").columns for table in routed)
     fields = {f"change.{column}" for columns in tenants for column in columns}
     count = routing.get("partition.topic.num")
     if router.get("topic.replacement") != settings.changes_topic:

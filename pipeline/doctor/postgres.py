@@ -81,6 +81,8 @@ def _tables(
         with found.checking("mapping"):
             if schema := catalog.locate(postgres, table, mapping.by_name[name]):
                 tables.append(catalog.describe(postgres, table, mapping.by_name[name], schema))
+    with found.checking("mapping"):
+        tables += catalog.memory_tables(postgres).values()
     return tables
 
 

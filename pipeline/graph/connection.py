@@ -67,6 +67,21 @@ class Graph:
         with self._transaction(neo4j.READ_ACCESS, timeout) as tx:
             yield tx
 
+    @contextmanager
+    def reading_after(
+        self, first: Callable[[Transaction], T], timeout: float | None = None
+    ) -> Iterator[tuple[T, Transaction]]:
+        """What `first` read, and a transaction that has the whole of every commit that it saw.
+
+        Neo4j shows a commit's properties before it has updated the indexes. A session's next
+        transaction waits for that.
+        """
+        with self._session(neo4j.READ_ACCESS) as session:
+            with session.begin_transaction(timeout=timeout or self.timeout) as tx:
+                seen = first(tx)
+            with session.begin_transaction(timeout=timeout or self.timeout) as tx:
+                yield seen, tx
+
     def read(self, query: LiteralString, **parameters: Any) -> list[dict[str, Any]]:
         with self.reading() as tx:
             return [dict(record) for record in tx.run(query, parameters)]
@@ -90,12 +105,17 @@ class Graph:
 
     @contextmanager
     def _transaction(self, mode: str, timeout: float | None) -> Iterator[Transaction]:
+        with (
+            self._session(mode) as session,
+            session.begin_transaction(timeout=timeout or self.timeout) as tx,
+        ):
+            yield tx
+
+    @contextmanager
+    def _session(self, mode: str) -> Iterator[neo4j.Session]:
         try:
-            with (
-                self._driver.session(database=self._database, default_access_mode=mode) as session,
-                session.begin_transaction(timeout=timeout or self.timeout) as tx,
-            ):
-                yield tx
+            with self._driver.session(database=self._database, default_access_mode=mode) as session:
+                yield session
         except Neo4jError as error:
             raise self._sort(error) from error
         except DriverError as error:

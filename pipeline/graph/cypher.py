@@ -40,6 +40,10 @@ def microseconds(time: LiteralString) -> LiteralString:
 def owned(kind: NodeKind, node: LiteralString) -> LiteralString:
     """Whether the node is one of ours, of this kind."""
     marked = f" AND {node}.{MARKER} IS NOT NULL" if kind.identify else ""
+    if kind.noun:
+        nouns = ", ".join(f"'{noun}'" for noun in kind.unless or [kind.noun])
+        named = f"coalesce(split(toStringOrNull({node}.{kind.key}), ':')[0] IN [{nouns}], false)"
+        marked += f" AND NOT {named}" if kind.unless else f" AND {named}"
     return f"({node}:{kind.label}{marked})"
 
 
@@ -72,10 +76,11 @@ def is_ours(kind: EdgeKind) -> LiteralString:
 
 def all_edges(kind: EdgeKind) -> LiteralString:
     """Binds `a`, `r` and `b` for each edge of ours, and ends in a WHERE that can be added to."""
-    if kind.ends.identify:  # such nodes are few, so starting at them spares all other edges
+    if kind.ends.identify:  # starting at such nodes spares the edges between outcomes
         return (
-            f"MATCH (:{kind.ends.label})-[r]-() WITH DISTINCT r "
-            f"WITH startNode(r) AS a, r, endNode(r) AS b WHERE {is_ours(kind)}"
+            f"MATCH (n:{kind.ends.label})-[r]-() WHERE r:{any_type(kind)} OR r.{kind.key} IS NOT "
+            "NULL WITH n, startNode(r) AS a, r, endNode(r) AS b "
+            f"WHERE (a = n OR NOT a:{kind.ends.label}) WITH a, r, b WHERE {is_ours(kind)}"
         )
     return f"MATCH (a)-[r]->(b) WHERE {is_ours(kind)}"
 

@@ -1,4 +1,4 @@
-"""How complete the graph is. Read this before the answer that it describes."""
+"""How complete the graph is. An answer is read after this, through `Graph.reading_after`."""
 
 from dataclasses import dataclass
 from datetime import datetime

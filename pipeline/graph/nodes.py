@@ -1,6 +1,7 @@
 """Writes the nodes of one kind, for the writer."""
 
 from collections.abc import Iterable, Mapping
+from typing import LiteralString
 
 from neo4j import Transaction
 from neo4j.exceptions import ConstraintError
@@ -11,6 +12,9 @@ from pipeline.graph.wire import Rows, comparable, sent
 from pipeline.projections.shapes import Element, NodeKind
 
 Drops = set[tuple[str, str | None]]
+
+_SHED: LiteralString = """WITH n, node UNWIND [worn IN labels(n) WHERE NOT worn IN node[1]] AS worn
+    REMOVE n:$(worn)"""
 
 
 def present(tx: Transaction, kind: NodeKind, keys: list[str]) -> dict[str, bool]:
@@ -45,12 +49,23 @@ def create(tx: Transaction, kind: NodeKind, puts: Mapping[str, Element]) -> None
 
 
 def dress(tx: Transaction, kind: NodeKind, keys: Iterable[str]) -> None:
-    """Give nodes the label that their key implies, and placeholders their properties."""
+    """Give nodes the label that their key implies, and placeholders that and nothing else."""
     if kind.identify and (known := [key for key in sorted(keys) if kind.identify(key)]):
         tx.run(
             f"""{STEADY} UNWIND $nodes AS node {node_at(kind, "node[0]")}
-            SET n:$(node[1]) WITH n, node WHERE n.placeholder = true SET n = node[2]""",
-            nodes=[(key, kind.labels(key), kind.placeholder(key)) for key in known],
+            SET n:$(node[1]) WITH n, node WHERE n.placeholder = true SET n = node[2]
+            {_SHED}""",
+            nodes=Rows((key, kind.labels(key), kind.placeholder(key)) for key in known),
+        )
+
+
+def label(tx: Transaction, kind: NodeKind, puts: Mapping[str, Element]) -> None:
+    """For rows that name their own labels."""
+    if labelled := Rows((key, put.labels) for key, put in puts.items() if put.labels):
+        tx.run(
+            f"""{STEADY} UNWIND $nodes AS node {node_at(kind, "node[0]")}
+            SET n:$(node[1]) {_SHED}""",
+            nodes=labelled,
         )
 
 

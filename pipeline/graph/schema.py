@@ -1,7 +1,8 @@
 """The constraints and indexes, all online before the first write."""
 
 import time
-from typing import LiteralString
+from collections.abc import Callable, Mapping
+from typing import Any, LiteralString
 
 from neo4j import Transaction
 
@@ -9,6 +10,7 @@ from pipeline.errors import TryLater
 from pipeline.graph.connection import Graph, Refused
 from pipeline.projections.lineage import LINK
 from pipeline.projections.registry import ENTRY, ESCALATION, STRUCTURE
+from pipeline.projections.shapes import MARKER
 
 _UNIQUE: list[tuple[LiteralString, LiteralString]] = [
     ("Outcome", "outcome_id"),
@@ -65,7 +67,19 @@ def missing(graph: Graph) -> dict[tuple[str, str, bool], LiteralString]:
 
 def ensure(graph: Graph) -> None:
     """Create what is missing, and wait until it is online."""
-    statements = missing(graph).values()
+    build(graph, lambda: missing(graph))
+
+
+def upgrade(graph: Graph) -> None:
+    """Gives the registry's tools of earlier releases their name."""
+    query = f"""MATCH (n:{ENTRY.label}:Tool) WHERE n.{MARKER} AND n.name IS NULL
+        SET n.name = n.{ENTRY.key}"""
+    graph.write(lambda tx: tx.run(query).consume())
+
+
+def build(graph: Graph, lacking: Callable[[], Mapping[Any, str]]) -> None:
+    """Run the statements that `lacking` gives, and wait until it gives none."""
+    statements = lacking().values()
     if not statements:
         return
 
@@ -81,7 +95,7 @@ def ensure(graph: Graph) -> None:
             "If the graph holds duplicates, run `lineage verify --repair`."
         ) from error
     deadline = time.monotonic() + _BUILD_SECONDS
-    while waiting := missing(graph):
+    while waiting := lacking():
         if time.monotonic() > deadline:
             raise TryLater(f"Neo4j's indexes are not online yet: {sorted(waiting)}.")
         time.sleep(0.1)

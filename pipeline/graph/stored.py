@@ -18,6 +18,7 @@ from pipeline.graph.cypher import (
     is_ours,
     owned,
 )
+from pipeline.projections.memory.building import MEMORY
 from pipeline.projections.shapes import Kind, NodeKind
 
 # What has lost its key or its type goes by this and its element id. No Postgres key holds a NUL.
@@ -42,7 +43,7 @@ def scan(graph: Graph, kinds: Sequence[Kind], tenant: str | None) -> Iterator[St
     for kind in kinds:
         nodes = kind if isinstance(kind, NodeKind) else kind.ends
         with graph.reading(_SCAN_SECONDS) as tx:
-            if nodes.identify:  # these are few, and scattered among the others
+            if nodes.identify:  # these are scattered among the outcomes
                 yield from scan_in(tx, kind, tenant)
                 continue
             query = f"MATCH (n:{nodes.label}) RETURN min(id(n)), max(id(n))"
@@ -136,6 +137,10 @@ def split_strays(keys: list[str]) -> tuple[list[str], list[str]]:
     )
 
 
+def holds_memory(graph: Graph) -> bool:
+    return bool(graph.read(f"MATCH (n:{MEMORY.label}) RETURN count(n) AS nodes")[0]["nodes"])
+
+
 def count(graph: Graph, kinds: Sequence[Kind]) -> int:
     """How many rows the graph claims to show."""
     total = 0
@@ -178,5 +183,11 @@ def _parse(kind: Kind, records: Iterable[Any]) -> Iterator[Stored]:
             if kind.identify:
                 labels = sorted(shape or [kind.label])
                 shape = None if labels == kind.labels(key) else labels
-            placeholder = placeholder and shape is None and properties == kind.placeholder(key)
+            placeholder = placeholder and shape is None and _bare(kind, key, properties)
         yield Stored(key, shape, properties, placeholder)
+
+
+def _bare(kind: NodeKind, key: str, properties: dict[str, Any]) -> bool:
+    """A Tool that an earlier release wrote has no name, which only the memory tier needs."""
+    wanted = kind.placeholder(key)
+    return properties in (wanted, {k: v for k, v in wanted.items() if k != "name"})

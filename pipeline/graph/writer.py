@@ -12,7 +12,7 @@ from neo4j import Transaction
 from pipeline.graph import edges, escalations, nodes
 from pipeline.graph.edges import delete as delete_edges
 from pipeline.graph.nodes import Drops, dress, remove_orphans
-from pipeline.projections import TABLES
+from pipeline.projections import ALL_TABLES, TABLES
 from pipeline.projections.edits import Edits
 from pipeline.projections.keys import fits_index
 from pipeline.projections.lineage import LINK, OUTCOME
@@ -55,13 +55,18 @@ def write(
                 nodes.create(tx, kind, {key: puts[key] for key in look.new[kind]})
                 held = {key: puts[key] for key in look.held[kind] if key in puts}
                 contested[table] += nodes.merge(tx, kind, held, overrule)
-                dress(tx, kind, edits.keys(table))
+                nodes.label(tx, kind, puts)
+                dress(
+                    tx, kind, [k for k in edits.keys(table) if not (k in puts and puts[k].labels)]
+                )
                 loosened[kind] |= {key for key, _ in drops}
             else:
                 written = edges.write(tx, kind, look.found[kind], puts, drops, overrule)
                 contested[table] += written.contested
                 loosened[kind.ends] |= written.loosened
                 created |= written.created
+    for table in look.puts:
+        _attach(tx, table, edits, look, overrule)
     if difference:
         set_edges(tx, ESCALATION, *difference.changes(created, look.new[OUTCOME]))
     for kind, keys in loosened.items():
@@ -83,9 +88,24 @@ def set_edges(
         remove_orphans(tx, kind.ends, written.loosened)
 
 
+def _attach(tx: Transaction, table: Table, edits: Edits, look: _Look, overrule: bool) -> None:
+    """Last, so that no reference makes a placeholder for a node that is about to be created."""
+    if not (table.attached and isinstance(kind := table.kinds[0], NodeKind)):
+        return
+    # A damaged edge may have any key, and be anywhere.
+    had = edits.keys(table) if overrule else look.held[kind]
+    sought = [edge for key in had for edge in (*table.attached_keys(key), *[key] * overrule)]
+    wanted: dict[str, Element | None] = dict.fromkeys(sought)
+    for put in look.puts[table].values():
+        wanted |= put.attached or {}
+    set_edges(tx, table.attached, wanted, edges.find(tx, table.attached, sought))
+
+
 def _look(tx: Transaction, edits: Edits, overrule: bool) -> _Look:
     look = _Look()
-    for table in TABLES.values():
+    for table in ALL_TABLES.values():
+        if table.name not in TABLES and not edits.touches(table):
+            continue
         puts, keys = edits.puts[table], edits.keys(table)
         dropped = {key for key, _ in edits.drops[table]}
         inserted = set() if overrule else edits.inserted[table] - dropped
@@ -114,7 +134,7 @@ def _compare_inserts(
     Any other edge under its key is a later version, or another tenant's. Then the log also has
     a later update, delete or repair mark, and that looks everywhere and leaves one edge.
     """
-    new = {end for kind in kinds for end in look.new[kind.ends]}
+    new = {end for kind in kinds for end in look.new.get(kind.ends, ())}
 
     def may_be_there(type_: str, *ends: str) -> bool:
         # An escalation with an old end is counted by its key, and so must be known before too.

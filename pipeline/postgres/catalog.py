@@ -11,6 +11,8 @@ from pipeline.postgres import fitting
 from pipeline.postgres.connection import NOT_SET_UP, Connection, scalar
 from pipeline.postgres.source import SourceTable as SourceTable
 from pipeline.projections import TABLES
+from pipeline.projections.mapping import with_memory
+from pipeline.projections.memory import MEMORY_TABLES
 from pipeline.projections.registry import AGENTS
 from pipeline.projections.shapes import Table
 from pipeline.settings import TOML_FILE
@@ -21,6 +23,25 @@ SCHEMA = "lineage"
 
 def installed(connection: Connection) -> bool:
     return bool(scalar(connection, "SELECT to_regclass('lineage.migrations') IS NOT NULL"))
+
+
+def has_memory(connection: Connection) -> bool:
+    """Read from the catalog, which needs no privilege."""
+    query = "SELECT true FROM pg_tables WHERE schemaname = %s AND tablename = 'memory_settings'"
+    return bool(scalar(connection, query, SCHEMA))
+
+
+def memory_dimensions(connection: Connection) -> int | None:
+    """The size of the memory tier's vectors, or None if it is not set up."""
+    query = "SELECT dimensions FROM lineage.memory_settings"
+    return scalar(connection, query) if has_memory(connection) else None
+
+
+def memory_tables(connection: Connection) -> dict[str, SourceTable]:
+    if not has_memory(connection):
+        return {}
+    ours = with_memory(REFERENCE).by_name
+    return {n: describe(connection, table, ours[n], SCHEMA) for n, table in MEMORY_TABLES.items()}
 
 
 def recorded(connection: Connection, mapping: TableMapping) -> str | None:
@@ -98,7 +119,7 @@ def source_tables(connection: Connection, mapping: ColumnMapping) -> dict[str, S
         if not schema:
             raise CannotRun(f"The table {theirs.table} is not set up. {NOT_SET_UP}")
         found[name] = describe(connection, table, theirs, schema)
-    return found
+    return found | memory_tables(connection)
 
 
 def external_tables(

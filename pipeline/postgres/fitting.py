@@ -13,6 +13,9 @@ OWN_COLUMNS = {
     "json": JSON | {"text", "varchar"},
     "time": _TIMES,
     "list": {"_text", "_varchar"},
+    "integer": set(INTEGER_BITS),
+    "float": {"float8"},
+    "boolean": {"bool"},
 }
 # The first that fits is the one to suggest.
 PROPERTIES: dict[PropertyType, set[str]] = {

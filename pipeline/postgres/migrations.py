@@ -11,10 +11,13 @@ from pipeline.postgres import catalog, marks
 from pipeline.postgres.catalog import SCHEMA
 from pipeline.postgres.connection import Connection, scalar
 from pipeline.projections import TABLES
+from pipeline.projections.mapping import with_memory
+from pipeline.projections.memory import MEMORY_TABLES
 from pipeline.settings import Settings
 from pipeline.shipped import shipped
 
 _SETUP_LOCK = 0x6C696E65616765
+_MEMORY = "memory"
 
 
 @dataclass(frozen=True)
@@ -24,9 +27,17 @@ class Plan:
 
 
 def plan(
-    connection: Connection, settings: Settings, mapping: ColumnMapping, partitions: int
+    connection: Connection,
+    settings: Settings,
+    mapping: ColumnMapping,
+    partitions: int,
+    dimensions: int | None = None,
 ) -> Plan:
-    """Reads only. Raises CannotRun for a server or a table that cannot work."""
+    """Reads only. Raises CannotRun for a server or a table that cannot work.
+
+    `dimensions` adds the memory tier, which stays once it is there.
+    """
+    mapping = with_memory(mapping)
     catalog.require_primary(connection)
     catalog.require_logical(connection)
     if not catalog.installed(connection):
@@ -38,9 +49,12 @@ def plan(
             catalog.require_all_rows(connection, table)
     installed = catalog.installed(connection)
     found[MARKS] = SCHEMA if installed else None
+    has_memory = catalog.has_memory(connection)
+    if dimensions or has_memory:
+        found |= dict.fromkeys(MEMORY_TABLES, SCHEMA if has_memory else None)
     schemas = {name: schema or SCHEMA for name, schema in found.items()}
 
-    steps = _migrations(connection, found, schemas)
+    steps = _migrations(connection, found, schemas, dimensions)
     for name, schema in found.items():
         table_name = mapping.by_name[name].table
         lacking = (
@@ -62,14 +76,18 @@ def plan(
 
 
 def apply(
-    connection: Connection, settings: Settings, mapping: ColumnMapping, partitions: int
+    connection: Connection,
+    settings: Settings,
+    mapping: ColumnMapping,
+    partitions: int,
+    dimensions: int | None = None,
 ) -> Plan:
     """Plan and apply in one transaction, one caller at a time."""
     with connection.transaction():
         connection.execute("SELECT pg_advisory_xact_lock(%s)", (_SETUP_LOCK,))
         # ALTER TABLE waits for an exclusive lock, and every writer would queue behind it.
         connection.execute("SET LOCAL lock_timeout = '5s'")
-        planned = plan(connection, settings, mapping, partitions)
+        planned = plan(connection, settings, mapping, partitions, dimensions)
         for statement in planned.statements:
             connection.execute(statement.encode())
     return planned
@@ -94,7 +112,7 @@ def bookkeeping() -> list[str]:
     return [
         statement
         for version, (name, text) in _files().items()
-        if name not in TABLES
+        if name not in (*TABLES, _MEMORY)
         for statement in (text.strip(), _applied(version, name).as_string())
     ]
 
@@ -110,19 +128,25 @@ def _files() -> dict[int, tuple[str, str]]:
 
 
 def _migrations(
-    connection: Connection, found: dict[str, str | None], schemas: dict[str, str]
+    connection: Connection,
+    found: dict[str, str | None],
+    schemas: dict[str, str],
+    dimensions: int | None,
 ) -> list[sql.Composable]:
     """A migration that is named after a table creates it, unless there is one to adopt."""
     applied = applied_versions(connection)
     steps: list[sql.Composable] = []
     for version, (name, text) in _files().items():
-        if version in applied:
+        if version in applied or (name == _MEMORY and not dimensions):
             continue
         if not found.get(name):
             steps.append(sql.SQL(text.strip()))
         if name in TABLES:
             insert = sql.SQL("INSERT INTO lineage.captured_tables VALUES ({}, {});")
             steps.append(insert.format(name, schemas[name]))
+        if name == _MEMORY:
+            insert = sql.SQL("INSERT INTO lineage.memory_settings (dimensions) VALUES ({});")
+            steps.append(insert.format(dimensions))
         steps.append(_applied(version, name))
     return steps
 

@@ -1,6 +1,7 @@
 """Row to nodes and edges. No I/O, no clock, no randomness."""
 
 from pipeline.projections.lineage import LINKS, OUTCOMES
+from pipeline.projections.memory import MEMORY_TABLES
 from pipeline.projections.registry import AGENTS, ESCALATION, ESCALATIONS
 from pipeline.projections.shapes import Kind, Table
 
@@ -11,3 +12,6 @@ KINDS: dict[str, tuple[Kind, ...]] = {
     **{name: table.kinds for name, table in TABLES.items()},
     ESCALATIONS: (ESCALATION,),
 }
+# With those that only `setup --memory` adds.
+ALL_TABLES = TABLES | MEMORY_TABLES
+ALL_KINDS = KINDS | {name: table.all_kinds for name, table in MEMORY_TABLES.items()}

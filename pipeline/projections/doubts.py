@@ -3,7 +3,7 @@
 from pipeline.changes.envelope import Change
 from pipeline.changes.mapping import EXTRAS, Extras, Row, extras_of
 from pipeline.changes.values import Unreadable
-from pipeline.projections import TABLES
+from pipeline.projections import ALL_TABLES
 from pipeline.projections.lineage import LINKS
 from pipeline.settings import TOML_FILE
 
@@ -12,7 +12,7 @@ _UNSETTLED = Unreadable("needs-schema", "is its column's default, and has no def
 
 def in_doubt(change: Change) -> list[str]:
     """Those that make a difference to the graph."""
-    table, row = TABLES.get(change.table), change.after or {}
+    table, row = ALL_TABLES.get(change.table), change.after or {}
     if table is None:
         return []
     return [
@@ -25,7 +25,7 @@ def in_doubt(change: Change) -> list[str]:
 
 def without(change: Change, names: list[str]) -> Row:
     """The row with these values unknown. If it cannot do without one, it is a bad row."""
-    row, required = change.after or {}, TABLES[change.table].required
+    row, required = change.after or {}, ALL_TABLES[change.table].required
     unknown = {name: _UNSETTLED if name in required else None for name in names}
     extras = Extras((n, None if n in unknown else value) for n, value in extras_of(row).items())
     return row | unknown | {EXTRAS: extras}

@@ -95,6 +95,9 @@ class Edits:
         self.rejected |= other.rejected
         return True
 
+    def touches(self, table: Table) -> bool:
+        return bool(self.puts.get(table) or self.drops.get(table))
+
     def keys(self, table: Table) -> list[str]:
         """Those that are put or dropped."""
         dropped = {key for key, _ in self.drops[table]}

@@ -12,6 +12,7 @@ from pipeline.changes.values import PropertyType, ValueType
 from pipeline.changes.wire import Sent
 from pipeline.errors import CannotRun
 from pipeline.projections import TABLES, lineage, registry
+from pipeline.projections.memory import MEMORY_TABLES
 from pipeline.projections.shapes import ColumnType, Table
 from pipeline.settings import TOML_FILE, Settings
 from pipeline.text import did_you_mean
@@ -24,6 +25,9 @@ _TYPES: dict[ColumnType, ValueType] = {
     "json": "json",
     "time": "instant",
     "list": "list",
+    "integer": "integer",
+    "float": "float",
+    "boolean": "boolean",
 }
 _SHORT = {"links": lineage.LINKS.name}
 _RESERVED = ("link_id", "entry_id", "pair_id", "placeholder")
@@ -75,8 +79,27 @@ class _Table(BaseModel):
 
 def mapping_of(settings: Settings, given: ColumnMapping | None = None) -> ColumnMapping:
     """The given mapping, or else the settings'. Raises CannotRun for one that cannot work."""
-    if given or not settings.tables:
-        return given or REFERENCE
+    mapping = given or _configured(settings)
+    return mapping if settings.external else with_memory(mapping)
+
+
+def with_memory(mapping: ColumnMapping) -> ColumnMapping:
+    """The memory tables are always ours and alike, so they cost nothing where they are absent."""
+    ours = {
+        name: TableMapping(
+            name,
+            name,
+            fields={column: Field((column,), _TYPES[t]) for column, t in table.columns.items()},
+            schema="lineage",
+        )
+        for name, table in MEMORY_TABLES.items()
+    }
+    return ColumnMapping(*(mapping.by_name | ours).values())
+
+
+def _configured(settings: Settings) -> ColumnMapping:
+    if not settings.tables:
+        return REFERENCE
     _require_known("tables", settings.tables, [*TABLES, *_SHORT])
     tables, seen = dict(REFERENCE.by_name), set()
     for written, spec in settings.tables.items():

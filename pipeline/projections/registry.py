@@ -28,9 +28,9 @@ def _identify(key: str) -> Identified | None:
     if parts is None or parts[0] not in LABELS:
         return None
     type_, tenant, name = parts
-    return Identified(
-        LABELS[type_], {"entry_id": key, "tenant_id": tenant, f"{type_}_id": name, MARKER: True}
-    )
+    properties = {"entry_id": key, "tenant_id": tenant, f"{type_}_id": name, MARKER: True}
+    # NAMS reads every Tool, needs its name, and takes that to be unique in the database.
+    return Identified(LABELS[type_], properties | ({"name": key} if type_ == "tool" else {}))
 
 
 # The shared label carries the constraint, so none lies on other people's Agent or Tool nodes.

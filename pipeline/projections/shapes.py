@@ -8,7 +8,7 @@ from pipeline.changes.mapping import Row, extras_of
 from pipeline.changes.values import Unreadable
 from pipeline.projections import keys
 
-ColumnType = Literal["id", "text", "json", "time", "list"]
+ColumnType = Literal["id", "text", "json", "time", "list", "integer", "float", "boolean"]
 
 # Under any label but Outcome, only a node with this property is ours.
 MARKER: LiteralString = "_lineage"
@@ -17,23 +17,29 @@ MARKER: LiteralString = "_lineage"
 class Identified(NamedTuple):
     """What a node's key alone says of it."""
 
-    label: str
+    label: str | None
     properties: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class NodeKind:
-    """With `identify`, each node has a second label and the MARKER, even as a placeholder."""
+    """With `identify`, each node has the MARKER and what its key implies, even as a placeholder.
+
+    Kinds that share a label are told apart by `noun`, the first part of their keys. One of them
+    takes every node `unless` its key has another's noun.
+    """
 
     label: LiteralString
     key: LiteralString
     times: tuple[LiteralString, ...]  # properties that Neo4j stores as datetimes
     identify: Callable[[str], Identified | None] | None = None
     text: LiteralString = "summary"  # the property that may be long
+    noun: LiteralString | None = None
+    unless: tuple[LiteralString, ...] = ()
 
     def labels(self, key: str) -> list[str]:
         known = self.identify and self.identify(key)
-        return sorted([self.label, known.label]) if known else [self.label]
+        return sorted([self.label, known.label]) if known and known.label else [self.label]
 
     def placeholder(self, key: str) -> dict[str, Any]:
         known = self.identify and self.identify(key)
@@ -58,6 +64,16 @@ class Element:
 
     properties: dict[str, Any]
     edge: tuple[str, str, str] | None = None  # type, source key, target key
+    labels: list[str] | None = None  # all of them, sorted, where the key does not imply them
+    attached: "dict[str, Element] | None" = None  # the edges that a node's row owns too, by key
+
+    @property
+    def shape(self) -> tuple[str, str, str] | list[str] | None:
+        return self.edge or self.labels
+
+    def owned(self, key: str) -> "dict[str, Element]":
+        """Itself under this key, and what is attached to it."""
+        return {key: self, **self.attached} if self.attached else {key: self}
 
 
 class Place(NamedTuple):
@@ -84,6 +100,23 @@ class Table:
     key_prefix: str | None = None  # the first part of a key of several columns
     # The inverse of `project`, as far as the graph shows the row.
     row_of: Callable[[Element], Row] = lambda element: element.properties
+    # The edges that a node's references make. Each is keyed by the row's key and its own type.
+    attached: EdgeKind | None = None
+
+    @property
+    def all_kinds(self) -> tuple[Kind, ...]:
+        return (*self.kinds, self.attached) if self.attached else self.kinds
+
+    def attached_keys(self, key: str) -> list[str]:
+        return [f"{key}:{type_}" for type_ in self.attached.types] if self.attached else []
+
+    def row_key(self, key: str) -> str:
+        """The key of the row that owns this node or edge."""
+        if self.attached and key.count(":") > len(self.key):
+            row, _, type_ = key.rpartition(":")
+            if type_ in self.attached.types:
+                return row
+        return key
 
     def element(self, row: Row) -> Element:
         """The projection, with the properties that the mapping adds."""

@@ -12,7 +12,7 @@ from pipeline.postgres import marks
 from pipeline.postgres.connection import Connection, parameters_of
 from pipeline.postgres.slot import read_slot
 from pipeline.postgres.source import SourceTable
-from pipeline.projections import TABLES
+from pipeline.projections import ALL_TABLES
 from pipeline.projections.shapes import Table
 from pipeline.settings import Settings
 from pipeline.stream.connect import Connector, advice_for
@@ -21,7 +21,7 @@ from pipeline.stream.options import password_reference
 
 _START_SECONDS = 120
 _RESTART_SECONDS = 10
-_UNCUT = ("time", "list")
+_UNCUT = ("time", "list", "integer", "float", "boolean")
 
 
 def connector_config(
@@ -34,7 +34,11 @@ def connector_config(
     """It captures the projected columns and no others, so a large payload never enters Kafka."""
     login = connector_login(settings, postgres)
     captured = [Captured(schemas[MARKS], MARKS, list(marks.COLUMNS), [], [])]
-    captured += [_captured(TABLES[name], mapping.by_name[name], schemas[name]) for name in TABLES]
+    captured += [
+        _captured(table, mapping.by_name[name], schemas[name])
+        for name, table in ALL_TABLES.items()
+        if name in schemas
+    ]
     _require_routable(captured, partitions, settings.encoding == "avro")
     return definition(settings, login, captured, partitions)
 

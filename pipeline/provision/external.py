@@ -60,6 +60,7 @@ def prepare(settings: Settings, cluster: Cluster, identity: Identity) -> None:
         checkpoints.require(graph, identity)
         cluster.ensure_topic(settings.dead_letter_topic, 1)
         schema.ensure(graph)
+        schema.upgrade(graph)
         everything = range(identity.partitions)
         graph.write(lambda tx: checkpoints.lock_partitions(tx, identity, everything))
 

@@ -5,13 +5,13 @@ from pydantic import BaseModel
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import Repair
 from pipeline.errors import CannotRun
-from pipeline.graph import checkpoints, repairs, schema
+from pipeline.graph import checkpoints, memory_schema, repairs, schema
 from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
 from pipeline.postgres import catalog, marks, migrations
 from pipeline.postgres.connection import Connection, connect
 from pipeline.postgres.slot import read_slot
-from pipeline.projections import TABLES
+from pipeline.projections import ALL_TABLES
 from pipeline.projections.mapping import mapping_of
 from pipeline.provision import external
 from pipeline.provision.connector import await_streaming, connector_config
@@ -21,6 +21,7 @@ from pipeline.stream.connect import Connector
 from pipeline.stream.options import masked
 
 DEFAULT_PARTITIONS = 4
+DEFAULT_DIMENSIONS = 384
 _COLUMNS = "column.include.list"
 
 
@@ -33,27 +34,40 @@ class Setup(BaseModel):
 
 
 def plan(
-    settings: Settings, mapping: ColumnMapping | None = None, *, partitions: int | None = None
+    settings: Settings,
+    mapping: ColumnMapping | None = None,
+    *,
+    partitions: int | None = None,
+    memory: bool = False,
+    dimensions: int | None = None,
 ) -> Setup:
     """What `setup` would do. For our own connector it needs no service but Postgres."""
     mapping = mapping_of(settings, mapping)
     if settings.external:
+        _refuse_memory(memory, dimensions)
         identity, tables = external.check(
             settings, mapping, external.cluster_for(settings, partitions)
         )
         return _describe_external(settings, identity, tables, migrations.bookkeeping())
     with connect(settings) as postgres:
         count = _partitions(_layout(postgres, settings), None, partitions, mapping)
-        planned = migrations.plan(postgres, settings, mapping, count)
+        dimensions = _dimensions(postgres, memory, dimensions)
+        planned = migrations.plan(postgres, settings, mapping, count, dimensions)
         config = connector_config(settings, postgres, mapping, planned.schemas, count)
     return _describe(settings, mapping, count, planned, config)
 
 
 def setup(
-    settings: Settings, mapping: ColumnMapping | None = None, *, partitions: int | None = None
+    settings: Settings,
+    mapping: ColumnMapping | None = None,
+    *,
+    partitions: int | None = None,
+    memory: bool = False,
+    dimensions: int | None = None,
 ) -> Setup:
     mapping = mapping_of(settings, mapping)
     if settings.external:
+        _refuse_memory(memory, dimensions)
         cluster = external.cluster_for(settings, partitions)
         identity, tables = external.check(settings, mapping, cluster)
         external.prepare(settings, cluster, identity)
@@ -73,14 +87,20 @@ def setup(
         if running and connector.has_position() and not (topic and slot and not slot.lost):
             gone = f"slot {settings.slot}" if topic else f"topic {settings.changes_topic}"
             raise CannotRun(f"The {gone} is gone, and changes with it. Run `lineage recover`.")
-        planned = migrations.plan(postgres, settings, mapping, count)
+        dimensions = _dimensions(postgres, memory, dimensions)
+        planned = migrations.plan(postgres, settings, mapping, count, dimensions)
         config = connector_config(settings, postgres, mapping, planned.schemas, count)
+        if dimensions:
+            memory_schema.require_dimensions(graph, dimensions)
 
         existed = topic is not None and any(cluster.ends(range(count)).values())
-        applied = migrations.apply(postgres, settings, mapping, count)
+        applied = migrations.apply(postgres, settings, mapping, count, dimensions)
         topic = cluster.ensure_topic(settings.changes_topic, count)
         cluster.ensure_topic(settings.dead_letter_topic, 1)
         schema.ensure(graph)
+        schema.upgrade(graph)
+        if dimensions:
+            memory_schema.ensure(graph, dimensions)
         source = marks.require_layout(postgres, settings.name).source
         identity = Identity(settings.name, settings.changes_topic, count, topic.id, source)
         graph.write(lambda tx: checkpoints.lock_partitions(tx, identity, range(count)))
@@ -98,6 +118,23 @@ def setup(
             connector.restart()
         await_streaming(settings, postgres, connector)
     return _describe(settings, mapping, count, applied, config)
+
+
+def _refuse_memory(memory: bool, dimensions: int | None) -> None:
+    if memory or dimensions:
+        raise CannotRun("Memory needs a connector of our own, so it cannot go with LINEAGE_TOPICS.")
+
+
+def _dimensions(postgres: Connection, memory: bool, wanted: int | None) -> int | None:
+    """The size of memory's vectors, or None for a pipeline without memory."""
+    existing = catalog.memory_dimensions(postgres)
+    if existing and wanted not in (None, existing):
+        raise CannotRun(
+            f"Memory was set up for vectors of {existing} dimensions, which its rows now hold."
+        )
+    if wanted and not (memory or existing):
+        raise CannotRun("--dimensions goes with --memory.")
+    return existing or ((wanted or DEFAULT_DIMENSIONS) if memory else None)
 
 
 def _layout(postgres: Connection, settings: Settings) -> marks.Layout | None:
@@ -140,7 +177,11 @@ def _describe(
 ) -> Setup:
     return Setup(
         partitions=partitions,
-        tables=[f"{planned.schemas[name]}.{mapping.by_name[name].table}" for name in TABLES],
+        tables=[
+            f"{planned.schemas[name]}.{mapping.by_name[name].table}"
+            for name in ALL_TABLES
+            if name in planned.schemas
+        ],
         topics=[settings.changes_topic, settings.dead_letter_topic],
         sql=planned.statements,
         connector=masked(config),

@@ -11,7 +11,7 @@ from neo4j import Transaction
 from pipeline.graph import escalations, repairs, stored
 from pipeline.graph.freshness import read_freshness
 from pipeline.graph.stored import Stored
-from pipeline.projections import KINDS
+from pipeline.projections import ALL_KINDS
 from pipeline.projections.registry import ESCALATION, ESCALATIONS
 from pipeline.projections.shapes import Element
 from pipeline.reconcile.expected import Expected
@@ -65,7 +65,8 @@ class Comparison:
         for name in names:
             rows = () if name in self._written else self.expected.scan(name, tenant)
             found = itertools.starmap(partial(expected_entry, name), rows)
-            held = map(partial(_entry, name), stored.scan(self.sides.graph, KINDS[name], tenant))
+            scanned = stored.scan(self.sides.graph, ALL_KINDS[name], tenant)
+            held = map(partial(_entry, name), scanned)
             # In turns, so that each server reads on while we handle what the other has sent.
             for ours, theirs in itertools.zip_longest(chunks(found, _TURN), chunks(held, _TURN)):
                 self.ledger.add([*(ours or ()), *(theirs or ())])
@@ -146,14 +147,14 @@ class Comparison:
                 ledger.strike(name, key, None, _STRIKES)
 
     def _suspects(self, under: int) -> Iterator[tuple[str, list[str]]]:
-        for name in KINDS:
+        for name in ALL_KINDS:
             for keys in self.ledger.suspects(name, CHUNK, under=under):
                 yield name, keys
 
     def _look_again(self, name: str, keys: list[str], stamp: int | None) -> None:
         ledger = self.ledger
         held = defaultdict(list)
-        for element in stored.read(self.sides.graph, KINDS[name], keys):
+        for element in stored.read(self.sides.graph, ALL_KINDS[name], keys):
             held[element.key].append(_entry(name, element))
         with self.sides.graph.reading() as tx:
             # A replay or a redelivery may have taken the graph back since it passed the mark.

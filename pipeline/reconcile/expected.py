@@ -8,7 +8,7 @@ from pipeline.changes.mapping import Row
 from pipeline.errors import BadRecord
 from pipeline.graph import letters
 from pipeline.postgres import escalations, rows
-from pipeline.projections import TABLES
+from pipeline.projections import ALL_TABLES
 from pipeline.projections import keys as joined
 from pipeline.projections.columns import tenant_of
 from pipeline.projections.edits import Rejection
@@ -21,7 +21,7 @@ Versioned = tuple[str | None, Element | None]
 
 
 class Expected:
-    """A `name` is a key of KINDS. Rows that cannot be projected are noted in the ledger."""
+    """A `name` is a key of ALL_KINDS. Rows that cannot be projected are noted in the ledger."""
 
     def __init__(self, sides: Sides, ledger: Ledger) -> None:
         self._sides = sides
@@ -41,9 +41,9 @@ class Expected:
             yield from self._escalations(None if tenant is None else [tenant])[0].items()
             return
         for row in self._rows(name, tenant):
-            key = TABLES[name].key_of(row) or ""
-            if element := self._project(TABLES[name], key, row):
-                yield key, element
+            key = ALL_TABLES[name].key_of(row) or ""
+            if element := self._project(ALL_TABLES[name], key, row):
+                yield from element.owned(key).items()
 
     def _rows(self, name: str, tenant: str | None) -> Iterable[Row]:
         """External topics need not cover every table."""
@@ -59,10 +59,16 @@ class Expected:
         found: dict[str, Versioned] = dict.fromkeys(keys, (None, None))
         if not (source := self._sides.tables.get(name)):
             return found
-        self._ledger.unreject(name, keys)
-        for row in rows.read(self._sides.postgres, source, keys):
-            key = source.table.key_of(row) or ""
-            found[key] = row.pop(rows.VERSION), self._project(source.table, key, row)
+        table = source.table
+        row_keys = list(dict.fromkeys(map(table.row_key, keys)))
+        self._ledger.unreject(name, row_keys)
+        for row in rows.read(self._sides.postgres, source, row_keys):
+            key, version = table.key_of(row) or "", row.pop(rows.VERSION)
+            element = self._project(table, key, row)
+            owned = element.owned(key) if element else {}
+            for one in (key, *table.attached_keys(key)):
+                if one in found:
+                    found[one] = version, owned.get(one)
         return found
 
     def _project(self, table: Table, key: str, row: Row) -> Element | None:

@@ -54,7 +54,7 @@ def fingerprint(shape: Sequence[Any] | None, properties: dict[str, Any]) -> byte
 
 
 def expected_entry(table: str, key: str, element: Element) -> Entry:
-    value = fingerprint(element.edge, element.properties)
+    value = fingerprint(element.shape, element.properties)
     return Entry(table, key, POSTGRES, element.properties["tenant_id"], value)
 
 

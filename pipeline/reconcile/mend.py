@@ -37,6 +37,8 @@ def mend(
     escalations are left as they are: a comparison and a recount have to follow.
     Returns the fingerprints of the rows that it projected.
     """
+    if source.table.attached:
+        keys = list(dict.fromkeys(map(source.table.row_key, keys)))
     if len(keys) <= CHUNK:
         written: dict[str, Entry] = {}
         try:
@@ -94,7 +96,8 @@ def _mend_once(
     stale = _changed_since(postgres, source, keys, versions, open_writers) if open_writers else []
     puts = edits.puts[source.table]
     for key in puts.keys() - stale:
-        written[key] = expected_entry(source.table.name, key, puts[key])
+        for own, element in puts[key].owned(key).items():
+            written[own] = expected_entry(source.table.name, own, element)
     return stale
 
 

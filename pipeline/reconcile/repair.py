@@ -8,23 +8,23 @@ from neo4j import Transaction
 
 from pipeline.changes.marks import Repair, repairs_of
 from pipeline.errors import CannotRun
-from pipeline.graph import letters, repairs, schema, stored, sweep, writer
+from pipeline.graph import letters, memory_schema, repairs, schema, stored, sweep, writer
 from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
 from pipeline.postgres.catalog import SourceTable
-from pipeline.projections import KINDS, TABLES
+from pipeline.projections import ALL_TABLES
 from pipeline.projections.shapes import EdgeKind, NodeKind
 from pipeline.reconcile.comparison import Comparison, chunks
 from pipeline.reconcile.lease import announced
 from pipeline.reconcile.ledger import Ledger
 from pipeline.reconcile.mend import CHUNK, mend
-from pipeline.reconcile.sides import Progress, Sides, counting, no_progress
+from pipeline.reconcile.sides import Progress, Sides, counting, missing_schema, no_progress
 
 
 def run_repair(sides: Sides, repair: Repair, progress: Progress) -> None:
     restore_schema(sides)
     if repair.table is not None and repair.table not in sides.tables:
-        if repair.table in TABLES:
+        if repair.table in ALL_TABLES:
             raise CannotRun(f"Kafka has rows of {repair.table}, but Postgres has no such table.")
         raise CannotRun(f"A repair names the unknown table {repair.table!r}. Upgrade the workers.")
     if repair.table and repair.keys is not None:
@@ -84,9 +84,9 @@ def recount(graph: Graph, identity: Identity, tenant: str | None) -> None:
 
 def restore_schema(sides: Sides) -> bool:
     """Bring back missing constraints. Returns whether duplicates had to go first."""
-    missing = schema.missing(sides.graph)
+    missing = missing_schema(sides)
     removed = False
-    for kind in chain(*KINDS.values()):
+    for kind in chain(*sides.kinds.values()):
         if isinstance(kind, NodeKind) and (kind.label, kind.key, True) in missing:
             while copies := sweep.duplicates(sides.graph, kind):
                 # Their edges go with them, whoever's they are.
@@ -96,11 +96,13 @@ def restore_schema(sides: Sides) -> bool:
                 removed = True
     if missing:
         schema.ensure(sides.graph)
+    if sides.dimensions:
+        memory_schema.ensure(sides.graph, sides.dimensions)
     return removed
 
 
 def _remove_some_strays(sides: Sides, source: SourceTable, strays: list[str]) -> None:
-    for kind in source.table.kinds:
+    for kind in reversed(source.table.all_kinds):
         _, ids = stored.split_strays([one.key for one in stored.read(sides.graph, [kind], strays)])
         if isinstance(kind, EdgeKind):
             sides.locked(partial(sweep.remove_edges, kind=kind, element_ids=ids))
@@ -110,7 +112,7 @@ def _remove_some_strays(sides: Sides, source: SourceTable, strays: list[str]) ->
 
 def _remove_nodes(sides: Sides, kind: NodeKind, element_ids: list[str]) -> None:
     def remove_some(tx: Transaction) -> bool:
-        for edges in chain(*KINDS.values()):
+        for edges in chain(*sides.kinds.values()):
             if isinstance(edges, EdgeKind) and (ids := sweep.edges_of(tx, edges, element_ids)):
                 writer.delete_edges(tx, edges, ids, set())
                 return False

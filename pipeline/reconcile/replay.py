@@ -10,10 +10,10 @@ from pydantic import BaseModel
 from pipeline.changes.marks import Repair
 from pipeline.changes.routing import partition_of
 from pipeline.errors import CannotRun
-from pipeline.graph import checkpoints, repairs, schema, sweep
+from pipeline.graph import checkpoints, repairs, schema, stored, sweep
 from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
-from pipeline.projections import KINDS
+from pipeline.projections import ALL_KINDS, KINDS
 from pipeline.projections.shapes import Kind
 from pipeline.reconcile.lease import Lease
 from pipeline.reconcile.repair import recount
@@ -128,8 +128,8 @@ def _wipe(
         lease.queue_and_take(tx, held_at=0)  # each time: if we stall, a worker may finish it
         return sweep.wipe_some(tx, kind, only)
 
-    for name, kinds in reversed(KINDS.items()):
-        for kind in kinds:
+    for name, kinds in reversed((ALL_KINDS if stored.holds_memory(graph) else KINDS).items()):
+        for kind in reversed(kinds):
             only = None
             if partition is not None:
                 tenants = sweep.tenants(graph, kind)

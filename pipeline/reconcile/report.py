@@ -7,13 +7,14 @@ from typing import Any, Literal
 from pydantic import BaseModel, computed_field
 
 from pipeline.changes.times import to_datetime
-from pipeline.graph import schema, stored
+from pipeline.graph import stored
 from pipeline.graph.freshness import read_freshness
 from pipeline.postgres import dismissals
-from pipeline.projections import KINDS
+from pipeline.projections import ALL_KINDS
 from pipeline.projections.shapes import Kind, NodeKind
 from pipeline.reconcile.comparison import Comparison, chunks
 from pipeline.reconcile.ledger import EMPTY, GRAPH, POSTGRES, Digest
+from pipeline.reconcile.sides import missing_schema
 
 _SHOWN_CHARACTERS = 200
 
@@ -77,7 +78,7 @@ def drift(comparison: Comparison, limit: int) -> Findings:
             key=f"{on}.{name}",
             reason=f"The {'uniqueness constraint' if unique else 'index'} is missing.",
         )
-        for on, name, unique in schema.missing(sides.graph)
+        for on, name, unique in missing_schema(sides)
     ]
     counts = Counter(finding.kind for finding in listed)
     wanted: defaultdict[str, dict[str, Any]] = defaultdict(dict)
@@ -85,7 +86,7 @@ def drift(comparison: Comparison, limit: int) -> Findings:
         counts[kind] += 1  # type: ignore[index]
         if number < limit:
             wanted[table][key] = kind
-    for name in KINDS:
+    for name in sides.kinds:
         # A row may be large, and a derived edge is costly to look up.
         for keys in chunks(wanted[name], 50 if name in sides.tables else limit + 1):
             listed += _describe(comparison, name, {key: wanted[name][key] for key in keys})
@@ -141,25 +142,27 @@ def report(
 
 
 def _describe(comparison: Comparison, table: str, kinds: dict[str, Any]) -> list[Finding]:
-    keys, shapes = list(kinds), KINDS[table]
+    keys, shapes = list(kinds), ALL_KINDS[table]
     expected = {
-        key: _flat(shapes[0], key, element.edge, element.properties)
+        key: _flat(shapes[-1 if element.edge else 0], key, element.shape, element.properties)
         for key, (_, element) in comparison.expected.read(table, keys).items()
         if element
     }
     held = {
-        found.key: _flat(shapes[0], found.key, found.shape, found.properties)
-        for found in stored.read(comparison.sides.graph, shapes, keys)
+        found.key: _flat(shape, found.key, found.shape, found.properties)
+        for shape in shapes
+        for found in stored.read(comparison.sides.graph, [shape], keys)
     }
     findings = []
     for key, kind in kinds.items():
         ours, theirs = expected.get(key, {}), held.get(key, {})
         tenant = ours.get("tenant_id", theirs.get("tenant_id"))
         names = sorted(ours.keys() | theirs.keys()) if kind in ("different", "extra") else []
+        is_node = isinstance(shapes[0], NodeKind) and "(type)" not in (ours or theirs)
         findings.append(
             Finding(
                 kind=kind,
-                element="node" if isinstance(shapes[0], NodeKind) else "edge",
+                element="node" if is_node else "edge",
                 table=table,
                 key=_shown(key.replace(stored.STRAY, "element ")),
                 tenant=tenant if isinstance(tenant, str) else None,

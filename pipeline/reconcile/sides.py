@@ -3,19 +3,22 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeVar
 
 from neo4j import Transaction
 
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.errors import CannotRun, TryLater
-from pipeline.graph import checkpoints, escalations, stored
+from pipeline.graph import checkpoints, escalations, memory_schema, schema, stored
 from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
 from pipeline.postgres import catalog, marks, migrations, rows
 from pipeline.postgres.catalog import SourceTable
 from pipeline.postgres.connection import Connection, connect
 from pipeline.postgres.slot import read_slot
+from pipeline.projections import ALL_KINDS, KINDS
+from pipeline.projections.shapes import Kind
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster
 
@@ -43,6 +46,16 @@ class Source:
 class Sides(Source):
     graph: Graph
 
+    @cached_property
+    def dimensions(self) -> int | None:
+        """Of the memory tier's vectors, or None without that tier."""
+        return None if self.settings.external else catalog.memory_dimensions(self.postgres)
+
+    @cached_property
+    def kinds(self) -> dict[str, tuple[Kind, ...]]:
+        """What to compare. Memory counts if either side has it."""
+        return ALL_KINDS if self.dimensions or stored.holds_memory(self.graph) else KINDS
+
     def locked(
         self,
         work: Callable[[Transaction], T],
@@ -51,6 +64,15 @@ class Sides(Source):
         """Run `work` while no worker can write to these partitions, or to any."""
         held = range(self.identity.partitions) if partitions is None else list(partitions)
         return self.graph.write(_lock_first(self.identity, held, work))
+
+
+def missing_schema(sides: Sides) -> list[tuple[str, str, bool]]:
+    """Each index that is not online: its label or type, its properties, and if it is unique."""
+    memory = memory_schema.missing(sides.graph) if sides.dimensions else []
+    return [
+        *schema.missing(sides.graph),
+        *((one.on, "+".join(one.properties), one.type == "UNIQUE") for one in memory),
+    ]
 
 
 def counting(graph: Graph, identity: Identity, work: Callable[[Transaction], T]) -> T:

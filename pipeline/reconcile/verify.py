@@ -8,7 +8,6 @@ from pipeline.errors import PipelineError
 from pipeline.graph import stored, verifications
 from pipeline.graph.connection import Graph
 from pipeline.logs import log
-from pipeline.projections import KINDS
 from pipeline.projections.mapping import mapping_of
 from pipeline.reconcile.comparison import Comparison
 from pipeline.reconcile.lease import announced
@@ -48,7 +47,7 @@ def verify(
         Ledger() as ledger,
     ):
         comparison = Comparison(sides, ledger, progress)
-        comparison.scan(KINDS, tenant)
+        comparison.scan(sides.kinds, tenant)
         caught_up = comparison.settle(partial(pass_mark, settings, graph))
         if not repair:
             return _conclude(comparison, tenant, limit, caught_up)
@@ -109,7 +108,7 @@ def _repair_whole(
             taken = lease.take()  # the comparison answers every request up to here,
             if found is None:  # but one that is newer than our mark needs newer rows than ours
                 taken = [queued for queued in taken if queued.due == lease.mark]
-            comparison.scan(KINDS, scope.tenant)
+            comparison.scan(sides.kinds, scope.tenant)
             mend_suspects(sides, ledger, progress)
             mend_letters(sides, ledger, scope, progress)
             if ledger.count_suspects():

@@ -47,7 +47,8 @@ class Mark:
         # Without Postgres no repair will ever finish.
         reached = freshness.through if self._settings.has_postgres else freshness.streamed_through
         if reached >= self.stamp:
-            return freshness
+            with self._graph.reading_after(read_freshness):  # until the indexes have it too
+                return freshness
         if self._settings.external:
             return None
         # A stamp that fell into a snapshot shows nothing, but any later one does as well.

@@ -57,16 +57,26 @@ class Access:
             raise HTTPException(
                 403, f"Only the {role} ({AGENTS[role]}) may do this, and not the {token.role}."
             )
+        with self._turn(token.tenant_id):
+            yield
+
+    def admit_without_token(self, tenant: str) -> AbstractContextManager[None]:
+        """For the bridge, whose clients share the limits of one token."""
+        self._count(self._rate, "bridge")
+        return self._turn(tenant)
+
+    @contextmanager
+    def _turn(self, tenant: str) -> Iterator[None]:
         with self._lock:
-            if self._running[token.tenant_id] >= AT_ONCE:
+            if self._running[tenant] >= AT_ONCE:
                 message = f"The limit is {AT_ONCE} requests at a time for each tenant."
                 raise HTTPException(429, message, {"Retry-After": "1"})
-            self._running[token.tenant_id] += 1
+            self._running[tenant] += 1
         try:
             yield
         finally:
             with self._lock:
-                self._running[token.tenant_id] -= 1
+                self._running[tenant] -= 1
 
     def _count(self, rate: RateLimitItem, who: str) -> None:
         if not self._limiter.hit(rate, who):

@@ -1,42 +1,47 @@
-"""`lineage serve`: puts the routes and the page together, and turns failures into replies."""
+"""`lineage serve`: puts the routes, the page and the bridge together."""
 
 import os
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from importlib.metadata import version
 from typing import Any
 
 import uvicorn
-from fastapi import FastAPI, Request
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
 from pipeline import metrics
-from pipeline.errors import CannotRun, NotFound, PipelineError, TryLater
-from pipeline.graph.connection import Graph, TooMuch
+from pipeline.errors import CannotRun, TryLater
+from pipeline.graph.connection import Graph
 from pipeline.logs import log
-from pipeline.postgres import marks, migrations, tokens
-from pipeline.postgres.connection import connect, pooled
-from pipeline.serve import probes
+from pipeline.memory import Memory, configured_embedder, tenant_name
+from pipeline.memory.services import NOT_SET_UP
+from pipeline.postgres import catalog, marks, migrations, tokens
+from pipeline.postgres.connection import connect
+from pipeline.serve import bridge, memory, probes
 from pipeline.serve.access import Access
+from pipeline.serve.failures import HANDLERS
 from pipeline.serve.guard import Guard
 from pipeline.serve.routes import router
 from pipeline.settings import Settings
-from pipeline.text import clip, plain
 
 
-def create_app(settings: Settings) -> FastAPI:
+def create_app(settings: Settings, listener: bridge.Listener | None = None) -> FastAPI:
+    embedder = configured_embedder(settings)
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
-        with Graph(settings) as graph, pooled(settings) as lend:
-            yield {
-                "settings": settings,
-                "graph": graph,
-                "access": Access(settings, lend),
-                "readiness": probes.Readiness(graph, lend),
-            }
+        with Memory.open(settings, embedder) as opened:
+            services = opened.services
+            with bridge.reported(services, listener) if listener else nullcontext():
+                yield {
+                    "settings": settings,
+                    "graph": services.graph,
+                    "memory": opened,
+                    "access": Access(settings, services.lend),
+                    "readiness": probes.Readiness(services.graph, services.lend),
+                }
 
     app = FastAPI(
         title="lineage-pipeline",
@@ -45,68 +50,71 @@ def create_app(settings: Settings) -> FastAPI:
         # These two would load their scripts from elsewhere.
         docs_url=None,
         redoc_url=None,
-        exception_handlers={RequestValidationError: _invalid, PipelineError: _failed},
+        exception_handlers=HANDLERS,
     )
+    if listener:
+        app.add_middleware(bridge.Fork, listener)
     app.add_middleware(Guard)
     app.include_router(router)
+    app.include_router(memory.router)
     app.include_router(probes.router)
     app.mount("/", StaticFiles(packages=[("pipeline.serve", "page")], html=True))
     return app
 
 
-def serve(settings: Settings, host: str, port: int) -> None:
+def serve(
+    settings: Settings,
+    host: str,
+    port: int,
+    bridge_tenant: str | None = None,
+    bridge_port: int = bridge.PORT,
+) -> None:
     """Until SIGTERM or SIGINT. A service that is away makes requests fail, and not the start."""
-    _check(settings)
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family)
-    except OSError as error:
-        why = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
-        raise CannotRun(f"Cannot listen on {host}:{port}: {why}. Try --host or --port.") from None
-    # Connections inherit this. Without it, each reply's body waits 40 ms behind its headers.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    metrics.serve(settings.metrics_host, settings.metrics_port, metrics.REGISTRY)
-    shown = f"[{host}]" if family == socket.AF_INET6 else host
-    log.info("serving", url=f"http://{shown}:{listener.getsockname()[1]}/")
+    _check(settings, needs_memory=bridge_tenant is not None)
+    sockets, listener = [_listen(host, port, "--host or --port")], None
+    if bridge_tenant is not None:
+        sockets.append(_listen(bridge.HOST, bridge_port, "--bridge-port"))
+        listener = bridge.Listener(tenant_name(bridge_tenant), sockets[1].getsockname()[1])
     config = uvicorn.Config(
-        create_app(settings),
+        create_app(settings, listener),
         log_config=None,
         log_level="error",
         server_header=False,
         timeout_graceful_shutdown=10,
     )
-    uvicorn.Server(config).run([listener])
+    metrics.serve(settings.metrics_host, settings.metrics_port, metrics.REGISTRY)
+    shown = f"[{host}]" if ":" in host else host
+    log.info("serving", url=f"http://{shown}:{sockets[0].getsockname()[1]}/")
+    if listener:
+        log.warning(
+            "the bridge lets every process on this machine write and read memory",
+            tenant=listener.tenant,
+            bridge=f"http://{bridge.HOST}:{listener.port}/memory/",
+        )
+    uvicorn.Server(config).run(sockets)
 
 
-def _check(settings: Settings) -> None:
+def _listen(host: str, port: int, flags: str) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        why = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
+        raise CannotRun(f"Cannot listen on {host}:{port}: {why}. Try {flags}.") from None
+    # Connections inherit this. Without it, each reply's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _check(settings: Settings, needs_memory: bool) -> None:
     _ = settings.results
     try:
         with connect(settings) as postgres, Graph(settings) as graph:
             migrations.applied_versions(postgres)
             marks.require_layout(postgres, settings.name)
             tokens.find_active(postgres, settings.name, "")
+            if needs_memory and not catalog.has_memory(postgres):
+                raise CannotRun(NOT_SET_UP)
             graph.read("RETURN 1")
     except TryLater as error:
         log.warning("requests will fail for now", why=str(error))
-
-
-async def _invalid(_: Request, error: RequestValidationError) -> JSONResponse:
-    problems = []
-    for problem in error.errors()[:5]:
-        where = ".".join(str(part) for part in problem["loc"][1:])
-        if problem["type"] == "json_invalid" or not where:
-            problems.append("The body must be a JSON object, sent as application/json.")
-        else:
-            problems.append(f"{plain(clip(where, 60))}: {problem['msg']}.")
-    return JSONResponse({"detail": " ".join(problems)}, 422)
-
-
-async def _failed(_: Request, error: PipelineError) -> JSONResponse:
-    if isinstance(error, NotFound):
-        return JSONResponse({"detail": str(error)}, 404)
-    # The cause names our own addresses and settings, so it goes to the log alone.
-    log.warning("a request failed", why=str(error))
-    if isinstance(error, TooMuch):
-        return JSONResponse({"detail": "The query ran out of time or memory. Ask for less."}, 504)
-    detail = "A database is not available. Try again; the server's log has the cause."
-    return JSONResponse({"detail": detail}, 503, {"Retry-After": "2"})

@@ -7,6 +7,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from pipeline import metrics
 
 BODY_BYTES = 64 * 1024
+MEMORY_BODY_BYTES = 1024 * 1024
 
 _PROBES = ("/livez", "/readyz")
 _HEADERS = {
@@ -35,14 +36,16 @@ class Guard:
                     metrics.HTTP_REQUESTS.labels(message["status"]).inc()
             await send(message)
 
+        of_memory = scope["path"].startswith(("/memory/", "/v1/memory/"))
+        limit = MEMORY_BODY_BYTES if of_memory else BODY_BYTES
         body, more = b"", True
-        while more and len(body) <= BODY_BYTES:
+        while more and len(body) <= limit:
             message = await receive()
             if message["type"] == "http.disconnect":
                 return
             body, more = body + message.get("body", b""), message.get("more_body", False)
-        if len(body) > BODY_BYTES:
-            refusal = {"detail": f"The body is over the limit of {BODY_BYTES:,} bytes."}
+        if len(body) > limit:
+            refusal = {"detail": f"The body is over the limit of {limit:,} bytes."}
             await JSONResponse(refusal, 413)(scope, receive, send_guarded)
             return
 

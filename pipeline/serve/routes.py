@@ -1,4 +1,4 @@
-"""The routes. All of them only read, and none takes a tenant or a query from the caller."""
+"""The audit routes. All of them only read, and none takes a tenant or a query from the caller."""
 
 from collections.abc import Iterator
 from typing import Annotated, Literal

@@ -11,7 +11,7 @@ from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import MARKS, Repair, read_mark, repairs_of
 from pipeline.errors import BadRecord, CannotRun
 from pipeline.graph.checkpoints import Checkpoint
-from pipeline.projections import TABLES, doubts
+from pipeline.projections import ALL_TABLES, doubts
 from pipeline.projections.columns import tenant_of
 from pipeline.projections.edits import Edits, Rejection
 from pipeline.settings import Settings
@@ -128,7 +128,7 @@ class Batch:
         self.warnings |= {(doubts.explain(name, has_postgres), change.table) for name in names}
         if not has_postgres:
             change.after = doubts.without(change, names)
-        elif key := TABLES[change.table].key_of(change.after or {}):
+        elif key := ALL_TABLES[change.table].key_of(change.after or {}):
             self._unsure[change.table].add(key)
 
     def _take_truncate(self, table: str) -> None:
@@ -145,7 +145,7 @@ class Batch:
     ) -> Rejection | None:
         key, rejection = keyed.take(change, refusal)
         # A row that moves within a partitioned table is deleted and created under two Kafka keys.
-        mapping, table = self._mapping.by_name[change.table], TABLES[change.table]
+        mapping, table = self._mapping.by_name[change.table], ALL_TABLES[change.table]
         if change.key_columns and change.key_columns > len(mapping.columns(table.key)):
             if self._settings.has_postgres:
                 self._unsure[change.table].add(key)
@@ -161,7 +161,7 @@ class Batch:
         return rejection
 
     def _take_row(self, change: Change, refusal: BadRecord | None) -> Rejection | None:
-        table, before, after = TABLES[change.table], change.before, change.after
+        table, before, after = ALL_TABLES[change.table], change.before, change.after
         key, tenant = table.key_of(after or before or {}), tenant_of(after or before)
         if not key:
             raise BadRecord("missing-value", f"The row has no {' or no '.join(table.key)}.")

@@ -3,7 +3,7 @@
 from collections.abc import KeysView, Mapping
 
 from pipeline.changes.mapping import ColumnMapping, Row, extras_of
-from pipeline.projections import TABLES
+from pipeline.projections import ALL_TABLES
 
 
 class Columns:
@@ -20,7 +20,7 @@ class Columns:
         if self._last.get(table) == (row.keys(), len(extras)):
             return None
         self._last[table] = row.keys(), len(extras)
-        now = {*(row.keys() & TABLES[table].columns.keys()), *extras}
+        now = {*(row.keys() & ALL_TABLES[table].columns.keys()), *extras}
         digest, before = self._mapping.by_name[table].digest, self.known.get(table)
         self.known[table] = ",".join([digest, *sorted(now)])
         if before in (None, self.known[table], digest):  # a replay keeps only the digest

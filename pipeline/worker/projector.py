@@ -27,6 +27,7 @@ from pipeline.stream.registry import decoder_for
 from pipeline.worker.ahead import Ahead
 from pipeline.worker.batch import Batch
 from pipeline.worker.keyed import Held
+from pipeline.worker.memory import MemorySchema
 
 _WARNINGS = 100
 
@@ -54,6 +55,7 @@ class Projector:
         self._identity = identity
         self._dead_letters = DeadLetterTopic(settings)
         self._ahead = Ahead(self._fold)
+        self._memory = MemorySchema(settings, graph)
         self._copied: dict[int, tuple[int, int]] = {}  # by offset, so that halving copies once
 
     def apply(
@@ -177,7 +179,12 @@ class Projector:
                 letters.resolve(tx, edits, overrule=bool(keyed))
                 letters.resolve_records(tx, readable)
 
-        self._graph.write(write)
+        self._memory.prepare(edits)
+        try:
+            self._graph.write(write)
+        except Exception:
+            self._memory.doubt()
+            raise
         for batch in batches:
             self._report(batch)
 

@@ -1,0 +1,187 @@
+"""Reads of one tenant's memory, from the graph."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Concatenate, ParamSpec, TypeVar, get_args
+from uuid import UUID
+
+from pydantic import Field
+
+from pipeline.errors import BadInput, NotFound
+from pipeline.graph.freshness import read_freshness
+from pipeline.memory.reader import answers, context, duplicates
+from pipeline.memory.reader.answers import Noun
+from pipeline.memory.reader.lookups import ALSO_TOUCHED, Lookups
+from pipeline.memory.reader.recall import NEIGHBOURS, Recall
+from pipeline.memory.services import Services
+from pipeline.memory.values import Kind, Moment, Name, UserIdentifier, Words, checked, subject_of
+
+Limit = Annotated[int, Field(ge=1, le=1_000)]
+Few = Annotated[int, Field(ge=1, le=100)]
+Tokens = Annotated[int, Field(ge=1, le=100_000)]
+KNOWLEDGE: tuple[Noun, ...] = ("entity", "fact", "preference", "message")
+
+P = ParamSpec("P")
+A = TypeVar("A", bound=answers.Answer)
+
+READS: list[str] = []
+
+
+def read(method: Callable[Concatenate["Reader", P], A]) -> Callable[Concatenate["Reader", P], A]:
+    """Checks the arguments, waits if asked to, dates the answer, and gives the call a route."""
+    READS.append(method.__name__)
+
+    @functools.wraps(method)
+    def call(self: "Reader", /, *positional: P.args, **named: P.kwargs) -> A:
+        caught_up = None if self.wait is None else self._services.catch_up(self.wait)
+        timeout = self._services.settings.query_timeout
+        with self._services.graph.reading_after(read_freshness, timeout) as (freshness, _):
+            through = freshness.complete_through
+        answer = method(self, *positional, **named)
+        answer.tenant_id, answer.complete_through = self.tenant, through
+        answer.caught_up = caught_up
+        return answer
+
+    return checked(call)
+
+
+class Reader:
+    def __init__(self, services: Services, tenant: str, wait: float | None) -> None:
+        self._services = services
+        self.tenant = tenant
+        self.wait = wait
+
+    @read
+    def entity(
+        self,
+        *,
+        id: UUID | None = None,
+        name: Name | None = None,
+        entity_type: Kind | None = None,
+        limit: Limit = 100,
+    ) -> answers.EntityAnswer:
+        """An entity, by id or by name or alias, with its neighbours and the facts about it."""
+        if (id is None) == (name is None):
+            raise BadInput("id, name: give one of the two.")
+        with self._lookups() as lookups:
+            entity = lookups.entity(id, name, entity_type)
+            neighbours = lookups.neighbours([entity], limit + 1)[entity.id]
+            facts = lookups.facts(entity, limit + 1)
+        return answers.EntityAnswer(
+            entity=entity,
+            neighbours=neighbours[:limit],
+            facts=facts[:limit],
+            truncated=max(len(neighbours), len(facts)) > limit,
+        )
+
+    @read
+    def item(self, *, id: UUID) -> answers.ItemAnswer:
+        """Whatever recall found under this id."""
+        with self._lookups() as lookups:
+            found = lookups.items([lookups.key(noun, id) for noun in answers.ITEMS])
+        if not found:
+            raise NotFound("id: the tenant has nothing with it.")
+        return answers.ItemAnswer(item=found[0])
+
+    @read
+    def entities(
+        self, *, entity_type: Kind | None = None, containing: Name | None = None, limit: Limit = 25
+    ) -> answers.Entities:
+        """Entities in the order of their names. `containing` is part of a name or alias."""
+        with self._lookups() as lookups:
+            found = lookups.entities(entity_type, containing, limit + 1)
+            neighbours = lookups.neighbours(found[:limit], NEIGHBOURS)
+        return answers.Entities(
+            entities=found[:limit], neighbours=neighbours, truncated=len(found) > limit
+        )
+
+    @read
+    def provenance(self, *, entity_id: UUID, limit: Limit = 100) -> answers.Provenance:
+        """Which steps asserted an entity, and what else each of them touched."""
+        with self._lookups() as lookups:
+            entity = lookups.entity(entity_id, None, None)
+            found = lookups.assertions(entity, limit + 1)
+        truncated = len(found) > limit or any(len(a.also_touched) > ALSO_TOUCHED for a in found)
+        for assertion in found:
+            del assertion.also_touched[ALSO_TOUCHED:]
+        return answers.Provenance(entity=entity, assertions=found[:limit], truncated=truncated)
+
+    @read
+    def conversation(self, *, session_id: Name, limit: Limit = 100) -> answers.Conversation:
+        """A session's latest messages."""
+        with self._lookups() as lookups:
+            found = lookups.conversation(session_id, limit + 1)
+        if found is None:
+            raise NotFound("session_id: the tenant has no such conversation.")
+        own, messages = found
+        return answers.Conversation(
+            id=own["id"],
+            session_id=session_id,
+            title=own["title"],
+            messages=messages[:limit][::-1],
+            truncated=len(messages) > limit,
+        )
+
+    @read
+    def preferences(
+        self,
+        *,
+        user_identifier: UserIdentifier,
+        as_of: Moment | None = None,
+        category: Name | None = None,
+        limit: Limit = 100,
+    ) -> answers.Preferences:
+        """A user's preferences that held at a time, by default now."""
+        subject = subject_of(self.tenant, user_identifier)
+        with self._lookups() as lookups:
+            found = lookups.preferences(subject, as_of, category, limit + 1)
+        return answers.Preferences(preferences=found[:limit], truncated=len(found) > limit)
+
+    @read
+    def recall(
+        self,
+        *,
+        query: Words,
+        kinds: Annotated[Sequence[Noun], Field(min_length=1, max_length=10)] = KNOWLEDGE,
+        user_identifier: UserIdentifier | None = None,
+        limit: Few = 10,
+    ) -> answers.Recalled:
+        """Search. With a user, other users' preferences, messages and traces are left out."""
+        subject = user_identifier and subject_of(self.tenant, user_identifier)
+        vector = self._services.embed(query)
+        with self._lookups() as lookups:
+            hits = Recall(lookups, kinds, subject).hits(query, vector, limit)
+        return answers.Recalled(method="hybrid" if vector else "full-text", hits=hits)
+
+    @read
+    def context(
+        self,
+        *,
+        message: Words,
+        max_tokens: Tokens = 2_000,
+        session_id: Name | None = None,
+        user_identifier: UserIdentifier | None = None,
+    ) -> answers.Context:
+        """What bears on a message, the user's preferences and the session, as text for a prompt."""
+        subject = user_identifier and subject_of(self.tenant, user_identifier)
+        vector = self._services.embed(message)
+        with self._lookups() as lookups:
+            hits = Recall(lookups, get_args(Noun), subject).hits(message, vector, 20)
+            preferences = lookups.preferences(subject, None, None, 20) if subject else []
+            session = lookups.conversation(session_id, 10) if session_id else None
+        return context.assemble(hits, preferences, session[1] if session else [], max_tokens)
+
+    @read
+    def duplicates(
+        self, *, entity_type: Kind | None = None, limit: Limit = 100
+    ) -> answers.Duplicates:
+        """Pairs of entities of one type whose names are alike, the likeliest first."""
+        with self._lookups(duplicates.SECONDS + 30) as lookups:
+            return duplicates.find(lookups, entity_type, limit)
+
+    @contextmanager
+    def _lookups(self, timeout: float | None = None) -> Iterator[Lookups]:
+        self._services.require_set_up()
+        with self._services.graph.reading(timeout or self._services.settings.query_timeout) as tx:
+            yield Lookups(tx, self.tenant)

@@ -1,0 +1,59 @@
+"""The databases and the embedder that memory's calls use."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+
+from pipeline.errors import CannotRun, NotFound, PipelineError
+from pipeline.graph.connection import Graph
+from pipeline.logs import log
+from pipeline.memory.embedder import Embedder
+from pipeline.postgres import catalog
+from pipeline.postgres.connection import Connection
+from pipeline.reconcile.waiting import wait_until_projected
+from pipeline.settings import Settings
+
+NOT_SET_UP = "The memory tier is not set up. Run `lineage setup --memory`."
+
+
+@dataclass
+class Services:
+    settings: Settings
+    graph: Graph
+    lend: Callable[[], AbstractContextManager[Connection]]
+    embedder: Embedder | None = None
+    _dimensions: int | None = None
+
+    def require_set_up(self) -> int:
+        """The size of its vectors. Postgres is asked until it has the memory tier."""
+        if self._dimensions is None:
+            with self.lend() as connection:
+                self._dimensions = catalog.memory_dimensions(connection)
+        if self._dimensions is None:
+            raise NotFound(NOT_SET_UP)
+        return self._dimensions
+
+    @contextmanager
+    def postgres(self) -> Iterator[Connection]:
+        self.require_set_up()
+        with self.lend() as connection:
+            yield connection
+
+    def embed(self, text: str) -> list[float] | None:
+        if self.embedder is None or not text.strip():
+            return None
+        vector, dimensions = self.embedder.embed(text), self.require_set_up()
+        if len(vector) != dimensions:
+            raise CannotRun(
+                f"The embedder makes vectors of {len(vector)} dimensions, and the memory tier "
+                f"was set up for {dimensions}. Check LINEAGE_EMBEDDER."
+            )
+        return vector if any(vector) else None
+
+    def catch_up(self, seconds: float) -> bool:
+        """Whether the graph got all that is committed now. A write stands even if it did not."""
+        try:
+            return wait_until_projected(self.settings, self.graph, timeout=seconds) is not None
+        except PipelineError as error:
+            log.warning("cannot wait for the graph", why=str(error))
+            return False

@@ -1,0 +1,159 @@
+"""What a caller may send. Anything else is refused by name, before a database sees it."""
+
+import functools
+import inspect
+import json
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, get_type_hints
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    create_model,
+)
+
+from pipeline.errors import BadInput, Forbidden
+from pipeline.limits import NAME_CHARACTERS
+from pipeline.text import clip, plain
+
+TEXT_CHARACTERS = 100_000
+JSON_CHARACTERS = 262_144
+JSON_DEPTH = 32
+PARTS = 100  # relationships of an entity, or steps of a trace, in one call
+
+P = ParamSpec("P")
+S = TypeVar("S")
+T = TypeVar("T")
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+def _storable(text: str) -> str:
+    if _UNSTORABLE.search(text):
+        raise ValueError("must not hold a NUL or half of a surrogate pair")
+    return text
+
+
+def _tidy(value: object) -> object:
+    """Ids often come as numbers, and names with spaces around them or accents apart."""
+    text = str(value) if type(value) is int else value
+    return unicodedata.normalize("NFC", text).strip() if isinstance(text, str) else text
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be blank")
+    return text
+
+
+def upper_snake(value: object) -> object:
+    """`worksAt`, `works at` and `WORKS_AT` are one type."""
+    if not isinstance(value, str) or len(value) > 2 * NAME_CHARACTERS:
+        return value
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\s_-]+", "_", value.strip()).upper()
+
+
+def _in_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except OverflowError:
+        raise ValueError("must lie in the years 1 to 9999") from None
+
+
+def storable_json(value: T) -> T:
+    level: list[Any] = [value]
+    for _ in range(JSON_DEPTH + 1):
+        _storable("".join(item for item in level if isinstance(item, str)))
+        level = [
+            inner
+            for item in level
+            if isinstance(item, dict | list | tuple)
+            for inner in ((*item, *item.values()) if isinstance(item, dict) else item)
+        ]
+        if len(level) > JSON_CHARACTERS:
+            raise ValueError(f"is over the limit of {JSON_CHARACTERS:,} characters")
+    if level:
+        raise ValueError(f"is nested over the limit of {JSON_DEPTH} levels")
+    try:
+        text = json.dumps(value, allow_nan=False, ensure_ascii=False)
+    except (TypeError, ValueError):
+        raise ValueError("must be JSON: no NaN, and no object of another type") from None
+    if len(text) > JSON_CHARACTERS:
+        raise ValueError(f"is over the limit of {JSON_CHARACTERS:,} characters")
+    return json.loads(text)  # type: ignore[no-any-return]
+
+
+def lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+_Short = Annotated[str, Field(min_length=1, max_length=NAME_CHARACTERS), AfterValidator(_storable)]
+Name = Annotated[_Short, BeforeValidator(_tidy)]
+Kind = Annotated[_Short, BeforeValidator(upper_snake)]
+LongName = Annotated[
+    str, Field(min_length=1, max_length=1024), AfterValidator(_storable), BeforeValidator(_tidy)
+]
+Text = Annotated[str, Field(max_length=TEXT_CHARACTERS), AfterValidator(_storable)]
+Words = Annotated[Text, AfterValidator(_not_blank)]
+Json = Annotated[Any, AfterValidator(storable_json)]
+JsonObject = Annotated[dict[str, Any], AfterValidator(storable_json)]
+Confidence = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+Moment = Annotated[datetime, AfterValidator(_in_utc)]
+UserIdentifier = Annotated[LongName, Field(description="`tenant:subject`")]
+
+
+def subject_of(tenant: str, user_identifier: str) -> str:
+    prefix = f"{tenant}:"
+    subject = user_identifier.removeprefix(prefix).strip()
+    if ":" in user_identifier and not user_identifier.startswith(prefix):
+        raise Forbidden(f"user_identifier: must begin with {plain(prefix)}, the caller's tenant.")
+    if ":" not in user_identifier or not 0 < len(subject) <= NAME_CHARACTERS:
+        raise BadInput(
+            f"user_identifier: must be {plain(prefix)} and a subject "
+            f"of 1 to {NAME_CHARACTERS} characters."
+        )
+    return subject
+
+
+def problems(errors: Sequence[Mapping[str, Any]], *under: str) -> str:
+    """Pydantic's errors as sentences, without the values, which may be private."""
+    return " ".join(
+        f"{plain(clip('.'.join(map(str, (*under, *error['loc']))), 80))}: "
+        f"{error['msg'].removeprefix('Value error, ')}."
+        for error in errors[:5]
+    )
+
+
+@functools.cache
+def arguments_of(method: Callable[..., Any]) -> type[BaseModel]:
+    """A method's keyword arguments as a model, which is also the body of its route."""
+    hints = get_type_hints(method, include_extras=True)
+    fields: dict[str, Any] = {
+        name: (hints[name], ... if one.default is one.empty else one.default)
+        for name, one in inspect.signature(method).parameters.items()
+        if one.kind is one.KEYWORD_ONLY
+    }
+    title = method.__name__.title().replace("_", "") + "Request"
+    return create_model(title, __config__=ConfigDict(extra="forbid"), **fields)
+
+
+def checked(method: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[S, P], T]:
+    @functools.wraps(method)
+    def call(self: S, /, *positional: P.args, **named: P.kwargs) -> T:
+        if positional:
+            raise TypeError(f"{method.__name__} takes its arguments by name")
+        try:
+            named.update(arguments_of(method).model_validate(named))
+        except ValidationError as error:
+            raise BadInput(problems(error.errors())) from None
+        return method(self, *positional, **named)
+
+    return call
