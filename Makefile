@@ -15,7 +15,7 @@ test: lint
 	$(BIN)/pytest -m "not extra"
 
 test-extra: $(INSTALLED)
-	$(BIN)/pytest -m extra
+	$(BIN)/pytest -m "extra and not long" $(ARGS)
 
 test-latest: $(INSTALLED)
 	LINEAGE_LOCAL_NEO4J=2026.08.1 LINEAGE_LOCAL_POSTGRES=18 $(BIN)/pytest -m "not extra"
@@ -46,5 +46,5 @@ $(INSTALLED): pyproject.toml requirements-dev.lock
 
 # Needs uv. The result holds names and versions, and no URL.
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+	uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
 		pyproject.toml -o requirements-dev.lock

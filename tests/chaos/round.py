@@ -34,6 +34,7 @@ class Round:
         self.random = random.Random(seed)
         self.workers, self.rebuild, self.bad_rows = [], None, []
         self.struck_in_phase = None
+        self.has_memory = seed % 2 == 1
         self._exits = ExitStack()
 
     def __enter__(self):
@@ -50,8 +51,9 @@ class Round:
         rig.fill(ROWS)
         if self.phase == "snapshot":
             self._postgres.throttle(400_000, cap=480_000)
-        rig.setup(**self._slow if self.phase == "snapshot" else {})
-        self.load = enter(Load(rig, self.seed, ROWS))
+        flags = ["--memory"] * self.has_memory
+        rig.setup(*flags, **self._slow if self.phase == "snapshot" else {})
+        self.load = enter(Load(rig, self.seed, ROWS, memory=self.has_memory))
         return self
 
     def __exit__(self, *_):

@@ -11,17 +11,14 @@ pytestmark = pytest.mark.extra
 
 COMBINATIONS = list(itertools.product(FAULTS, PHASES))
 A_FEW = [
-    ("kill-between-commits", "streaming"),
-    ("freeze", "streaming"),
-    ("restart-connect", "snapshot"),
-    ("cut-during-commit", "rebuild"),
-    ("neo4j-down-long", "streaming"),
+    COMBINATIONS.index(("kill-between-commits", "streaming")) + len(COMBINATIONS),  # with memory
+    COMBINATIONS.index(("freeze", "streaming")),
+    COMBINATIONS.index(("restart-connect", "snapshot")),
+    COMBINATIONS.index(("cut-during-commit", "rebuild")),
 ]
 FIRST = int(os.environ.get("CHAOS_SEED", "0"))
 SEEDS = (
-    range(FIRST, FIRST + int(os.environ["CHAOS_ROUNDS"]))
-    if "CHAOS_ROUNDS" in os.environ
-    else [COMBINATIONS.index(combination) for combination in A_FEW]
+    range(FIRST, FIRST + int(os.environ["CHAOS_ROUNDS"])) if "CHAOS_ROUNDS" in os.environ else A_FEW
 )
 ROUNDS = [(*COMBINATIONS[seed % len(COMBINATIONS)], seed) for seed in SEEDS]
 
@@ -43,6 +40,7 @@ def test_the_graph_equals_postgres_after(bare, fault, phase, seed):
             assert "Traceback" not in round.rebuild.log
         bare.converges()
         live = bare.digests()
+        assert bool(bare.cypher("MATCH (n:LineageMemory) RETURN n LIMIT 1")) == round.has_memory
 
         bare.ok("replay", "--from", "earliest", "--wipe", "--yes")
         bare.converges()

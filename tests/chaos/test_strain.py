@@ -26,6 +26,7 @@ def edges(rig):
     return rig.cypher("MATCH ()-[r]->() RETURN count(r)")[0][0]
 
 
+@pytest.mark.long
 def test_a_node_and_then_a_tenant_with_200000_edges_go_on_a_small_heap(small_heap, fresh):
     fresh.start_worker()
     fresh.outcome("hub")

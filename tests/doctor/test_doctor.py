@@ -114,6 +114,7 @@ def test_findings_in_kafka_connect_and_neo4j(fresh):
         assert words in findings(fresh)[check]
 
 
+@pytest.mark.extra
 def test_findings_about_someone_elses_connector(bare):
     bare.create_loose_tables()
     topics = start_connector(bare)

@@ -17,6 +17,7 @@ NO_POSTGRES = {"LINEAGE_POSTGRES_URL": "", "LINEAGE_CONNECT_URL": ""}
 LARGE = secrets.token_hex(10_000)
 
 
+@pytest.mark.extra
 def test_three_workers_converge_and_postgres_is_left_as_it_was(bare):
     bare.create_loose_tables()
     bare.fill(60)
@@ -96,6 +97,7 @@ def test_without_postgres_answers_say_what_is_known_and_commands_say_what_they_l
     assert blind.node("x")
 
 
+@pytest.mark.extra
 def test_topics_that_change_stop_the_worker_until_recover(blind):
     blind.produce(outcome("c", "x"))
     worker = blind.start_worker()

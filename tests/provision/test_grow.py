@@ -20,6 +20,7 @@ def outcome_events(rig, partition):
     return [event for event in events if event["source"]["table"] == "outcomes"]
 
 
+@pytest.mark.extra
 def test_running_workers_follow_and_a_replay_across_the_change_gives_the_same_graph(fresh):
     worker = fresh.start_worker()
     fresh.fill(200)
@@ -49,6 +50,7 @@ def test_running_workers_follow_and_a_replay_across_the_change_gives_the_same_gr
     assert fresh.setup("--json").json["sql"] == []
 
 
+@pytest.mark.extra
 def test_it_needs_the_old_partitions_drained_and_finishes_after_an_interruption(fresh, monkeypatch):
     fresh.fill(40)
     until(lambda: outcome_events(fresh, 3))

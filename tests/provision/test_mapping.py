@@ -3,6 +3,8 @@
 import tomllib
 import uuid
 
+import pytest
+
 THEIRS = """
 CREATE SCHEMA "App";
 CREATE TYPE "App".kind AS ENUM ('CALLED', 'ESCALATED_TO', 'mystery');
@@ -140,6 +142,7 @@ def test_composite_keys_and_a_constant_tenant(bare):
     assert (repaired, bare.graph()[1]) == ({"extra": 1, "missing": 1}, edges)
 
 
+@pytest.mark.extra
 def test_columns_that_are_added_dropped_or_renamed_in_mid_stream(fresh):
     fresh.sql("ALTER TABLE outcomes DROP workflow_id")
     worker = fresh.start_worker()

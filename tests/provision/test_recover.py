@@ -89,6 +89,7 @@ def test_a_second_snapshot_is_swept_unaided(fresh):
     fresh.converges()
 
 
+@pytest.mark.extra
 def test_a_recreated_topic_stops_the_worker_until_it_is_recovered(fresh):
     worker = fresh.start_worker()
     fresh.fill(40)
@@ -111,6 +112,7 @@ def test_a_recreated_topic_stops_the_worker_until_it_is_recovered(fresh):
     survives_a_replay(fresh)
 
 
+@pytest.mark.extra
 def test_partitions_added_under_lag_stop_the_worker_until_they_are_recovered(fresh):
     fresh.catch_up()
     fresh.fill(40)
@@ -128,6 +130,7 @@ def test_partitions_added_under_lag_stop_the_worker_until_they_are_recovered(fre
     survives_a_replay(fresh)
 
 
+@pytest.mark.extra
 def test_the_graph_follows_a_database_that_was_restored_from_nothing_only_when_forced(fresh):
     fresh.fill(40)
     fresh.catch_up()
@@ -141,6 +144,7 @@ def test_the_graph_follows_a_database_that_was_restored_from_nothing_only_when_f
     survives_a_replay(fresh)
 
 
+@pytest.mark.extra
 def test_changes_that_the_publication_missed_are_repaired_by_setup(fresh):
     fresh.start_worker()
     fresh.fill(40)

@@ -48,8 +48,10 @@ def test_an_older_schema_checkpoints_and_dead_letters_open_whole(bare, monkeypat
         patch.setattr(migrations, "_files", lambda: older)
         bare.setup()
     bare.fill(40)
+    bare.link("planner", "search", "depends-on", source_type="agent", target_type="tool")
     bare.catch_up()  # workers are upgraded before the schema is
     at = bare.checkpoints()
+    bare.cypher("MATCH (tool:Tool) REMOVE tool.name")
     bare.cypher(
         """MATCH (c:LineageCheckpoint) UNWIND [key IN keys(c) WHERE NOT key IN $kept] AS key
         REMOVE c[key]""",

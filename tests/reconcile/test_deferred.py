@@ -51,6 +51,7 @@ def apply_in_order(rig, order):
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 2, 1, 0)])
+@pytest.mark.extra
 def test_the_graph_ends_right_whichever_partition_is_ahead_and_again_after_a_replay(fresh, order):
     for statement in HISTORY.split(";"):
         fresh.sql(statement)

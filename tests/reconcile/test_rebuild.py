@@ -30,6 +30,7 @@ def test_it_needs_no_kafka_and_gives_the_live_digests(fresh):
     fresh.assert_graph_equals_rows()
 
 
+@pytest.mark.extra
 def test_an_interrupted_one_holds_freshness_back_and_can_be_run_again(fresh):
     fresh.fill(3000)
     fresh.catch_up()

@@ -43,6 +43,7 @@ def test_it_goes_back_as_far_as_asked_and_no_further(fresh):
     assert forged(fresh) == {"old"}
 
 
+@pytest.mark.extra
 def test_a_wipe_with_less_than_the_whole_log_is_filled_in_from_postgres(fresh):
     fresh.fill(40)
     fresh.catch_up()
@@ -99,6 +100,7 @@ def test_a_restored_backup_and_a_lost_volume_catch_up_under_a_running_worker(fre
         fresh.ok("verify")
 
 
+@pytest.mark.extra
 def test_a_wipe_that_stalls_past_its_lease_is_still_filled_in(fresh):
     fresh.fill(40)
     fresh.catch_up()

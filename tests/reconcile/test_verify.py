@@ -113,6 +113,7 @@ def test_planted_damage_is_named_and_repaired(live, link, name):
     live.assert_graph_equals_rows()
 
 
+@pytest.mark.extra
 def test_a_repair_of_one_key_that_removes_a_duplicate_brings_its_edges_back(live, link):
     live.cypher("DROP CONSTRAINT lineage_Outcome_outcome_id")
     live.cypher(EDGE + "CREATE (c:Outcome)-[s:invoked]->(b) SET c = a {.*}, s = r {.*} DELETE r")
@@ -121,6 +122,7 @@ def test_a_repair_of_one_key_that_removes_a_duplicate_brings_its_edges_back(live
 
 
 @pytest.mark.parametrize("command", ["verify --repair", "rebuild"])
+@pytest.mark.extra
 def test_a_duplicate_node_is_removed_and_its_constraint_restored(live, link, command):
     live.cypher("DROP CONSTRAINT lineage_Outcome_outcome_id")
     live.cypher(EDGE + "CREATE (c:Outcome)-[s:invoked]->(b) SET c = a {.*}, s = r {.*} DELETE r")

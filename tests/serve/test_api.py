@@ -96,9 +96,10 @@ def test_another_tenants_ids_answer_exactly_like_ids_that_do_not_exist(served):
     assert {status for status, _ in before} == {200, 404}
 
 
-def test_every_route_only_reads_and_needs_an_auditors_active_token(served, api):
+def test_every_lineage_route_only_reads_and_needs_an_auditors_active_token(served, api):
     paths = api.get("/openapi.json").json()["paths"]
-    assert {path: "".join(methods) for path, methods in paths.items()} == ROUTES
+    lineage = {path: one for path, one in paths.items() if not path.startswith("/v1/memory/")}
+    assert {path: "".join(methods) for path, methods in lineage.items()} == ROUTES
     revoked, expired = served.token(), served.token("a", "--expires", "1h", "--note", "old")
     assert served.client(revoked).get("/v1/flows").status_code == 200
     served.rig.ok("token", "revoke", revoked.split("_")[1])

@@ -5,6 +5,7 @@ import threading
 from contextlib import suppress
 
 import psycopg
+from psycopg.errors import ForeignKeyViolation, UniqueViolation
 
 from tests.support.oracle import RELATIONS
 from tests.support.rig import TENANTS
@@ -35,12 +36,34 @@ _STATEMENTS = {
     "UPDATE outcomes SET tenant_id = %(stranger)s WHERE outcome_id = %(key)s": 1,
     f"UPDATE agent_lineage_links SET tenant_id = %(stranger)s WHERE id = {_A_LINK}": 1,
 }
+_ONE, _OTHER, _STEP = (
+    f"md5(%(tenant)s::text || %({name})s::text)::uuid" for name in ("agent", "boss", "relation")
+)
+_MEMORY = {
+    f"""INSERT INTO lineage.memory_entities (tenant_id, id, type, name, folded_name)
+    VALUES (%(tenant)s::text, {_OTHER}, 'PERSON', %(text)s::text, 'x') ON CONFLICT (id) DO UPDATE
+    SET name = excluded.name, type = (ARRAY['EVENT', 'OBJECT'])[length(%(key)s::text) %% 3 / 2 + 1]
+    """: 8,
+    f"""INSERT INTO lineage.memory_relations (tenant_id, source_id, target_id, type)
+    VALUES (%(tenant)s::text, {_ONE}, {_OTHER}, %(relation)s)""": 6,
+    f"DELETE FROM lineage.memory_entities WHERE id = {_ONE}": 2,
+    f"""WITH trace AS (INSERT INTO lineage.memory_traces (tenant_id, id, session_id, task)
+        VALUES (%(tenant)s::text, {_STEP}, 's', %(text)s))
+    INSERT INTO lineage.memory_steps (tenant_id, id, trace_id, step_number)
+    VALUES (%(tenant)s::text, {_STEP}, {_STEP}, 1)""": 4,
+    f"""INSERT INTO lineage.memory_touches (tenant_id, step_id, entity_id)
+    VALUES (%(tenant)s::text, {_STEP}, {_ONE})""": 4,
+    f"""INSERT INTO lineage.memory_tool_calls (tenant_id, step_id, tool_name, status)
+    VALUES (%(tenant)s::text, {_STEP}, %(agent)s, 'success')""": 4,
+    f"DELETE FROM lineage.memory_traces WHERE id = {_STEP}": 1,
+}
 
 
 class Load:
     """Writes to the keys that `Rig.fill` makes, and goes on when Postgres comes back."""
 
-    def __init__(self, rig, seed, keys, per_second=100):
+    def __init__(self, rig, seed, keys, per_second=100, memory=False):
+        self._statements = _STATEMENTS | (_MEMORY if memory else {})
         self.commits = 0
         self._url, self._keys, self._pause = rig.url, keys, 1 / per_second
         self._random = random.Random(seed)
@@ -65,13 +88,13 @@ class Load:
                 psycopg.connect(self._url, autocommit=True) as postgres,
             ):
                 while not self._stop.wait(self._pause):
-                    with suppress(psycopg.errors.UniqueViolation):
+                    with suppress(UniqueViolation, ForeignKeyViolation):
                         postgres.execute(*self._next())
                         self.commits += 1
 
     def _next(self):
         chance = self._random
-        (statement,) = chance.choices(list(_STATEMENTS), list(_STATEMENTS.values()))
+        (statement,) = chance.choices(list(self._statements), list(self._statements.values()))
         # Few keys get most of the writes, so that changes of one row meet each other.
         key, other = (int(self._keys * chance.random() ** 3) for _ in range(2))
         return statement, {

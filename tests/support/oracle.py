@@ -36,6 +36,10 @@ def expected_registry(outcomes, links, agents):
     def node(type_, tenant, name):
         at = (type_.title(), tenant, name)
         nodes.setdefault(at, {"tenant_id": tenant, f"{type_}_id": name, "placeholder": True})
+        if type_ == "tool":
+            nodes[at]["name"] = ":".join(
+                part.replace("%", "%25").replace(":", "%3A") for part in (type_, tenant, name)
+            )
         return at
 
     def pair(tenant, *names):
@@ -75,7 +79,7 @@ def actual_registry(cypher):
 
     nodes, at = {}, {}
     for element, labels, properties in cypher(
-        """MATCH (n:Agent|Workflow|Tool|Policy) WHERE n._lineage
+        """MATCH (n:Agent|Workflow|Tool|Policy) WHERE n._lineage AND NOT n:LineageMemory
         RETURN elementId(n), labels(n), n {.*}"""
     ):
         (label,) = set(labels) - {"LineageEntry"}

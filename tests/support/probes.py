@@ -1,6 +1,7 @@
 """Reading a command's metrics endpoint and its log, as an operator's tools do."""
 
 import json
+from contextlib import suppress
 
 import httpx
 import psutil
@@ -44,5 +45,8 @@ class Watched:
         return [json.loads(line) for line in self.process.log.splitlines()]
 
     def workers(self):
-        children = psutil.Process(self.process.pid).children()
-        return [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            with suppress(psutil.NoSuchProcess):  # it has just ended
+                found += [child] * ("spawn_main" in " ".join(child.cmdline()))
+        return found

@@ -1,3 +1,7 @@
+import pytest
+
+
+@pytest.mark.extra
 def test_a_flood_stops_the_worker_until_the_limit_is_raised(fresh):
     fresh.sql(
         """INSERT INTO agent_lineage_links (tenant_id, source_id, target_id, relation)
@@ -14,6 +18,7 @@ def test_a_flood_stops_the_worker_until_the_limit_is_raised(fresh):
     assert fresh.ok("dlq", "list", "--json").json["counts"] == {"unknown-relation": 300}
 
 
+@pytest.mark.extra
 def test_a_replay_lists_and_copies_no_dead_letter_twice(fresh):
     fresh.start_worker()
     fresh.produce(b"not json")

@@ -20,6 +20,7 @@ def test_rows_from_before_setup_arrive_by_snapshot(bare):
     assert bare.members() == {}
 
 
+@pytest.mark.extra
 def test_two_workers_share_the_partitions_and_one_finishes_after_the_other_is_killed(fresh):
     doomed, _ = (fresh.start_worker(LINEAGE_BATCH_RECORDS=20) for _ in range(2))
     assert sorted(map(len, fresh.balanced(2).values())) == [2, 2]
@@ -32,6 +33,7 @@ def test_two_workers_share_the_partitions_and_one_finishes_after_the_other_is_ki
     fresh.converges()
 
 
+@pytest.mark.extra
 def test_kafkas_own_tool_replays_and_a_correct_graph_stays_as_it_is(fresh):
     fresh.fill(40)
     fresh.sql("DELETE FROM outcomes WHERE outcome_id < 'o2'")

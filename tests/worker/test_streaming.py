@@ -194,6 +194,7 @@ def test_we_know_which_partition_debezium_gives_a_tenant(live):
     assert seen == {tenant: partition_of(tenant, 4) for tenant in tenants}
 
 
+@pytest.mark.extra
 def test_the_slot_and_freshness_move_on_when_only_other_tables_are_written(live):
     live.sql("CREATE TABLE elsewhere AS SELECT generate_series(1, 1000)")
     (now,) = live.sql("SELECT pg_current_wal_lsn() AS lsn, now() AS time")

@@ -36,6 +36,7 @@ def test_the_docs_table_has_every_metric_with_its_labels():
     assert {name: re.findall(r"`(\w+)`", labels) for name, labels in rows} == declared
 
 
+@pytest.mark.extra
 def test_two_workers_have_one_endpoint_are_replaced_and_end_with_their_supervisor(fresh):
     run = Watched(fresh, "--workers", "2")
     members = fresh.balanced(2)
@@ -72,6 +73,7 @@ def test_two_workers_have_one_endpoint_are_replaced_and_end_with_their_superviso
     until(lambda: all(not o.is_running() or o.status() == "zombie" for o in orphans))
 
 
+@pytest.mark.extra
 def test_without_neo4j_a_worker_is_alive_but_not_ready_and_its_lag_grows(fresh):
     with Proxy(urlsplit(fresh.env["NEO4J_URI"]).port) as proxy:
         uri = f"bolt://127.0.0.1:{proxy.port}"
