@@ -48,6 +48,7 @@ def query(
             f"LINEAGE_MCP_TOOL_POLICY names {TOOL}."
         )
     _check_text(cypher)
+    _check_numbers(parameters)
     with graph.reading(settings.query_timeout) as tx:
         try:
             _check_plan(tx, cypher, parameters)
@@ -71,6 +72,15 @@ def _check_text(cypher: str) -> None:
     quoted_call = re.search(r"\bq \s*\(", code) and re.search(r"`[^`]*\.[^`]*`", cypher)
     if quoted_call or any(name.lower() not in _BUILT_IN for name in _NAMESPACED_CALL.findall(code)):
         raise BadInput("cypher: may call no procedure, and only Cypher's own functions.")
+
+
+def _check_numbers(value: object) -> None:
+    """The driver fails halfway through a message on these, which spoils its connection."""
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise BadInput("params: an integer must fit into 64 bits.")
+    if isinstance(value, Mapping | list):
+        for inner in value.values() if isinstance(value, Mapping) else value:
+            _check_numbers(inner)
 
 
 def _check_plan(tx: Transaction, cypher: str, parameters: Mapping[str, Any]) -> None:

@@ -11,9 +11,9 @@ pytestmark = pytest.mark.extra
 
 COMBINATIONS = list(itertools.product(FAULTS, PHASES))
 A_FEW = [
-    COMBINATIONS.index(("kill-between-commits", "streaming")) + len(COMBINATIONS),  # with memory
+    COMBINATIONS.index(("kill-between-commits", "streaming")),
     COMBINATIONS.index(("freeze", "streaming")),
-    COMBINATIONS.index(("restart-connect", "snapshot")),
+    COMBINATIONS.index(("restart-connect", "snapshot")),  # an odd seed, so with memory
     COMBINATIONS.index(("cut-during-commit", "rebuild")),
 ]
 FIRST = int(os.environ.get("CHAOS_SEED", "0"))

@@ -107,6 +107,22 @@ def test_spellings_of_a_name_are_one_entity_and_properties_add_up(curator, reade
     found = reader.entity(name="zr").entity
     assert (found.name, found.aliases) == ("Zoë Ray", ["Z", "ZR"])
     assert found.attributes == {"role": "lead", "floor": 2}
+    strauss = person(curator, "Hans  Strauß").id
+    assert reader.entity(name="HANS STRAUSS").entity.id == strauss
+
+
+def test_facts_whose_objects_differ_in_case_are_two(curator):
+    stored = [curator.add_fact(subject="a", predicate="is", object=link) for link in ("aB", "Ab")]
+    assert [one.merged for one in stored] == [False, False]
+
+
+def test_facts_about_an_alias_stay_while_another_entity_has_it(curator, rows):
+    one, other = (person(curator, name, aliases=["Bob"]).id for name in ("Rob A", "Rob B"))
+    curator.add_fact(subject="bob", predicate="likes", object="tea")
+    curator.forget_entity(entity_id=one)
+    assert "facts" in rows()
+    curator.forget_entity(entity_id=other)
+    assert rows() == {}
 
 
 def test_a_reference_keeps_namesakes_apart_and_follows_a_new_name(curator, reader):

@@ -6,7 +6,7 @@ import time
 import pytest
 from rapidfuzz.distance import JaroWinkler
 
-from pipeline.errors import NotFound
+from pipeline.errors import BadInput, NotFound
 from pipeline.memory.reader import READS, recall
 from pipeline.memory.reader.similar import similar_pairs
 from tests.support.memory import JUNE, MARCH, answers, new_tenant, tell
@@ -78,12 +78,16 @@ def test_recall_takes_words_as_people_type_them(memory, curator, reader):
     add(curator, "Café Zürich", description="Hosts the quarterly meetings")
     add(curator, "東京タワー", description="電波塔の観光名所")
     add(curator, "C++ build", owner={"team": "tool_chain"})
+    add(curator, "Budget", description="12,500 dollars for env:production")
+    add(curator, "Books", description="हिन्दी किताबें, தமிழ்")
     assert reader.recall(query="the of and").hits == []
     for query, name in {
         "cafe zurich": "Café Zürich",
         "Where is the MEETING?": "Café Zürich",
         "観光": "東京タワー",
         "chain": "C++ build",
+        **dict.fromkeys(["12,500", "12500", "env:production", "production"], "Budget"),
+        **dict.fromkeys(["किताबें", "தமிழ்"], "Books"),
         'build" OR _scope:* AND (x~ /y/ \\': "C++ build",
     }.items():
         assert names(memory.reader(curator.tenant).recall(query=query)) == [name], query
@@ -101,6 +105,24 @@ def test_recall_for_a_user_leaves_out_other_users_messages(curator, reader):
     assert len(reader.recall(query="salary").hits) == 2
     hits = reader.recall(query="salary", user_identifier=f"{curator.tenant}:mira").hits
     assert [hit.item.content for hit in hits] == ["salary of mira"]
+    with pytest.raises(BadInput, match=r"^session_id: "):
+        reader.context(message="x", session_id="omar", user_identifier=f"{curator.tenant}:mira")
+    assert [reader.recall(query="salary", limit=n).truncated for n in (1, 2)] == [True, False]
+
+
+def test_only_what_holds_now_is_recalled_and_an_ended_relation_can_begin_anew(curator, reader):
+    job = {"source_id": add(curator, "Tom"), "target_id": add(curator, "Oldcorp"), "type": "AT"}
+    curator.relate(valid_from=MARCH, valid_until=JUNE, **job)
+    fact = {"subject": "Tom", "predicate": "lives in"}
+    curator.add_fact(object="Lisbon", valid_until=JUNE, **fact)
+    curator.add_fact(object="Mars", valid_from="2990-01-01", **fact)
+    assert [(h.item.kind, h.neighbours) for h in reader.recall(query="Tom").hits] == [
+        ("entity", [])
+    ]
+    with pytest.raises(BadInput, match=r"^valid_from: "):
+        curator.add_fact(object="Lisbon", **fact)
+    curator.relate(**job)
+    assert [one.entity.name for one in reader.entity(name="Tom").neighbours] == ["Oldcorp"]
 
 
 def test_with_an_embedder_recall_also_finds_by_meaning(hybrid, reader, tenant):

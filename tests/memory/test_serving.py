@@ -202,6 +202,13 @@ def test_traces_of_three_kinds_are_recorded_once(server, tenant, rows):
     assert [hit["_type"] for hit in hits] == ["reasoning_trace"] * 6
 
 
+def test_a_retry_that_comes_after_the_next_message_is_stored_once(server, tenant):
+    def say(content, **more):
+        return server.post("store", MESSAGE | {"data": {"content": content, **more}})["merged"]
+
+    assert [say("yes"), say("ok"), say("yes"), say("yes", timestamp=5)] == [0, 0, 1, 0]
+
+
 def test_a_store_without_a_session_or_subject_is_stored_once_too(server, tenant):
     for type_ in "message", "observation":
         body = {"type": type_, "data": {"content": "It rains"}}
@@ -267,6 +274,8 @@ def test_raw_cypher_if_allowed_reads_the_graph_and_nothing_else(rig, allowing, t
         "RETURN range(1, 100000)",
     ):
         assert allowing.bridge.post("query", json={"cypher": cypher}).status_code == 400, cypher
+    huge = allowing.bridge.post("query", json={"cypher": "RETURN $x", "params": {"x": [10**30]}})
+    assert (huge.status_code, "params" in huge.text) == (400, True)
     assert rig.cypher("MATCH (n:Intruder) RETURN n") == []
     endless = "UNWIND range(1, 10000000) AS a UNWIND range(1, 10000000) AS b RETURN sum(a % b)"
     reply = allowing.bridge.post("query", json={"cypher": endless})

@@ -1,10 +1,10 @@
 """Facts and preferences."""
 
+import unicodedata
 from uuid import UUID
 
 from pipeline.errors import BadInput
 from pipeline.memory.curator.base import Calls, Stored, write
-from pipeline.memory.curator.entities import folded_name
 from pipeline.memory.values import (
     Confidence,
     JsonObject,
@@ -14,6 +14,7 @@ from pipeline.memory.values import (
     UserIdentifier,
     Words,
 )
+from pipeline.projections.memory.search import folded_name
 
 
 class BeliefCalls(Calls):
@@ -35,8 +36,11 @@ class BeliefCalls(Calls):
         values = {"confidence": confidence, "valid_until": valid_until, "metadata": metadata}
         with self._rows() as rows:
             user = rows.user(user_identifier)
-            id_ = rows.id_for("facts", *map(folded_name, (subject, predicate, object)), valid_from)
+            said = " ".join(unicodedata.normalize("NFC", object).split())
+            id_ = rows.id_for("facts", *map(folded_name, (subject, predicate)), said, valid_from)
             if found := rows.find("facts", id=id_):
+                if not valid_until and (found["valid_until"] or rows.now) < rows.now:
+                    raise BadInput("valid_from: this fact has ended. Give the new period's start.")
                 rows.change("facts", found, embedding=found["embedding"] or embedding, **values)
                 rows.share("facts", found, user)
             else:

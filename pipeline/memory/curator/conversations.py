@@ -66,14 +66,16 @@ class ConversationCalls(Calls):
         user_identifier: UserIdentifier | None = None,
         metadata: JsonObject | None = None,
         key: Name | None = None,
+        repeats: bool = True,
     ) -> Stored:
-        """Append to a session's conversation."""
+        """Append to a session. Without `repeats`, a minute holds the same message only once."""
         request = fingerprint(session_id, role, content, metadata)
         embedding = self._vector(content)
         with self._rows() as rows:
             conversation, _ = _conversation(rows, session_id, user_identifier)
             within = {"conversation_id": conversation["id"]}
-            earlier, id_ = rows.repeated("messages", request, key, **within)
+            among = within if repeats else within | {"request": request}
+            earlier, id_ = rows.repeated("messages", request, key, **among)
             if earlier:
                 return Stored(id=earlier["id"], merged=True)
             last = rows.find("messages", **within)

@@ -1,6 +1,5 @@
 """Entities, and the relations and likenesses between them."""
 
-import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, NotRequired
 from uuid import UUID
@@ -22,6 +21,7 @@ from pipeline.memory.values import (
     UserIdentifier,
     storable_json,
 )
+from pipeline.projections.memory.search import folded_name
 
 ALIASES = 20
 
@@ -105,7 +105,7 @@ class EntityCalls(Calls):
         valid_until: Moment | None = None,
         user_identifier: UserIdentifier | None = None,
     ) -> Stored:
-        """A relation of this type from one entity to another."""
+        """A relation of this type from one entity to another. One that had ended begins anew."""
         with self._rows() as rows:
             return _relate(
                 rows,
@@ -147,11 +147,6 @@ class EntityCalls(Calls):
         return Stored(id=row["id"], merged=bool(found))
 
 
-def folded_name(name: str) -> str:
-    """Case and spacing do not make another name. Accents do."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
 def _upsert(
     rows: Rows,
     type_: str,
@@ -190,6 +185,9 @@ def _relate(
     identity = {"source_id": source["id"], "target_id": target["id"], "type": type_}
     found = rows.find("relations", **identity)
     row = found or rows.insert("relations", user_id=user, **identity, **values)
+    ended, begins = row["valid_until"], values.get("valid_from") or rows.now
+    if ended and ended <= begins and not values.get("valid_until"):
+        rows.set("relations", row, valid_from=begins, valid_until=None, updated_at=rows.now)
     rows.change("relations", row, **values)
     rows.share("relations", row, user)
     rows.share("entities", source, user)

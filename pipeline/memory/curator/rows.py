@@ -72,14 +72,13 @@ class Rows:
         given = {name: value for name, value in values.items() if value is not None}
         changed = {name: value for name, value in given.items() if _differs(row[name], value)}
         if changed:
-            self._set(
-                table, row, changed | ({"updated_at": self.now} if "updated_at" in row else {})
-            )
+            touched = {"updated_at": self.now} if "updated_at" in row else {}
+            self.set(table, row, **changed | touched)
 
     def share(self, table: str, row: Row, user: str | None) -> None:
         """A row that someone else has asserted too must outlive its first author."""
         if row["user_id"] not in (None, user):
-            self._set(table, row, {"user_id": None})
+            self.set(table, row, user_id=None)
 
     def delete(self, table: str, **where: Any) -> int:
         condition, values = self._where(where)
@@ -99,7 +98,7 @@ class Rows:
         return uuid.uuid5(_IDS, keys.join(self.tenant, table, *map(str, parts)))
 
     def repeated(
-        self, table: str, request: bytes, key: str | None, **among: Any
+        self, table: str, request: bytes, key: str | None, /, **among: Any
     ) -> tuple[Row | None, UUID]:
         """The row of an earlier try of this call, if any, and the id for a new one.
 
@@ -114,7 +113,7 @@ class Rows:
         again = row and row["request"] == request and self.now - row["created_at"] < RETRY_WINDOW
         return row if again else None, uuid.uuid4()
 
-    def _set(self, table: str, row: Row, values: Row) -> None:
+    def set(self, table: str, row: Row, **values: Any) -> None:
         key = "user_id" if table == "users" else "id"
         condition, where = self._where({key: row[key]})
         settings = sql.SQL(", ").join(sql.SQL("{} = %s").format(sql.Identifier(n)) for n in values)

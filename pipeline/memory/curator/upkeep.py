@@ -5,7 +5,6 @@ from uuid import UUID
 from pydantic import Field
 
 from pipeline.memory.curator.base import Calls, Stored, Written, write
-from pipeline.memory.curator.entities import folded_name
 from pipeline.memory.curator.rows import Row, Rows, fingerprint
 from pipeline.memory.values import (
     Count,
@@ -16,6 +15,7 @@ from pipeline.memory.values import (
     UserIdentifier,
     subject_of,
 )
+from pipeline.projections.memory.search import folded_name
 
 
 class Forgotten(Written):
@@ -72,6 +72,11 @@ class UpkeepCalls(Calls):
             # Facts hang on a name, so they stay while another entity bears it.
             names = {folded_name(name) for name in (entity["name"], *(entity["aliases"] or ()))}
             names = {name for name in names if not rows.find("entities", folded_name=name)}
+            for other in rows.query(
+                """SELECT DISTINCT unnest(aliases) AS alias FROM lineage.memory_entities
+                WHERE tenant_id = %(tenant)s"""
+            ):
+                names.discard(folded_name(other["alias"] or ""))
             for fact in rows.query(
                 "SELECT DISTINCT subject FROM lineage.memory_facts WHERE tenant_id = %(tenant)s"
             ):

@@ -16,11 +16,13 @@ from pipeline.memory.reader.lookups import ALSO_TOUCHED, Lookups
 from pipeline.memory.reader.recall import NEIGHBOURS, Recall
 from pipeline.memory.services import Services
 from pipeline.memory.values import Kind, Moment, Name, UserIdentifier, Words, checked, subject_of
+from pipeline.projections import keys
 
 Limit = Annotated[int, Field(ge=1, le=1_000)]
 Few = Annotated[int, Field(ge=1, le=100)]
 Tokens = Annotated[int, Field(ge=1, le=100_000)]
 KNOWLEDGE: tuple[Noun, ...] = ("entity", "fact", "preference", "message")
+_OFFERED, _RECENT = 20, 10  # hits or preferences, and messages, that a context may draw on
 
 P = ParamSpec("P")
 A = TypeVar("A", bound=answers.Answer)
@@ -91,9 +93,11 @@ class Reader:
         """Entities in the order of their names. `containing` is part of a name or alias."""
         with self._lookups() as lookups:
             found = lookups.entities(entity_type, containing, limit + 1)
-            neighbours = lookups.neighbours(found[:limit], NEIGHBOURS)
+            neighbours = lookups.neighbours(found[:limit], NEIGHBOURS + 1)
         return answers.Entities(
-            entities=found[:limit], neighbours=neighbours, truncated=len(found) > limit
+            entities=found[:limit],
+            neighbours={id_: own[:NEIGHBOURS] for id_, own in neighbours.items()},
+            truncated=len(found) > limit or any(len(n) > NEIGHBOURS for n in neighbours.values()),
         )
 
     @read
@@ -151,8 +155,10 @@ class Reader:
         subject = user_identifier and subject_of(self.tenant, user_identifier)
         vector = self._services.embed(query)
         with self._lookups() as lookups:
-            hits = Recall(lookups, kinds, subject).hits(query, vector, limit)
-        return answers.Recalled(method="hybrid" if vector else "full-text", hits=hits)
+            hits, cut = Recall(lookups, kinds, subject).hits(query, vector, limit)
+        return answers.Recalled(
+            method="hybrid" if vector else "full-text", hits=hits, truncated=cut
+        )
 
     @read
     def context(
@@ -167,10 +173,19 @@ class Reader:
         subject = user_identifier and subject_of(self.tenant, user_identifier)
         vector = self._services.embed(message)
         with self._lookups() as lookups:
-            hits = Recall(lookups, get_args(Noun), subject).hits(message, vector, 20)
-            preferences = lookups.preferences(subject, None, None, 20) if subject else []
-            session = lookups.conversation(session_id, 10) if session_id else None
-        return context.assemble(hits, preferences, session[1] if session else [], max_tokens)
+            hits, cut = Recall(lookups, get_args(Noun), subject).hits(message, vector, _OFFERED)
+            preferences = lookups.preferences(subject, None, None, _OFFERED + 1) if subject else []
+            session = lookups.conversation(session_id, _RECENT + 1) if session_id else None
+        if (
+            session
+            and subject
+            and session[0]["user"] not in (None, keys.join(self.tenant, subject))
+        ):
+            raise BadInput("session_id: is another user's.")
+        recent = session[1] if session else []
+        answer = context.assemble(hits, preferences[:_OFFERED], recent[:_RECENT], max_tokens)
+        answer.truncated |= cut or len(preferences) > _OFFERED or len(recent) > _RECENT
+        return answer
 
     @read
     def duplicates(

@@ -40,21 +40,23 @@ class Lookups:
 
     def entity(self, id_: UUID | None, name: str | None, type_: str | None) -> Entity:
         """Of several with one name, the oldest. A name comes before an alias."""
-        folded = (name or "").lower()
+        folded = " ".join((name or "").lower().split())
         matches: list[LiteralString] = (
-            ["(e:LineageMemory {memory_key: $key}) WHERE e:Entity"]
+            ["(e:LineageMemory {memory_key: $key})"]
             if id_
             else [
-                "(e:Entity) USING INDEX e:Entity(name_key) WHERE e.name_key = $name",
+                "(e:LineageMemory {_about: $name}) USING INDEX e:LineageMemory(_about)",
                 "(e:Entity) USING INDEX e:Entity(surface_keys) WHERE e.surface_keys CONTAINS $form",
             ]
         )
         for match in matches:
             if found := self.run(
-                f"""MATCH {match} AND e.tenant_id = $tenant AND coalesce(e.type = $type, true)
+                f"""MATCH {match} WITH e
+                WHERE e:Entity AND e._lineage AND e.tenant_id = $tenant
+                    AND coalesce(e.type = $type, true)
                 RETURN {shown("e")} ORDER BY e.created_at, e.id LIMIT 1""",
                 key=self.key("entity", id_),
-                name=folded,
+                name=search.about(self.tenant, name or ""),
                 form=f"|{folded.replace('|', ' ')}|",
                 type=type_,
             ):
@@ -84,6 +86,9 @@ class Lookups:
             CALL (e) {{
                 MATCH (e)-[r:RELATED_TO|SAME_AS]-(other:Entity) WHERE other.tenant_id = $tenant
                     AND r.tenant_id = $tenant AND coalesce(r.status = 'confirmed', true)
+                    AND coalesce(datetime(r.valid_until) > datetime(), true)
+                    AND coalesce(datetime(r.valid_from) <= datetime()
+                        OR datetime(r.valid_from) <= r.updated_at, true)
                 RETURN coalesce(r.type, type(r)) AS relation, startNode(r) = e AS outward, other
                 ORDER BY outward DESC, relation, other.name_key, other.id LIMIT $limit
             }}
@@ -98,6 +103,7 @@ class Lookups:
         """Latest first."""
         found = self.run(
             f"""MATCH (f:LineageMemory) WHERE f._about IN $about AND f.tenant_id = $tenant
+            WITH f WHERE f:Fact
             RETURN {shown("f")} ORDER BY f.created_at DESC, f.id LIMIT $limit""",
             about=[search.about(self.tenant, name) for name in (entity.name, *entity.aliases)],
             limit=limit,
@@ -136,7 +142,7 @@ class Lookups:
         """With its latest messages, latest first."""
         found = self.run(
             f"""MATCH (c:Conversation {{session_id: $session}}) WHERE c.tenant_id = $tenant
-            RETURN c.id AS id, c.title AS title, COLLECT {{
+            RETURN c.id AS id, c.title AS title, c.user_identifier AS user, COLLECT {{
                 MATCH (c)-[:HAS_MESSAGE]->(m:Message) WHERE m.tenant_id = $tenant
                 WITH m ORDER BY m.timestamp DESC LIMIT $limit RETURN {shown("m")}
             }} AS messages""",

@@ -6,6 +6,7 @@ nodes have a word, and the ranking is ours: it is the same after a rebuild.
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import LiteralString
@@ -24,14 +25,15 @@ _CROWD = 20  # the index returns fewer than asked where many vectors are equal
 _NEAR = 0.65  # on Neo4j's scale, where a cosine of 0 is 0.5
 _FUSION = 60  # the usual constant of reciprocal rank fusion
 
-_WORD = re.compile(r"\w+(?:['\u2019.]\w+)*")
+_INSIDE_WORDS = "'\u2019."
 _UNSPACED = re.compile("([\u3040-\u309f\u3400-\u9fff]+)")
 _VECTORS = {noun: (f"{noun}_embedding_idx", "embedding") for noun in ITEMS} | {
     "trace": ("task_embedding_idx", "task_embedding")
 }
-# What has ended is no longer believed. With a user, other users' own nodes are left out.
+# Only what holds now is believed. With a user, other users' own nodes are left out.
 _WANTED: LiteralString = """node.tenant_id = $tenant
     AND coalesce(node.valid_until > datetime(), true)
+    AND coalesce(node.valid_from <= datetime() OR node.valid_from <= node.created_at, true)
     AND ($user IS NULL OR NOT EXISTS {
         (other:User)-[:HAS_PREFERENCE|HAS_TRACE|HAS_CONVERSATION]->()-[:HAS_MESSAGE]->{0,1}(node)
         WHERE other.memory_key <> $user })"""
@@ -43,18 +45,20 @@ class Recall:
         self._scopes = {noun: search.scope(lookups.tenant, noun) for noun in nouns}
         self._user = subject and lookups.key("user", subject)
 
-    def hits(self, text: str, vector: list[float] | None, limit: int) -> list[Hit]:
-        rankings = [self._by_words(text, limit)]
+    def hits(self, text: str, vector: list[float] | None, limit: int) -> tuple[list[Hit], bool]:
+        """With whether a limit cut them, or their neighbours."""
+        rankings = [self._by_words(text, limit + 1)]
         if vector:
-            rankings.append(self._by_vector(vector, limit))
+            rankings.append(self._by_vector(vector, limit + 1))
         fused: dict[str, float] = {}
         for ranking in rankings:
             for rank, key in enumerate(ranking):
                 fused[key] = fused.get(key, 0) + 1 / (_FUSION + rank)
         items = self._lookups.items(sorted(fused, key=lambda key: -fused[key])[:limit])
         entities = [item for item in items if item.kind == "entity"]
-        neighbours = self._lookups.neighbours(entities, NEIGHBOURS)
-        return [Hit(item=item, neighbours=neighbours.get(item.id, [])) for item in items]
+        neighbours = self._lookups.neighbours(entities, NEIGHBOURS + 1)
+        cut = len(fused) > limit or any(len(own) > NEIGHBOURS for own in neighbours.values())
+        return [Hit(item=i, neighbours=neighbours.get(i.id, [])[:NEIGHBOURS]) for i in items], cut
 
     def _by_words(self, text: str, limit: int) -> list[str]:
         scope = f"+({' '.join(f'_scope:{one}' for one in self._scopes.values())})"
@@ -158,8 +162,12 @@ class Recall:
 def terms(text: str) -> list[str]:
     """The longest words, which hold nothing that Lucene would read as syntax inside quotes."""
     found: list[str] = []
-    for word in _WORD.findall(search.folded(text)):
-        for place, part in enumerate(_UNSPACED.split(word[:255])):
+    spaced = "".join(
+        one if one in _INSIDE_WORDS or unicodedata.category(one)[0] in "LMN" else " "
+        for one in search.folded(text)
+    )
+    for word in spaced.split():
+        for place, part in enumerate(_UNSPACED.split(word.strip(_INSIDE_WORDS)[:255])):
             # Chinese and Japanese have no spaces, so pairs of characters stand for words.
             pairs = [part[at : at + 2] for at in range(max(len(part) - 1, 1))]
             found += pairs if place % 2 else [part]

@@ -33,6 +33,7 @@ def _entity(values: Values) -> Values:
     return {
         "canonical_name": name,
         "name_key": name.lower(),
+        search.ABOUT: search.about(values["tenant_id"], name),
         "surface_keys": f"|{'|'.join(forms)}|",
         "metadata": attributes and f'{{"attributes": {attributes}}}',
         "location": WGS84Point(place) if len(place) == 2 else None,

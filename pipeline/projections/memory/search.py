@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import math
+import re
 import struct
 import unicodedata
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ SCOPE: LiteralString = "_scope"
 WORDS: LiteralString = "_words"
 ABOUT: LiteralString = "_about"
 _ACCENTS = dict.fromkeys(range(0x300, 0x370))
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_JOINERS = re.compile("[_:;,\u00b7]")
 
 
 def properties(tenant: str, noun: str, texts: Sequence[str | None]) -> dict[str, str]:
@@ -26,15 +29,20 @@ def scope(tenant: str, noun: str) -> str:
     return str(int.from_bytes(hashlib.sha256(keys.join(tenant, noun).encode()).digest()[:12]))
 
 
-def about(tenant: str, subject: str) -> str:
-    """Finds a name's facts, which NAMS joins to nothing."""
-    return keys.join(tenant, " ".join(subject.lower().split()))
+def about(tenant: str, name: str) -> str:
+    """Finds the entities of a name, and its facts, which NAMS joins to nothing."""
+    return hashlib.sha256(keys.join(tenant, folded_name(name)).encode()).hexdigest()[:32]
+
+
+def folded_name(name: str) -> str:
+    """Case and spacing do not make another name. Accents do."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def folded(text: str) -> str:
-    """Without case or accents, and with the words of snake_case apart."""
+    """Without case or accents, and apart where Lucene would keep two words together."""
     bare = unicodedata.normalize("NFKD", text).translate(_ACCENTS)
-    return unicodedata.normalize("NFC", bare).casefold().replace("_", " ")
+    return _JOINERS.sub(" ", _THOUSANDS.sub("", unicodedata.normalize("NFC", bare).casefold()))
 
 
 def packed(numbers: Sequence[float]) -> str:

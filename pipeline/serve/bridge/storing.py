@@ -102,13 +102,16 @@ class _Entity(_Data):
 class _Message(_Data):
     role: Speaker = "user"
     content: Words
+    timestamp: Json = None
 
     def store(self, curator: Curator, envelope: Envelope) -> Stored:
+        metadata = {"channel": envelope.channel, "timestamp": self.timestamp}
         return curator.add_message(
             session_id=envelope.session,
             role=self.role,
             content=self.content,
-            metadata={"channel": envelope.channel} if envelope.channel else None,
+            metadata={name: value for name, value in metadata.items() if value} or None,
+            repeats=False,  # a retry can come after the next message
         )
 
 
