@@ -1,6 +1,7 @@
 import itertools
 import json
 import random
+import string
 import time
 
 import pytest
@@ -163,7 +164,7 @@ def test_after_a_wait_the_indexes_have_the_whole_of_a_large_commit(rig, memory, 
         assert len(memory.reader(tenant, wait=60).recall(query=word, limit=100).hits) == 100
 
 
-def test_rare_words_rank_first_even_among_many_common_ones(rig, curator, reader):
+def test_a_very_common_word_only_ranks_if_the_query_has_a_rarer_one(rig, curator, reader):
     rig.sql(
         """INSERT INTO lineage.memory_entities (tenant_id, type, name, folded_name, description)
         SELECT %s, 'OBJECT', 'n' || i, 'n' || i, 'report' FROM generate_series(1, 1100) i""",
@@ -171,8 +172,8 @@ def test_rare_words_rank_first_even_among_many_common_ones(rig, curator, reader)
     )
     add(curator, "both", description="A long report on the yearly tides")
     add(curator, "rare", description="tides")
-    found = names(reader.recall(query="report tides", limit=4))
-    assert (found[:2], len(found)) == (["both", "rare"], 4)
+    assert names(reader.recall(query="report tides")) == ["both", "rare"]
+    assert len(reader.recall(query="report").hits) == 10
 
 
 def test_tenants_with_the_same_names_see_nothing_of_each_other(rig, hybrid):
@@ -207,14 +208,20 @@ def test_duplicates_are_ranked_with_their_evidence_and_can_be_accepted(story, cu
     assert [n.relation for n in reader.entity(id=story.sara).neighbours] == ["SAME_AS"]
 
 
+@pytest.mark.parametrize("letters", ["abc", string.ascii_lowercase, string.printable])
 @pytest.mark.parametrize("most", [50, 10**6])
-def test_the_search_for_alike_names_equals_comparing_every_pair(most):
+def test_the_search_for_alike_names_equals_comparing_every_pair(most, letters):
     chance = random.Random(1)
-    listed = ["".join(chance.choices("abc", k=chance.randint(1, 14))) for _ in range(700)]
+    stems = ["".join(chance.choices(letters, k=chance.randint(1, 14))) for _ in range(300)]
+    listed = [
+        "".join(one if chance.random() > 0.1 else chance.choice(["", *letters[:3]]) for one in stem)
+        or "a"
+        for stem in stems * 3
+    ]
     every = [
         (round(JaroWinkler.similarity(listed[a], listed[b]), 9), a, b)
         for a, b in itertools.combinations(range(len(listed)), 2)
     ]
     wanted = sorted((one for one in every if one[0] > 0.92), key=lambda one: (-one[0], one[1:]))
-    assert len(wanted) > 500
+    assert len(wanted) > 200
     assert similar_pairs(listed, most, time.monotonic() + 600) == wanted[:most]

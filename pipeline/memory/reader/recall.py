@@ -85,7 +85,7 @@ class Recall:
         for narrowing in narrowings or [""]:
             queries = [[f"{scope} {narrowing} +{c}", weight] for c, weight in weights.items()]
             found = self._ranked(queries, names(text) if "entity" in self._scopes else [], limit)
-            if len(found) == limit:
+            if len(found) == limit or (found and rare):
                 break
         return found
 
