@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import psutil
 
-from benchmarks.workload import Measured, Workload, peak_mb, workers_of
+from benchmarks.workload import Measured, Workload, cpu_seconds, peak_mb, workers_of
 from pipeline.graph import checkpoints, schema
 from pipeline.graph.checkpoints import Checkpoint, Identity
 from pipeline.graph.connection import Graph
@@ -43,12 +43,15 @@ def from_the_start(load: Workload, workers: list[psutil.Process], *, wipe: bool)
             load.wipe()
         load.cypher("MATCH (c:LineageCheckpoint) DELETE c")
         time.sleep(_LOOK_SECONDS)
+        before = cpu_seconds(load.stack, workers)
     finally:
         began = time.perf_counter()
         for worker in workers:
             worker.resume()
     _await_end(load, ends, workers[0])
-    return Measured(time.perf_counter() - began, peak_mb(workers))
+    seconds = time.perf_counter() - began
+    cpu = {name: now - before[name] for name, now in cpu_seconds(load.stack, workers).items()}
+    return Measured(seconds, peak_mb(workers), cpu=cpu)
 
 
 def _await_end(load: Workload, ends: dict[int, int], process: psutil.Process) -> None:

@@ -62,6 +62,8 @@ def stream(load: Workload, figures: Figures, *, replay: bool = False) -> None:
     with warm_workers(load) as workers:
         measured = from_the_start(load, workers, wipe=True)
         figures.add(name, events / measured.seconds)
+        for who, seconds in measured.cpu.items():
+            figures[f"{name}: CPU of {who} (µs/event)"].append(seconds / events * 1e6)
         if replay:
             figures.add("replay", events / from_the_start(load, workers, wipe=False).seconds)
     figures["memory of a worker (MB)"].append(measured.peak_mb)

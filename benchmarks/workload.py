@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import neo4j
@@ -38,6 +38,7 @@ class Measured:
     seconds: float
     peak_mb: float  # of the largest process
     output: str = ""
+    cpu: dict[str, float] = field(default_factory=dict)  # seconds
 
 
 class Workload:
@@ -203,6 +204,16 @@ class Workload:
 
 def workers_of(run: psutil.Popen) -> list[psutil.Process]:
     return [child for child in run.children() if "spawn_main" in " ".join(child.cmdline())]
+
+
+def cpu_seconds(stack: Stack, workers: list[psutil.Process]) -> dict[str, float]:
+    neo4j = [
+        process
+        for process in psutil.process_iter(["cmdline"])
+        if f"--home-dir={stack.home / 'neo4j'}" in (process.info["cmdline"] or ())
+    ]
+    groups = {"workers": workers, "Neo4j": neo4j}
+    return {name: sum(sum(one.cpu_times()[:2]) for one in own) for name, own in groups.items()}
 
 
 def peak_mb(processes: list[psutil.Process]) -> float:
