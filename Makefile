@@ -6,7 +6,7 @@ SEED ?= 0
 # Tests start many processes, and each would compile every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-extra test-latest chaos bench lint install lock schemas
+.PHONY: demo test test-extra test-long test-latest chaos bench lint install lock schemas
 
 demo: $(INSTALLED)
 	$(BIN)/lineage demo
@@ -16,6 +16,9 @@ test: lint
 
 test-extra: $(INSTALLED)
 	$(BIN)/pytest -m "extra and not long" $(ARGS)
+
+test-long: $(INSTALLED)
+	$(BIN)/pytest -m long
 
 test-latest: $(INSTALLED)
 	LINEAGE_LOCAL_NEO4J=2026.08.1 LINEAGE_LOCAL_POSTGRES=18 $(BIN)/pytest -m "not extra"

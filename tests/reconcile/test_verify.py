@@ -167,6 +167,7 @@ def test_many_findings_are_all_counted_and_all_repaired(live):
 
 
 @pytest.mark.extra
+@pytest.mark.long
 def test_writes_raise_no_false_alarm_and_hide_no_damage(live):
     live.fill(2000)
     live.outcome("untouched")
