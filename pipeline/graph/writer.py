@@ -66,9 +66,12 @@ def write(
                 loosened[kind.ends] |= written.loosened
                 created |= written.created
     for table in look.puts:
-        _attach(tx, table, edits, look, overrule)
+        if table.attached:
+            loosened[table.attached.ends] |= _attach(tx, table, edits, look, overrule)
     if difference:
-        set_edges(tx, ESCALATION, *difference.changes(created, look.new[OUTCOME]))
+        changes = difference.changes(created, look.new[OUTCOME])
+        loosened[ESCALATION.ends] |= _set_edges(tx, ESCALATION, *changes)
+    # Once, and last: Neo4j 2026's index can find a node that the transaction has deleted.
     for kind, keys in loosened.items():
         remove_orphans(tx, kind, keys)
     return {table: keys for table, keys in contested.items() if keys}
@@ -81,24 +84,34 @@ def set_edges(
     found: list[edges.Found] | None = None,
 ) -> None:
     """Make these the only edges under their keys."""
-    if wanted:
-        puts = {key: element for key, element in wanted.items() if element}
-        found = edges.find(tx, kind, list(wanted)) if found is None else found
-        written = edges.write(tx, kind, found, puts, set(), overrule=True)
-        remove_orphans(tx, kind.ends, written.loosened)
+    remove_orphans(tx, kind.ends, _set_edges(tx, kind, wanted, found))
 
 
-def _attach(tx: Transaction, table: Table, edits: Edits, look: _Look, overrule: bool) -> None:
+def _set_edges(
+    tx: Transaction,
+    kind: EdgeKind,
+    wanted: Mapping[str, Element | None],
+    found: list[edges.Found] | None = None,
+) -> set[str]:
+    """Returns the nodes that lost an edge."""
+    if not wanted:
+        return set()
+    puts = {key: element for key, element in wanted.items() if element}
+    found = edges.find(tx, kind, list(wanted)) if found is None else found
+    return edges.write(tx, kind, found, puts, set(), overrule=True).loosened
+
+
+def _attach(tx: Transaction, table: Table, edits: Edits, look: _Look, overrule: bool) -> set[str]:
     """Last, so that no reference makes a placeholder for a node that is about to be created."""
     if not (table.attached and isinstance(kind := table.kinds[0], NodeKind)):
-        return
+        return set()
     # A damaged edge may have any key, and be anywhere.
     had = edits.keys(table) if overrule else look.held[kind]
     sought = [edge for key in had for edge in (*table.attached_keys(key), *[key] * overrule)]
     wanted: dict[str, Element | None] = dict.fromkeys(sought)
     for put in look.puts[table].values():
         wanted |= put.attached or {}
-    set_edges(tx, table.attached, wanted, edges.find(tx, table.attached, sought))
+    return _set_edges(tx, table.attached, wanted, edges.find(tx, table.attached, sought))
 
 
 def _look(tx: Transaction, edits: Edits, overrule: bool) -> _Look:
