@@ -72,8 +72,9 @@ def write(
         changes = difference.changes(created, look.new[OUTCOME])
         loosened[ESCALATION.ends] |= _set_edges(tx, ESCALATION, *changes)
     # Once, and last: Neo4j 2026's index can find a node that the transaction has deleted.
-    for kind, keys in loosened.items():
-        remove_orphans(tx, kind, keys)
+    for label, kind in {kind.label: kind for kind in loosened}.items():
+        alike = (keys for other, keys in loosened.items() if other.label == label)
+        remove_orphans(tx, kind, set().union(*alike))
     return {table: keys for table, keys in contested.items() if keys}
 
 
