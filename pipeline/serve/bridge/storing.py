@@ -1,5 +1,6 @@
 """The bridge's six kinds of data, and the curator's call for each."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Annotated, Any
@@ -54,8 +55,8 @@ class Envelope(BaseModel):
 class _Data(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="allow")
 
-    def store(self, curator: Curator, envelope: Envelope) -> Stored:
-        raise NotImplementedError
+    @abstractmethod
+    def store(self, curator: Curator, envelope: Envelope) -> Stored: ...
 
 
 class _Described(BaseModel):
