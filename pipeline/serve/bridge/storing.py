@@ -52,9 +52,11 @@ class Envelope(BaseModel):
         return self.session_id or f"session-{fingerprint(self.type, self.data).hex()[:12]}"
 
 
-class _Data(BaseModel):
+class _Sent(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True, extra="allow")
 
+
+class _Data(_Sent):
     @abstractmethod
     def store(self, curator: Curator, envelope: Envelope) -> Stored: ...
 
@@ -73,7 +75,7 @@ class _Named(_Described):
     name: Name
 
 
-class _Link(_Data):
+class _Link(_Sent):
     type: Kind = "RELATED_TO"
     target_label: Label = "OBJECT"
     target_name: Name
