@@ -5,6 +5,7 @@ import typer
 
 from pipeline.cli import options
 from pipeline.cli.output import FINDING, progress, say, say_json, say_table
+from pipeline.interpreter import tune_for_bulk
 from pipeline.text import moment, plural
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ def verify(
     from pipeline.reconcile.verify import verify
 
     settings = options.settings()
+    tune_for_bulk()
     with progress() as advance:
         report = verify(
             settings, tenant=tenant, repair=repair, force=force, limit=limit, progress=advance
@@ -44,6 +46,7 @@ def rebuild(
     from pipeline.reconcile.verify import rebuild
 
     settings = options.settings()
+    tune_for_bulk()
     with progress() as advance:
         report = rebuild(settings, tenant=tenant, force=force, limit=limit, progress=advance)
     _conclude(report, as_json, settings.external)

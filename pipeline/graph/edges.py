@@ -1,6 +1,7 @@
 """Writes the edges of one kind, for the writer."""
 
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 from neo4j import Transaction
@@ -11,6 +12,8 @@ from pipeline.graph.connection import scalar
 from pipeline.graph.cypher import STEADY, edges_by_key, end_key, from_stored, lock
 from pipeline.graph.wire import Rows, comparable, sent
 from pipeline.projections.shapes import EdgeKind, Element
+
+_FEW = 200
 
 
 class Found(NamedTuple):
@@ -39,6 +42,8 @@ def find(tx: Transaction, kind: EdgeKind, keys: list[str], *, whole: bool = Fals
 
 def compare(tx: Transaction, kind: EdgeKind, puts: Mapping[str, Element]) -> dict[str, bool]:
     """The keys that have an edge of their put's own type, each with whether it equals the put."""
+    if len(puts) > _FEW and not _some_of(tx, kind, dict(islice(puts.items(), 0, None, _FEW))):
+        puts = {key: puts[key] for key in _some_of(tx, kind, puts)}  # keys cost less than rows
     by_type = {type_: Rows() for type_ in kind.types}
     for put in puts.values():
         if put.edge and put.edge[0] in by_type:
@@ -59,6 +64,22 @@ def compare(tx: Transaction, kind: EdgeKind, puts: Mapping[str, Element]) -> dic
         edges=by_type,
     ).single(strict=True)
     return dict.fromkeys(found, True) | dict.fromkeys(differing, False)
+
+
+def _some_of(tx: Transaction, kind: EdgeKind, puts: Mapping[str, Element]) -> list[str]:
+    """The keys that have an edge of their put's own type."""
+    by_type = {type_: Rows() for type_ in kind.types}
+    for key, put in puts.items():
+        if put.edge and put.edge[0] in by_type:
+            by_type[put.edge[0]].append(key)
+    if not any(by_type.values()):
+        return []
+    seeks = " UNION ALL ".join(
+        f"""MATCH ()-[r:`{type_}`]->() USING INDEX SEEK r:`{type_}`({kind.key})
+        WHERE r.{kind.key} IN $keys.`{type_}` RETURN r.{kind.key} AS key"""
+        for type_ in kind.types
+    )
+    return list(scalar(tx, f"{STEADY} CALL () {{ {seeks} }} RETURN collect(key)", keys=by_type))
 
 
 def write(

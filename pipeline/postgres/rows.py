@@ -38,7 +38,6 @@ def read(
 ) -> Generator[Row, None, None]:
     """The rows with these keys, each with its VERSION."""
     columns = source.mapping.columns(source.table.key)
-    possible = list(filter(None, map(source.key_columns, keys)))
     # An enum refuses a value that it lacks, so it is compared as text.
     types = [sql.Identifier(source.their_types[name].replace("enum", "text")) for name in columns]
     arrays = [
@@ -51,7 +50,7 @@ def read(
     shape = "{} = ANY ({})" if len(columns) == 1 else "({}) IN (SELECT * FROM unnest({}))"
     where = sql.SQL(shape).format(sql.SQL(", ").join(compared), sql.SQL(", ").join(arrays))
     # As JSON, which is far quicker to write than an array.
-    given = [orjson.dumps([row[name] for row in possible]).decode() for name in columns]
+    given = [orjson.dumps(values).decode() for values in source.key_lists(keys)]
     found = _select(connection, source, [*source.their_types, VERSION], where, given)
     return found if source.unique else _marking_doubles(source, found)
 

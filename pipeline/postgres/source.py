@@ -1,6 +1,7 @@
 """A captured table as it is in Postgres, and its mapping in SQL."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from psycopg import sql
@@ -73,6 +74,15 @@ class SourceTable:
                 if found.setdefault(name, part) != part or not _holds(self.their_types[name], part):
                     return None
         return found or None
+
+    def key_lists(self, wanted: Iterable[str]) -> list[list[str]]:
+        """For each of their key's columns, its values in the rows that can have these keys."""
+        columns = self.mapping.columns(self.table.key)
+        if self.mapping.plain and self.table.key_prefix is None:
+            type_ = self.their_types[columns[0]]
+            return [[key for key in wanted if _holds(type_, key)]]
+        possible = list(filter(None, map(self.key_columns, wanted)))
+        return [[row[name] for row in possible] for name in columns]
 
     def can_hold(self, column: str, value: str) -> bool:
         return _holds(self.types[column], value)

@@ -67,6 +67,8 @@ class Ledger:
         # SQLite removes an unnamed database however the process ends.
         self._db = sqlite3.connect("")
         self._db.executescript(_SCHEMA)
+        # Zero while both sides have the same fingerprints. Python keys its hash at random.
+        self._balance = 0
 
     def __enter__(self) -> Self:
         return self
@@ -80,6 +82,7 @@ class Ledger:
             ) from error
 
     def add(self, entries: Sequence[Entry]) -> None:
+        self._balance += sum([-hash(one[4]) if one[2] else hash(one[4]) for one in entries])
         # Many to a statement: executemany would hand the GIL to the reading thread at each row.
         for start in range(0, len(entries), _AT_ONCE):
             some = entries[start : start + _AT_ONCE]
@@ -98,8 +101,10 @@ class Ledger:
 
     def find_suspects(self) -> None:
         """Note each key that has neither one equal element on each side, nor a lone placeholder."""
+        placeholders = "WHERE (tbl, key) IN (SELECT tbl, key FROM entries WHERE fingerprint = x'')"
         self._db.execute(
-            """INSERT INTO suspects (tbl, key) SELECT tbl, key FROM entries GROUP BY tbl, key
+            f"""INSERT INTO suspects (tbl, key) SELECT tbl, key FROM entries
+            {"" if self._balance else placeholders} GROUP BY tbl, key
             HAVING NOT (count(*) = 2 AND sum(side) = 1 AND min(fingerprint) = max(fingerprint)
                 OR count(*) = 1 AND min(fingerprint) = x'')"""
         )

@@ -22,7 +22,7 @@ from pipeline.projections.shapes import NodeKind
 from pipeline.reconcile.ledger import Entry, expected_entry
 from pipeline.reconcile.sides import Sides
 
-CHUNK = 2_000
+CHUNK = 5_000
 _LOCKED_WAIT_SECONDS = 0.1
 _UNLOCKED_WAIT_SECONDS = 600
 

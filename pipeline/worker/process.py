@@ -1,7 +1,5 @@
 """One worker's life: wait for the services, consume until told to stop, leave the group."""
 
-import gc
-import sys
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -12,6 +10,7 @@ from pipeline.graph import checkpoints
 from pipeline.graph.checkpoints import Identity, Mismatch
 from pipeline.graph.connection import Graph
 from pipeline.health import Pulse
+from pipeline.interpreter import tune_for_bulk
 from pipeline.logs import log
 from pipeline.postgres import catalog
 from pipeline.postgres.connection import connect
@@ -25,20 +24,13 @@ from pipeline.stream.connect import Connector
 from pipeline.worker.consumer import Worker
 from pipeline.worker.repairs import run_queued_repairs
 
-# A batch makes many objects and no cycles. By default the collector walks them again and again.
-_GC_THRESHOLD = 50_000
-# How long Neo4j's reply may wait for the thread that folds the next batch.
-_SWITCH_SECONDS = 0.0002
-
 
 def work(
     settings: Settings, mapping: ColumnMapping, stop: threading.Event, pulse: Pulse | None = None
 ) -> None:
     """Returns once `stop` is set. Raises CannotRun when a person is needed."""
     pulse = pulse or Pulse()
-    gc.freeze()
-    gc.set_threshold(_GC_THRESHOLD)
-    sys.setswitchinterval(_SWITCH_SECONDS)
+    tune_for_bulk()
     with Graph(settings) as graph:
         found = _await_identity(settings, mapping, graph, stop, pulse)
         if found is None:

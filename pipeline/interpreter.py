@@ -1,0 +1,15 @@
+"""Python's own settings, for a process that handles rows in bulk."""
+
+import gc
+import sys
+
+# A batch makes many objects and no cycles. By default the collector walks them again and again.
+_GC_THRESHOLD = 50_000
+# How long a database's reply may wait for the thread that prepares the next batch.
+_SWITCH_SECONDS = 0.0002
+
+
+def tune_for_bulk() -> None:
+    gc.freeze()
+    gc.set_threshold(_GC_THRESHOLD)
+    sys.setswitchinterval(_SWITCH_SECONDS)
