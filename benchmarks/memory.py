@@ -8,10 +8,16 @@ from collections.abc import Callable, Sequence
 
 import psycopg
 
-from benchmarks.workload import Workload, workload
+from benchmarks.shapes import APPEND
+from benchmarks.streaming import from_the_start, warm_workers
+from benchmarks.throughput import filled
+from benchmarks.workload import Workload, services, workload
+from pipeline.graph import memory_schema
+from pipeline.graph.connection import Graph
+from pipeline.local.stack import Stack
 from pipeline.memory import Embedder, Memory, configured_embedder
 from pipeline.projections.memory import search
-from pipeline.provision.setup import setup
+from pipeline.provision.setup import DEFAULT_DIMENSIONS, setup
 
 _TENANT = "large"
 _RUNS, _WARMING = 300, 50
@@ -90,12 +96,21 @@ def measure(memory: Memory, names: Sequence[str], words: Words) -> None:
     print(f"duplicates among {found.entities_compared:,}: {time.perf_counter() - began:.1f} s")
 
 
-def lineage_rate(load: Workload) -> float:
-    rates = []
+def lineage_ratio(stack: Stack) -> float:
+    """The same events through a pipeline with memory and one without, in turns."""
+    loads = [filled(stack, "plain", APPEND, _LINEAGE_EVENTS)]
+    loads.append(filled(stack, "remembering", APPEND, _LINEAGE_EVENTS, memory=True))
+    rates: list[list[float]] = [[], []]
     for _ in range(4):
-        load.wipe()
-        rates.append(load.rows / load.stream(2).seconds)
-    return statistics.median(rates[1:])
+        for load, own in zip(loads, rates, strict=True):
+            with warm_workers(load) as workers:
+                if load.memory:
+                    with Graph(load.settings) as graph:
+                        memory_schema.ensure(graph, DEFAULT_DIMENSIONS)
+                own.append(load.rows / from_the_start(load, workers, wipe=True).seconds)
+            print(f"{load.settings.name}: {own[-1]:,.0f} rows/s", flush=True)
+    without, with_memory = (statistics.median(own[1:]) for own in rates)
+    return with_memory / without
 
 
 def main() -> None:
@@ -104,13 +119,11 @@ def main() -> None:
     parser.add_argument("--embedder", help="such as all-MiniLM-L6-v2")
     parser.add_argument("--lineage", action="store_true", help="lineage with and without memory")
     given = parser.parse_args()
+    if given.lineage:
+        with services() as stack:
+            print(f"lineage with memory ÷ without: {lineage_ratio(stack):.2f}")
+        return
     with workload() as load:
-        if given.lineage:
-            load.grow_to(_LINEAGE_EVENTS)
-            without = lineage_rate(load)
-            setup(load.settings, memory=True)
-            print(f"lineage with memory ÷ without: {lineage_rate(load) / without:.2f}")
-            return
         setup(load.settings, memory=True)
         embedder = configured_embedder(
             load.settings.model_copy(update={"embedder": given.embedder})

@@ -46,11 +46,17 @@ class Figures(defaultdict[str, list[float]]):
 
 
 def filled(
-    stack: Stack, name: str, shape: shapes.Shape, events: int, partitions: int = PARTITIONS
+    stack: Stack,
+    name: str,
+    shape: shapes.Shape,
+    events: int,
+    partitions: int = PARTITIONS,
+    *,
+    memory: bool = False,
 ) -> Workload:
     """Its connector is stopped, so that the log stands still and no other run pays for it."""
     load = Workload(stack, name, shape)
-    load.set_up(partitions)
+    load.set_up(partitions, memory=memory)
     load.grow_to(events)
     Connector(load.settings).stop()
     print(f"{name}: {sum(load.ends().values()):,} events", flush=True)

@@ -50,6 +50,7 @@ class Workload:
         self.url = make_conninfo(own.require("postgres_url"), dbname=name)
         self.settings = own.model_copy(update={"name": name, "postgres_url": SecretStr(self.url)})
         self.rows = self._flows = 0
+        self.memory = False
         self.env = {  # for its commands
             "LINEAGE_METRICS_PORT": "0",
             "LINEAGE_NAME": name,
@@ -63,12 +64,13 @@ class Workload:
             liveness_check_timeout=1,
         )
 
-    def set_up(self, partitions: int = PARTITIONS) -> None:
+    def set_up(self, partitions: int = PARTITIONS, *, memory: bool = False) -> None:
+        self.memory = memory
         if self.settings.name != "lineage":
             with psycopg.connect(self.url, dbname="lineage", autocommit=True) as postgres:
                 postgres.execute(f"CREATE DATABASE {self.settings.name}".encode())
         self.wipe()
-        setup(self.settings, partitions=partitions)
+        setup(self.settings, partitions=partitions, memory=memory)
         self.await_debezium()
 
     def grow_to(self, events: int) -> None:
@@ -140,8 +142,10 @@ class Workload:
             shutil.rmtree(self.stack.data_dir("neo4j"))
             self.stack.start("neo4j")
             return
-        for kind, show in (("CONSTRAINT", "CONSTRAINTS"), ("INDEX", "RANGE INDEXES")) * schema:
-            for (name,) in self.cypher(f"SHOW {show} YIELD name"):
+        for kind, show in (("CONSTRAINT", "CONSTRAINTS"), ("INDEX", "INDEXES")) * schema:
+            for (name,) in self.cypher(
+                f"SHOW {show} YIELD name, type WHERE type <> 'LOOKUP' RETURN name"
+            ):
                 self.cypher(f"DROP {kind} `{name}`")
         for match in ("MATCH ()-[x]->()", "MATCH (x)"):
             self.cypher(f"{match} CALL (x) {{ DELETE x }} IN TRANSACTIONS OF 20000 ROWS")
