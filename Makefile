@@ -6,13 +6,16 @@ SEED ?= 0
 # Tests start many processes, and each would compile every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-extra test-long test-latest chaos bench lint install lock schemas
+.PHONY: demo test quick test-extra test-long test-latest chaos bench lint install lock schemas
 
 demo: $(INSTALLED)
 	$(BIN)/lineage demo
 
 test: lint
 	$(BIN)/pytest -m "not extra"
+
+quick: $(INSTALLED)
+	$(BIN)/pytest -q -m "not extra and not services"
 
 test-extra: $(INSTALLED)
 	$(BIN)/pytest -m "extra and not long" $(ARGS)

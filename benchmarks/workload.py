@@ -20,7 +20,7 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 from pydantic import SecretStr
 
-from benchmarks.shapes import APPEND, Shape
+from benchmarks.shapes import APPEND, BULKY, Shape
 from pipeline.local.demo import settings_of
 from pipeline.local.stack import Stack
 from pipeline.postgres import marks
@@ -147,8 +147,9 @@ class Workload:
                 f"SHOW {show} YIELD name, type WHERE type <> 'LOOKUP' RETURN name"
             ):
                 self.cypher(f"DROP {kind} `{name}`")
+        at_once = 20 if self.shape is BULKY else 20_000  # a delete holds what it removes
         for match in ("MATCH ()-[x]->()", "MATCH (x)"):
-            self.cypher(f"{match} CALL (x) {{ DELETE x }} IN TRANSACTIONS OF 20000 ROWS")
+            self.cypher(f"{match} CALL (x) {{ DELETE x }} IN TRANSACTIONS OF {at_once} ROWS")
 
     def start(self, *arguments: str, **env: str) -> psutil.Popen:
         """A `lineage` command in the background. Its errors go to our standard error."""

@@ -1,4 +1,4 @@
-"""The three agents that may touch the graph, and the role of each."""
+"""The three agents that may touch the graph, the role of each, and one that may only record."""
 
 from enum import StrEnum
 
@@ -9,6 +9,11 @@ class Role(StrEnum):
     auditor = "auditor"  # reads lineage
     curator = "curator"  # writes memory
     reflector = "reflector"  # reads duplicates
+    recorder = "recorder"  # sends spans, and reads nothing
+
+    @property
+    def title_and_agent(self) -> str:
+        return f"{self} ({AGENTS[self]})" if self in AGENTS else self.value
 
 
 AGENTS = {Role.auditor: "os-agt-008", Role.curator: "os-agt-010", Role.reflector: "os-agt-011"}
@@ -16,8 +21,10 @@ AGENTS = {Role.auditor: "os-agt-008", Role.curator: "os-agt-010", Role.reflector
 
 def role_of(name: str) -> Role:
     """By the role's own name, or its agent's id."""
-    for role, agent in AGENTS.items():
-        if name.strip().lower() in (role, agent):
+    for role in Role:
+        if name.strip().lower() in (role, AGENTS.get(role)):
             return role
-    known = ", ".join(f"{role} ({agent})" for role, agent in AGENTS.items())
-    raise CannotRun(f"{name!r} may not use the graph. Only these may: {known}.")
+    known = ", ".join(role.title_and_agent for role in AGENTS)
+    raise CannotRun(
+        f"{name!r} may not use the graph. Only these may: {known}. A recorder may send spans."
+    )

@@ -62,9 +62,9 @@ Result = Literal["success", "failure", "denial", "unknown"]
 _KNOWN_RESULTS: tuple[Result, ...] = ("success", "failure", "denial")
 
 
-def _neo4j(name: str, default: Any) -> Any:
+def _neo4j(name: str, default: Any, **bounds: Any) -> Any:
     """Neo4j's settings keep the names that its ecosystem gives them, with no prefix of ours."""
-    return Field(default, validation_alias=AliasChoices(f"neo4j_{name}"))
+    return Field(default, validation_alias=AliasChoices(f"neo4j_{name}"), **bounds)
 
 
 def _split(value: object) -> object:
@@ -171,7 +171,25 @@ class Settings(BaseSettings):
     escalation_terminals: Names = frozenset({"os-agt-001", "os-agt-004"})
 
     embedder: str | None = None
+    otlp_content: bool = False
+
     mcp_tool_policy: Names = frozenset()
+    mcp_tenant: str | None = None
+    mcp_role: str | None = None
+    mcp_wait: float = Field(10, ge=0)
+    # `lineage mcp` alone reads these, under the names that mcp-neo4j-kg-memory gave them.
+    neo4j_url: str | None = _neo4j("url", None)
+    neo4j_transport: Annotated[str, BeforeValidator(_lower)] = _neo4j("transport", "stdio")
+    neo4j_mcp_server_host: str = _neo4j("mcp_server_host", "127.0.0.1")
+    neo4j_mcp_server_port: int = _neo4j("mcp_server_port", 8000, ge=0, le=65535)
+    neo4j_mcp_server_path: str = _neo4j("mcp_server_path", "/mcp/")
+    neo4j_mcp_server_allow_origins: Names = _neo4j("mcp_server_allow_origins", frozenset())
+    neo4j_mcp_server_allowed_hosts: Names = _neo4j(
+        "mcp_server_allowed_hosts", frozenset({"localhost", "127.0.0.1"})
+    )
+    neo4j_namespace: str | None = _neo4j("namespace", None)
+    neo4j_read_timeout: float = _neo4j("read_timeout", 30, gt=0)
+    neo4j_schema_sample_size: int = _neo4j("schema_sample_size", 1_000, ge=1, lt=2**31)
 
     @field_validator("*", mode="before")
     @classmethod

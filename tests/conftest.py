@@ -20,6 +20,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "stack" in item.fixturenames:
+            item.add_marker("services")
+
+
 @pytest.fixture(scope="session")
 def stack():
     """The four real services, started once. If one cannot start, the run fails."""

@@ -38,6 +38,7 @@ from pipeline.graph.letters import Letter
 from pipeline.postgres import dismissals
 from pipeline.postgres.connection import connect
 from pipeline.projections.registry import AGENTS
+from pipeline.reconcile.hiding import Hidden
 from pipeline.reconcile.waiting import wait_until_projected
 from pipeline.settings import Settings
 
@@ -245,7 +246,8 @@ class Auditor:
         if found:
             with suppress(PipelineError), connect(self._settings) as postgres:
                 dismissed = dismissals.dismissed(postgres, self._settings.name)
-                return [letter for letter in found if (letter.id, letter.reason) not in dismissed]
+                hidden = Hidden(dismissed)
+                return [x for x in found if (x.id, x.reason) not in dismissed and x not in hidden]
         return found
 
     def _missing(self, reading: _Reading, what: str) -> NotFound:

@@ -6,12 +6,12 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pipeline.roles import AGENTS, Role
+from pipeline.roles import AGENTS
 
 EVIDENCE = 20
 DEDUPLICATION = "entity-deduplication"
 
-_AUDITOR, _CURATOR, _REFLECTOR = (AGENTS[role] for role in Role)
+_AUDITOR, _CURATOR, _REFLECTOR = AGENTS.values()
 # These are looked for in a name's words, so that "Neo4j", "neo4j_read" and "NAMS-MCP" count.
 _GRAPH = re.compile(r"neo4j|\bnams\b|\bgraph memory\b")
 _PROJECTION = re.compile(

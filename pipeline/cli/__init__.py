@@ -8,13 +8,16 @@ import typer
 
 from pipeline.cli import (
     audit,
+    bundle,
     check,
     demo,
     dlq,
     doctor,
+    forget,
     grow,
     init,
     local,
+    mcp,
     recover,
     replay,
     run,
@@ -47,13 +50,17 @@ for command in (
     trace.trace,
     check.check,
     serve.serve,
+    mcp.mcp,
     verify.verify,
     verify.rebuild,
     replay.replay,
     recover.recover,
     grow.grow,
+    forget.forget,
 ):
     app.command()(command)
+audit.app.command()(bundle.bundle)
+audit.app.command()(bundle.check_bundle)
 app.add_typer(audit.app, name="audit")
 app.add_typer(token.app, name="token")
 app.add_typer(dlq.app, name="dlq")

@@ -102,12 +102,12 @@ def deliver(
     finish(answer)
 
 
-def write(text: str, output: Path | None) -> None:
+def write(text: str | bytes, output: Path | None) -> None:
     if output is None:
         typer.echo(text, nl=False)
         return
     try:
-        output.write_bytes(text.encode())
+        output.write_bytes(text.encode() if isinstance(text, str) else text)
     except OSError as error:
         raise CannotRun(f"{output} cannot be written: {error.strerror}.") from None
     note(f"Wrote {output}.")

@@ -9,14 +9,16 @@ from pipeline.errors import CannotRun
 from pipeline.roles import role_of
 from pipeline.text import moment
 
-app = typer.Typer(help="Bearer tokens for the HTTP API and the page.", no_args_is_help=True)
+app = typer.Typer(
+    help="Bearer tokens for the HTTP API, the page, MCP and OTLP.", no_args_is_help=True
+)
 
 
 @app.command()
 def create(
     tenant: options.Tenant,
     role: Annotated[
-        str, typer.Option("--role", "--agent", help="auditor, curator or reflector, or its agent.")
+        str, typer.Option("--role", "--agent", help="auditor, curator, reflector or recorder.")
     ] = "auditor",
     why: Annotated[
         str | None, typer.Option("--note", callback=options.identifier, help="Whom it is for.")

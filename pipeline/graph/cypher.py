@@ -85,5 +85,13 @@ def all_edges(kind: EdgeKind) -> LiteralString:
     return f"MATCH (a)-[r]->(b) WHERE {is_ours(kind)}"
 
 
+def findable(kind: NodeKind, node: LiteralString) -> LiteralString:
+    """Whether its key leads to the node."""
+    key = f"{node}.{kind.key}"
+    under_its_label = f" AND split(toStringOrNull({key}), ':')[2] IN labels({node})"
+    return f"{key} IS :: STRING NOT NULL{under_its_label if kind.family else ''}"
+
+
 def end_key(kind: EdgeKind, node: LiteralString) -> LiteralString:
-    return f"CASE WHEN {owned(kind.ends, node)} THEN {node}.{kind.ends.key} END"
+    sound = f" AND {findable(kind.ends, node)}" if kind.ends.family else ""
+    return f"CASE WHEN {owned(kind.ends, node)}{sound} THEN {node}.{kind.ends.key} END"

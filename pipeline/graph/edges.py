@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, LiteralString, NamedTuple
 
 from neo4j import Transaction
 
@@ -11,7 +11,7 @@ from pipeline.graph import nodes
 from pipeline.graph.connection import scalar
 from pipeline.graph.cypher import STEADY, edges_by_key, end_key, from_stored, lock
 from pipeline.graph.wire import Rows, comparable, sent
-from pipeline.projections.shapes import EdgeKind, Element
+from pipeline.projections.shapes import EdgeKind, Element, NodeKind
 
 _FEW = 200
 
@@ -118,7 +118,8 @@ def write(
 def _create(tx: Transaction, kind: EdgeKind, elements: Iterable[Element]) -> None:
     """Merges each end once and addresses it by position. MERGE on an edge would walk a hub."""
     edges = [(*element.edge, element.properties) for element in elements if element.edge]
-    ends = sorted({edge[1] for edge in edges} | {edge[2] for edge in edges})
+    groups = kind.ends.by_label(sorted({edge[1] for edge in edges} | {edge[2] for edge in edges}))
+    ends = [key for _, keys in groups for key in keys]
     position = {key: index for index, key in enumerate(ends)}
     by_type = {type_: Rows() for type_ in kind.types}
     for type_, source, target, properties in edges:
@@ -130,24 +131,32 @@ def _create(tx: Transaction, kind: EdgeKind, elements: Iterable[Element]) -> Non
             CREATE (a)-[r:`{type_}`]->(b) SET r = row }}"""
         for type_ in kind.types
     )
-    merged = scalar(
-        tx,
-        f"""{STEADY} UNWIND $ends AS key
-        MERGE (n:{kind.ends.label} {{{kind.ends.key}: key}}) ON CREATE SET n.placeholder = true
-        WITH collect(n) AS ends {creates} RETURN size(ends)""",
-        ends=ends,
-        edges=by_type,
-    )
+    merging, given = _merging(kind.ends), ends
+    if kind.ends.family:  # one query for all labels would need a plan for each mix of them
+        merging = "UNWIND $ends AS id MATCH (n) WHERE elementId(n) = id"
+        given = [
+            element_id
+            for one, keys in groups
+            for element_id in scalar(
+                tx, f"{STEADY} {_merging(one)} RETURN collect(elementId(n))", ends=keys
+            )
+        ]
+    query = f"{STEADY} {merging} WITH collect(n) AS ends {creates} RETURN size(ends)"
+    merged = scalar(tx, query, ends=Rows(given), edges=by_type)
     if merged != len(ends):
         raise TryLater("The graph holds duplicate nodes. Run `lineage verify --repair`.")
     nodes.dress(tx, kind.ends, ends)
 
 
+def _merging(kind: NodeKind) -> LiteralString:
+    return f"""UNWIND $ends AS key
+        MERGE (n:{kind.label} {{{kind.key}: key}}) ON CREATE SET n.placeholder = true"""
+
+
 def delete(tx: Transaction, kind: EdgeKind, edge_ids: list[str], ends: set[str]) -> None:
     """Locks the ends first: two writers that each remove one of the last two edges of a
     placeholder must not both see the other's edge."""
-    tx.run(
-        f"UNWIND $keys AS key MATCH (n:{kind.ends.label} {{{kind.ends.key}: key}}) {lock('n')}",
-        keys=sorted(ends),
-    )
+    for one, keys in kind.ends.by_label(sorted(ends)):
+        query = f"UNWIND $keys AS key MATCH (n:{one.label} {{{one.key}: key}}) {lock('n')}"
+        tx.run(query, keys=keys)
     tx.run("UNWIND $ids AS id MATCH ()-[r]->() WHERE elementId(r) = id DELETE r", ids=edge_ids)

@@ -10,9 +10,11 @@ from pipeline.graph import schema
 from pipeline.graph.connection import Graph
 from pipeline.projections.memory import MEMORY_TABLES, search
 from pipeline.projections.memory.building import MEMORY
+from pipeline.projections.memory.journal import JOURNAL
 from pipeline.projections.shapes import MARKER, EdgeKind
 
 FULL_TEXT: LiteralString = "lineage_memory_words"
+JOURNAL_TEXT: LiteralString = "lineage_journal_words"
 # NAMS rewrites the whole graph on connecting unless it finds these.
 MIGRATIONS = ["entity_keys_backfill", "relation_type_backfill"]
 
@@ -105,6 +107,8 @@ OURS = [
     Index("lineage_memory_scope", "RANGE", MEMORY.label, (search.SCOPE,)),
     Index("lineage_memory_about", "RANGE", MEMORY.label, (search.ABOUT,)),
     Index(FULL_TEXT, "FULLTEXT", MEMORY.label, (search.SCOPE, search.WORDS)),
+    *(Index(f"lineage_{label}_key", "UNIQUE", label, (JOURNAL.key,)) for label in JOURNAL.family),
+    Index(JOURNAL_TEXT, "FULLTEXT", "|".join(sorted(JOURNAL.family)), (search.SCOPE, search.WORDS)),
     *(
         Index(f"lineage_{type_}_{kind.key}", "RANGE", type_, (kind.key,), of_edges=True)
         for kind in chain(*(table.all_kinds for table in MEMORY_TABLES.values()))
@@ -121,7 +125,7 @@ def missing(graph: Graph) -> list[Index]:
         "SHOW INDEXES YIELD type, labelsOrTypes, properties, owningConstraint, state "
         "WHERE state = 'ONLINE' AND labelsOrTypes IS NOT NULL"
     ):
-        on = index["labelsOrTypes"][0], tuple(index["properties"])
+        on = "|".join(sorted(index["labelsOrTypes"])), tuple(index["properties"])
         online |= {(index["type"], *on), ("UNIQUE" if index["owningConstraint"] else "", *on)}
     return [one for one in (*NAMS, *OURS) if (one.type, one.on, one.properties) not in online]
 

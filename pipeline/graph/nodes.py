@@ -19,29 +19,34 @@ _SHED: LiteralString = """WITH n, node UNWIND [worn IN labels(n) WHERE NOT worn 
 
 def present(tx: Transaction, kind: NodeKind, keys: list[str]) -> dict[str, bool]:
     """The keys that have a node, each with whether that is a row's rather than a placeholder."""
-    query = f"""{STEADY} UNWIND $keys AS key {node_at(kind, "key")}
-        RETURN collect(key), collect(CASE WHEN n.placeholder = true THEN key END)"""
-    found, placeholders = tx.run(query, keys=keys).single(strict=True) if keys else ((), ())
-    return dict.fromkeys(found, True) | dict.fromkeys(placeholders, False)
+    held: dict[str, bool] = {}
+    for one, some in kind.by_label(keys):
+        query = f"""{STEADY} UNWIND $keys AS key {node_at(one, "key")}
+            RETURN collect(key), collect(CASE WHEN n.placeholder = true THEN key END)"""
+        found, placeholders = tx.run(query, keys=Rows(some)).single(strict=True)
+        held |= dict.fromkeys(found, True) | dict.fromkeys(placeholders, False)
+    return held
 
 
 def unchanged(tx: Transaction, kind: NodeKind, puts: Mapping[str, Element]) -> set[str]:
     """Those that the graph has already. They need no lock, since a tenant has one writer."""
-    rows = [row for put in puts.values() if comparable(row := sent(kind, put.properties))]
-    query = f"""{STEADY} UNWIND $rows AS row {node_at(kind, f"row.{kind.key}")}
-        WHERE properties(n) = row RETURN collect(row.{kind.key})"""
-    return set(scalar(tx, query, rows=Rows(rows))) if rows else set()
+    same: set[str] = set()
+    for one, keys in kind.by_label(puts):
+        query = f"""{STEADY} UNWIND $rows AS row {node_at(one, f"row.{kind.key}")}
+            WHERE properties(n) = row RETURN collect(row.{kind.key})"""
+        if rows := Rows(filter(comparable, (sent(kind, puts[key].properties) for key in keys))):
+            same.update(scalar(tx, query, rows=rows))
+    return same
 
 
 def create(tx: Transaction, kind: NodeKind, puts: Mapping[str, Element]) -> None:
     """For keys that were not present. If one has come since, the transaction starts again."""
-    if not puts:
-        return
-    rows = [sent(kind, puts[key].properties) for key in sorted(puts)]
     try:
-        tx.run(
-            f"{STEADY} UNWIND $rows AS row CREATE (n:{kind.label}) SET n = row", rows=Rows(rows)
-        ).consume()
+        for one, keys in kind.by_label(sorted(puts)):
+            tx.run(
+                f"{STEADY} UNWIND $rows AS row CREATE (n:{one.label}) SET n = row",
+                rows=Rows([sent(kind, puts[key].properties) for key in keys]),
+            ).consume()
     except ConstraintError as error:
         ours = f"`{kind.key}`" in (error.message or "").partition(" = ")[0]
         require_present(not ours)
@@ -50,9 +55,9 @@ def create(tx: Transaction, kind: NodeKind, puts: Mapping[str, Element]) -> None
 
 def dress(tx: Transaction, kind: NodeKind, keys: Iterable[str]) -> None:
     """Give nodes the label that their key implies, and placeholders that and nothing else."""
-    if kind.identify and (known := [key for key in sorted(keys) if kind.identify(key)]):
+    for one, known in kind.by_label(sorted(filter(kind.identify, keys))) if kind.identify else ():
         tx.run(
-            f"""{STEADY} UNWIND $nodes AS node {node_at(kind, "node[0]")}
+            f"""{STEADY} UNWIND $nodes AS node {node_at(one, "node[0]")}
             SET n:$(node[1]) WITH n, node WHERE n.placeholder = true SET n = node[2]
             {_SHED}""",
             nodes=Rows((key, kind.labels(key), kind.placeholder(key)) for key in known),
@@ -71,13 +76,14 @@ def label(tx: Transaction, kind: NodeKind, puts: Mapping[str, Element]) -> None:
 
 def drop(tx: Transaction, kind: NodeKind, drops: Drops, overrule: bool) -> None:
     """A dropped node becomes a placeholder, which costs the same however many edges it has."""
-    if drops:
+    for one, keys in kind.by_label({key for key, _ in drops}):
+        own = set(keys)
         tx.run(
             f"""{STEADY} UNWIND $drops AS drop
-            {node_at(kind, "drop[0]")} {lock("n")}
+            {node_at(one, "drop[0]")} {lock("n")}
             WITH n, drop WHERE $overrule OR n.tenant_id = drop[1]
             SET n = {{{kind.key}: drop[0], placeholder: true}}""",
-            drops=sorted(drops, key=lambda drop: drop[0]),
+            drops=sorted((drop for drop in drops if drop[0] in own), key=lambda drop: drop[0]),
             overrule=overrule,
         )
 
@@ -86,8 +92,14 @@ def merge(
     tx: Transaction, kind: NodeKind, puts: Mapping[str, Element], overrule: bool
 ) -> list[str]:
     """Returns the keys under which another tenant's row was found."""
-    if not puts:
-        return []
+    return [
+        contested
+        for one, keys in kind.by_label(sorted(puts))
+        for contested in _merge(tx, one, [puts[key] for key in keys], overrule)
+    ]
+
+
+def _merge(tx: Transaction, kind: NodeKind, puts: list[Element], overrule: bool) -> list[str]:
     # A node that exists is locked before its tenant is read, or two tenants could both take it.
     # One with neither the lock's trace nor a tenant was a placeholder that has gone meanwhile.
     contested, gone = tx.run(
@@ -100,7 +112,7 @@ def merge(
         WITH n, row, locked, $overrule OR coalesce(n.tenant_id = row.tenant_id, true) AS allowed
         FOREACH (_ IN CASE WHEN allowed THEN [1] ELSE [] END | SET n = row)
         RETURN collect(CASE WHEN NOT allowed THEN row.{kind.key} END), count(*) - count(locked)""",
-        rows=Rows(sent(kind, puts[key].properties) for key in sorted(puts)),
+        rows=Rows(sent(kind, put.properties) for put in puts),
         overrule=overrule,
     ).single(strict=True)
     require_present(not gone)
@@ -109,10 +121,10 @@ def merge(
 
 def remove_orphans(tx: Transaction, kind: NodeKind, keys: set[str]) -> None:
     """Never detaches: an edge that is someone else's keeps its placeholder alive."""
-    if keys:
+    for one, some in kind.by_label(sorted(keys)):
         tx.run(
-            f"""{STEADY} UNWIND $keys AS key {node_at(kind, "key")}
+            f"""{STEADY} UNWIND $keys AS key {node_at(one, "key")}
             WHERE n.placeholder = true AND COUNT {{ (n)--() }} = 0
             DELETE n""",
-            keys=sorted(keys),
+            keys=some,
         )

@@ -14,12 +14,14 @@ from pipeline.graph.cypher import (
     any_type,
     edges_by_key,
     end_key,
+    findable,
     from_stored,
     is_ours,
     owned,
 )
 from pipeline.projections.memory.building import MEMORY
-from pipeline.projections.shapes import Kind, NodeKind
+from pipeline.projections.memory.journal import JOURNAL
+from pipeline.projections.shapes import MARKER, Kind, NodeKind
 
 # What has lost its key or its type goes by this and its element id. No Postgres key holds a NUL.
 STRAY = "\0"
@@ -114,15 +116,15 @@ def read_in(tx: Transaction, kinds: Sequence[Kind], keys: list[str]) -> Iterator
     keyed, strays = split_strays(keys)
     for kind in kinds:
         if isinstance(kind, NodeKind):
-            by_key = f"MATCH (n:{kind.label}) WHERE n.{kind.key} IN $keys"
+            for one, some in kind.by_label(keyed):
+                by_key = f"MATCH (n:{one.label}) WHERE n.{kind.key} IN $keys"
+                yield from _read(tx, one, by_key, keys=some)
             by_id = f"""UNWIND $keys AS id MATCH (n) WHERE elementId(n) = id
                 WITH n WHERE {owned(kind, "n")}"""
         else:
-            by_key = edges_by_key(kind)
+            yield from _read(tx, kind, edges_by_key(kind), keys=keyed) if keyed else ()
             by_id = f"""UNWIND $keys AS id MATCH (a)-[r]->(b) WHERE elementId(r) = id
                 WITH a, r, b WHERE {is_ours(kind)}"""
-        if keyed:
-            yield from _read(tx, kind, by_key, keys=keyed)
         if strays:
             # An id that was freed meanwhile may now be that of something sound.
             found = _read(tx, kind, by_id, keys=strays)
@@ -138,7 +140,9 @@ def split_strays(keys: list[str]) -> tuple[list[str], list[str]]:
 
 
 def holds_memory(graph: Graph) -> bool:
-    return bool(graph.read(f"MATCH (n:{MEMORY.label}) RETURN count(n) AS nodes")[0]["nodes"])
+    query = f"""RETURN EXISTS {{ (:{MEMORY.label}) }}
+        OR EXISTS {{ MATCH (n:{JOURNAL.label}) WHERE n.{MARKER} }} AS found"""
+    return bool(graph.read(query)[0]["found"])
 
 
 def count(graph: Graph, kinds: Sequence[Kind]) -> int:
@@ -149,7 +153,9 @@ def count(graph: Graph, kinds: Sequence[Kind]) -> int:
             if isinstance(kind, NodeKind):
                 match = f"MATCH (n:{kind.label}) WHERE {owned(kind, 'n')} AND n.placeholder IS NULL"
             else:
-                match = f"MATCH (:{kind.ends.label})-[:{any_type(kind)}]->()"
+                match = f"MATCH (:{kind.ends.label})-[r:{any_type(kind)}]->()"
+                if kind.ends.family:  # others may use these labels and types too
+                    match += f" WHERE r.{kind.key} IS NOT NULL"
             total += tx.run(f"{match} RETURN count(*)").single(strict=True)[0]
     return total
 
@@ -161,9 +167,8 @@ def _read(tx: Transaction, kind: Kind, match: LiteralString, **parameters: Any) 
 def _columns(kind: Kind) -> LiteralString:
     if isinstance(kind, NodeKind):
         return f"""
-            CASE WHEN n.{kind.key} IS :: STRING NOT NULL THEN n.{kind.key}
-                ELSE $stray + elementId(n) END,
-            CASE WHEN size(labels(n)) > 1 THEN labels(n) END,
+            CASE WHEN {findable(kind, "n")} THEN n.{kind.key} ELSE $stray + elementId(n) END,
+            {"labels(n)" if kind.family else "CASE WHEN size(labels(n)) > 1 THEN labels(n) END"},
             {from_stored(kind, "n")},
             CASE WHEN n.placeholder = true THEN COUNT {{ (n)--() }} > 0 ELSE false END"""
     return f"""

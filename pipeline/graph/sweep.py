@@ -20,13 +20,14 @@ CHUNK = 5_000
 
 def remove_extra_labels(tx: Transaction, kind: NodeKind, keys: list[str]) -> None:
     """The writer puts back a label that the key implies."""
-    tx.run(
-        f"""MATCH (n:{kind.label}) WHERE n.{kind.key} IN $keys AND size(labels(n)) > 1
-        UNWIND [label IN labels(n) WHERE label <> $ours] AS label
-        REMOVE n:$(label)""",
-        keys=keys,
-        ours=kind.label,
-    )
+    for one, some in kind.by_label(keys):
+        tx.run(
+            f"""MATCH (n:{one.label}) WHERE n.{kind.key} IN $keys AND size(labels(n)) > 1
+            UNWIND [label IN labels(n) WHERE label <> $ours] AS label
+            REMOVE n:$(label)""",
+            keys=some,
+            ours=one.label,
+        )
 
 
 def remove_edges(tx: Transaction, kind: EdgeKind, element_ids: list[str]) -> None:
@@ -59,7 +60,7 @@ def remove_nodes(tx: Transaction, kind: NodeKind, element_ids: list[str]) -> Non
     """A node that someone else's edge holds on to stays, as an empty node that is not ours."""
     tx.run(
         f"""UNWIND $ids AS id MATCH (n:{kind.label}) WHERE elementId(n) = id
-        SET n = {{}} REMOVE n:{kind.label}
+        SET n = {{}} REMOVE n:{kind.label.replace("|", ":")}
         WITH n WHERE COUNT {{ (n)--() }} = 0 DELETE n""",
         ids=element_ids,
     )

@@ -78,14 +78,9 @@ def write(
     return {table: keys for table, keys in contested.items() if keys}
 
 
-def set_edges(
-    tx: Transaction,
-    kind: EdgeKind,
-    wanted: Mapping[str, Element | None],
-    found: list[edges.Found] | None = None,
-) -> None:
+def set_edges(tx: Transaction, kind: EdgeKind, wanted: Mapping[str, Element | None]) -> None:
     """Make these the only edges under their keys."""
-    remove_orphans(tx, kind.ends, _set_edges(tx, kind, wanted, found))
+    remove_orphans(tx, kind.ends, _set_edges(tx, kind, wanted))
 
 
 def _set_edges(

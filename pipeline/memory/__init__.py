@@ -12,13 +12,14 @@ from pipeline.errors import BadInput
 from pipeline.graph.connection import Graph
 from pipeline.memory.curator import Curator, Stored
 from pipeline.memory.embedder import Embedder, OnnxEmbedder
+from pipeline.memory.journal import Journal, Projections
 from pipeline.memory.reader import Reader
 from pipeline.memory.services import Services
 from pipeline.memory.values import Name, problems
 from pipeline.postgres.connection import pooled
 from pipeline.settings import Settings
 
-__all__ = ["AsyncCurator", "Curator", "Embedder", "Memory", "Reader", "Stored"]
+__all__ = ["AsyncCurator", "Curator", "Embedder", "Journal", "Memory", "Reader", "Stored"]
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -32,6 +33,7 @@ class Memory:
 
     def __init__(self, services: Services) -> None:
         self.services = services
+        self._projections = Projections()
 
     @classmethod
     @contextmanager
@@ -51,6 +53,10 @@ class Memory:
     def reader(self, tenant: str, *, wait: float | None = None) -> Reader:
         """With `wait`, each call first lets the graph catch up with Postgres."""
         return Reader(self.services, tenant_name(tenant), wait)
+
+    def journal(self, tenant: str, *, wait: float | None = None) -> Journal:
+        """With `wait`, each write returns when what it stored is readable."""
+        return Journal(self.services, tenant_name(tenant), wait, self._projections)
 
     def counts(self, tenant: str) -> dict[str, int]:
         """How many rows of each main kind a tenant has."""

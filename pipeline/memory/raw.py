@@ -47,19 +47,33 @@ def query(
             "cypher: raw Cypher cannot be held to a tenant, so it is refused unless "
             f"LINEAGE_MCP_TOOL_POLICY names {TOOL}."
         )
+    rows, cut = guarded(graph, cypher, parameters, settings.query_timeout, limit)
+    if cut:
+        raise BadInput(f"cypher: the result is over {REPLY_CHARACTERS:,} characters.")
+    return rows
+
+
+def guarded(
+    graph: Graph,
+    cypher: str,
+    parameters: Mapping[str, Any],
+    timeout: float,
+    limit: int | None = None,
+) -> tuple[list[dict[str, Any]], bool]:
+    """The rows, and whether they were cut at REPLY_CHARACTERS. The caller checks the policy."""
     _check_text(cypher)
     _check_numbers(parameters)
-    with graph.reading(settings.query_timeout) as tx:
+    with graph.reading(timeout) as tx:
         try:
             _check_plan(tx, cypher, parameters)
-            rows = _fetch(tx, cypher, parameters, limit)
+            fetched = _fetch(tx, cypher, parameters, limit)
             tx.rollback()  # a commit would wait for the rows that nobody asked for
         except ClientError as error:
             if re.search(r"TimedOut|Security\.Unauth|DatabaseNotFound", error.code or ""):
                 raise
             said = (error.message or "").partition("\n")[0]
             raise BadInput(f"cypher: {plain(clip(said, 300))}") from None
-    return rows
+    return fetched
 
 
 def _check_text(cypher: str) -> None:
@@ -98,18 +112,18 @@ def _check_plan(tx: Transaction, cypher: str, parameters: Mapping[str, Any]) -> 
 
 
 def _fetch(
-    tx: Transaction, cypher: str, parameters: Mapping[str, Any], limit: int
-) -> list[dict[str, Any]]:
+    tx: Transaction, cypher: str, parameters: Mapping[str, Any], limit: int | None
+) -> tuple[list[dict[str, Any]], bool]:
     rows: list[dict[str, Any]] = []
     size = 0
     for record in tx.run(cypher, dict(parameters)):
         rows.append(_as_json(dict(record)))
         size += len(json.dumps(rows[-1], ensure_ascii=False))
         if size > REPLY_CHARACTERS:
-            raise BadInput(f"cypher: the result is over {REPLY_CHARACTERS:,} characters.")
+            return rows[:-1], True
         if len(rows) == limit:
             break
-    return rows
+    return rows, False
 
 
 def _as_json(value: Any) -> Any:

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 
 from pipeline.errors import CannotRun, NotFound, PipelineError
 from pipeline.graph.connection import Graph
+from pipeline.graph.freshness import read_freshness
 from pipeline.logs import log
 from pipeline.memory.embedder import Embedder
 from pipeline.postgres import catalog
@@ -49,6 +51,11 @@ class Services:
                 f"was set up for {dimensions}. Check LINEAGE_EMBEDDER."
             )
         return vector if any(vector) else None
+
+    def complete_through(self) -> datetime | None:
+        """A read that begins after this finds all that was committed before that moment."""
+        with self.graph.reading_after(read_freshness, self.settings.query_timeout) as (found, _):
+            return found.complete_through
 
     def catch_up(self, seconds: float) -> bool:
         """Whether the graph got all that is committed now. A write stands even if it did not."""

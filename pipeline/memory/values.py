@@ -94,6 +94,11 @@ def lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _blank_is_none(value: object) -> object:
+    return None if isinstance(value, str) and not value.strip() else value
+
+
+Unset = BeforeValidator(_blank_is_none)  # clients send a blank for what they mean to leave out
 _Short = Annotated[str, Field(min_length=1, max_length=NAME_CHARACTERS), AfterValidator(_storable)]
 Name = Annotated[_Short, BeforeValidator(_tidy)]
 Kind = Annotated[_Short, BeforeValidator(upper_snake)]

@@ -18,6 +18,7 @@ from pipeline.shipped import shipped
 
 _SETUP_LOCK = 0x6C696E65616765
 _MEMORY = "memory"
+_OF_MEMORY = (_MEMORY, "journal")
 
 
 @dataclass(frozen=True)
@@ -108,11 +109,11 @@ def applied_versions(connection: Connection) -> set[int]:
 
 
 def bookkeeping() -> list[str]:
-    """The SQL for dismissals and tokens alone, which is all that external topics can use."""
+    """The SQL for dismissals, tokens and recording, which is all that external topics can use."""
     return [
         statement
         for version, (name, text) in _files().items()
-        if name not in (*TABLES, _MEMORY)
+        if name not in (*TABLES, *_OF_MEMORY)
         for statement in (text.strip(), _applied(version, name).as_string())
     ]
 
@@ -137,7 +138,7 @@ def _migrations(
     applied = applied_versions(connection)
     steps: list[sql.Composable] = []
     for version, (name, text) in _files().items():
-        if version in applied or (name == _MEMORY and not dimensions):
+        if version in applied or (name in _OF_MEMORY and not dimensions):
             continue
         if not found.get(name):
             steps.append(sql.SQL(text.strip()))

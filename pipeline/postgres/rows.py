@@ -29,14 +29,45 @@ def scan_keys(
     connection: Connection, source: SourceTable, tenant: str | None = None
 ) -> Generator[Row, None, None]:
     """Only each row's key and tenant."""
+    return keys_where(connection, source, _of_tenant(source, tenant))
+
+
+def keys_where(
+    connection: Connection, source: SourceTable, where: sql.Composable
+) -> Generator[Row, None, None]:
     columns = source.mapping.columns([*source.table.key, "tenant_id"])
-    return _select(connection, source, columns, _of_tenant(source, tenant))
+    return _select(connection, source, columns, where)
+
+
+def whole(
+    connection: Connection, source: SourceTable, where: sql.Composable
+) -> Generator[tuple[str, ...], None, None]:
+    """Each row's key, and all its columns as JSON."""
+    key = source.as_text(source.table.key[0])
+    query = sql.SQL("SELECT {}, to_jsonb(whole_row)::text FROM {} whole_row WHERE {}")
+    with psycopg.RawCursor(connection) as cursor:
+        yield from cursor.stream(query.format(key, source.identifier, where), size=_ROWS_AT_ONCE)
+
+
+def delete(connection: Connection, source: SourceTable, keys: list[str], tenant: str) -> int:
+    """Returns how many of the rows were still there, and still the tenant's."""
+    where, given = _keyed(source, keys)
+    query = sql.SQL("DELETE FROM {} WHERE {} AND {}")
+    with psycopg.RawCursor(connection) as cursor:
+        statement = query.format(source.identifier, where, _of_tenant(source, tenant))
+        return cursor.execute(statement, given).rowcount
 
 
 def read(
     connection: Connection, source: SourceTable, keys: Iterable[str]
 ) -> Generator[Row, None, None]:
     """The rows with these keys, each with its VERSION."""
+    found = _select(connection, source, [*source.their_types, VERSION], *_keyed(source, keys))
+    return found if source.unique else _marking_doubles(source, found)
+
+
+def _keyed(source: SourceTable, keys: Iterable[str]) -> tuple[sql.Composable, list[str]]:
+    """A condition, and its parameters."""
     columns = source.mapping.columns(source.table.key)
     # An enum refuses a value that it lacks, so it is compared as text.
     types = [sql.Identifier(source.their_types[name].replace("enum", "text")) for name in columns]
@@ -50,9 +81,7 @@ def read(
     shape = "{} = ANY ({})" if len(columns) == 1 else "({}) IN (SELECT * FROM unnest({}))"
     where = sql.SQL(shape).format(sql.SQL(", ").join(compared), sql.SQL(", ").join(arrays))
     # As JSON, which is far quicker to write than an array.
-    given = [orjson.dumps(values).decode() for values in source.key_lists(keys)]
-    found = _select(connection, source, [*source.their_types, VERSION], where, given)
-    return found if source.unique else _marking_doubles(source, found)
+    return where, [orjson.dumps(values).decode() for values in source.key_lists(keys)]
 
 
 def _marking_doubles(

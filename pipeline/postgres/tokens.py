@@ -61,6 +61,11 @@ def revoke(connection: Connection, pipeline: str, id_or_secret: str) -> Token | 
     )
 
 
+def remove_all(connection: Connection, pipeline: str, tenant: str) -> int:
+    query = "DELETE FROM lineage.tokens WHERE pipeline = %s AND tenant_id = %s"
+    return connection.execute(query, (pipeline, tenant)).rowcount
+
+
 def find_active(connection: Connection, pipeline: str, secret: str) -> Token | None:
     query = f"SELECT {_COLUMNS} FROM lineage.tokens WHERE pipeline = %s AND sha256 = %s"
     found = _tokens(connection, query, (pipeline, _hash(secret)))

@@ -1,7 +1,7 @@
 """What a projection declares. Writing, verifying and repairing work from this alone."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal, LiteralString, NamedTuple
 
 from pipeline.changes.mapping import Row, extras_of
@@ -27,6 +27,9 @@ class NodeKind:
 
     Kinds that share a label are told apart by `noun`, the first part of their keys. One of them
     takes every node `unless` its key has another's noun.
+
+    In a `family`, each node has just one of several labels, which the third part of its key
+    names. `label` is then all of them, joined by `|` as Cypher matches them.
     """
 
     label: LiteralString
@@ -36,10 +39,25 @@ class NodeKind:
     text: LiteralString = "summary"  # the property that may be long
     noun: LiteralString | None = None
     unless: tuple[LiteralString, ...] = ()
+    family: tuple[LiteralString, ...] = ()
+
+    def by_label(self, wanted: Collection[str]) -> "list[tuple[NodeKind, Collection[str]]]":
+        """The keys under each label whose index has them. No group is empty."""
+        if not self.family:
+            return [(self, wanted)] if wanted else []
+        groups: dict[str, list[str]] = {}
+        for key in wanted:
+            groups.setdefault("".join(key.split(":")[2:3]), []).append(key)
+        return [
+            (replace(self, label=label, family=()), groups[label])
+            for label in self.family
+            if label in groups
+        ]
 
     def labels(self, key: str) -> list[str]:
         known = self.identify and self.identify(key)
-        return sorted([self.label, known.label]) if known and known.label else [self.label]
+        implied = {known.label} if known and known.label else set()
+        return sorted(implied if self.family else {self.label, *implied})
 
     def placeholder(self, key: str) -> dict[str, Any]:
         known = self.identify and self.identify(key)

@@ -17,6 +17,7 @@ from pipeline.graph.connection import Graph
 from pipeline.postgres import catalog, dismissals
 from pipeline.postgres.connection import connect
 from pipeline.projections.mapping import mapping_of
+from pipeline.reconcile.hiding import Hidden
 from pipeline.reconcile.repair import repair_keys
 from pipeline.reconcile.sides import open_sides
 from pipeline.settings import Settings
@@ -91,10 +92,13 @@ def select(settings: Settings, graph: Graph, wanted: Selection) -> Iterator[Dead
     if settings.has_postgres:
         with connect(settings) as postgres:
             dismissed = dismissals.dismissed(postgres, settings.name)
+    hidden = Hidden(dismissed)
     indexed_as = "open" if wanted.state == "dismissed" else wanted.state
     for found in letters.find(
         graph, ids=wanted.ids, state=indexed_as, tenant=wanted.tenant, table=wanted.table
     ):
+        if found in hidden:
+            continue
         is_dismissed = found.state == "open" and (found.id, found.reason) in dismissed
         letter = DeadLetter.model_validate(
             asdict(found)

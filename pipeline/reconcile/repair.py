@@ -87,7 +87,9 @@ def restore_schema(sides: Sides) -> bool:
     missing = missing_schema(sides)
     removed = False
     for kind in chain(*sides.kinds.values()):
-        if isinstance(kind, NodeKind) and (kind.label, kind.key, True) in missing:
+        if isinstance(kind, NodeKind) and any(
+            (label, kind.key, True) in missing for label in kind.family or [kind.label]
+        ):
             while copies := sweep.duplicates(sides.graph, kind):
                 # Their edges go with them, whoever's they are.
                 everything = Repair(reason="duplicate nodes were removed")

@@ -1,5 +1,7 @@
 """Writing lineage rows from an application. This needs Postgres and nothing else."""
 
-from pipeline.record.recorder import Cause, Outcome, Recorder, Relation
+from pipeline.record.outcomes import Cause, Outcome, Relation
+from pipeline.record.recorder import AsyncRecorder, Recorder
+from pipeline.record.steps import Step
 
-__all__ = ["Cause", "Outcome", "Recorder", "Relation"]
+__all__ = ["AsyncRecorder", "Cause", "Outcome", "Recorder", "Relation", "Step"]

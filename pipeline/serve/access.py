@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from fastapi import HTTPException
+from fastapi import HTTPException, Request
 from limits import RateLimitItem, RateLimitItemPerMinute
 from limits.storage import MemoryStorage
 from limits.strategies import MovingWindowRateLimiter
@@ -16,7 +16,7 @@ from limits.strategies import MovingWindowRateLimiter
 from pipeline.postgres import tokens
 from pipeline.postgres.connection import Connection
 from pipeline.postgres.tokens import Token
-from pipeline.roles import AGENTS, Role
+from pipeline.roles import Role
 from pipeline.settings import Settings
 
 AT_ONCE = 8  # for one tenant, so that its slow questions leave threads for the others
@@ -34,6 +34,11 @@ class Access:
         self._limiter = MovingWindowRateLimiter(MemoryStorage())
         self._running: Counter[str] = Counter()
         self._lock = threading.Lock()
+
+    def bearer(self, request: Request) -> Token:
+        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        address = request.client.host if request.client else ""
+        return self.identify(secret.strip() if scheme.lower() == "bearer" else None, address)
 
     def identify(self, secret: str | None, address: str) -> Token:
         """Postgres is asked each time, so a revocation holds at once."""
@@ -55,7 +60,7 @@ class Access:
     def admit(self, token: Token, role: Role) -> Iterator[None]:
         if token.role != role:
             raise HTTPException(
-                403, f"Only the {role} ({AGENTS[role]}) may do this, and not the {token.role}."
+                403, f"Only the {role.title_and_agent} may do this, and not the {token.role}."
             )
         with self._turn(token.tenant_id):
             yield

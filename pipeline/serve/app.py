@@ -1,13 +1,10 @@
 """`lineage serve`: puts the routes, the page and the bridge together."""
 
-import os
-import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from importlib.metadata import version
 from typing import Any
 
-import uvicorn
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
@@ -19,7 +16,7 @@ from pipeline.memory import Memory, configured_embedder, tenant_name
 from pipeline.memory.services import NOT_SET_UP
 from pipeline.postgres import catalog, marks, migrations, tokens
 from pipeline.postgres.connection import connect
-from pipeline.serve import bridge, memory, probes
+from pipeline.serve import bridge, listening, memory, otlp, probes
 from pipeline.serve.access import Access
 from pipeline.serve.failures import HANDLERS
 from pipeline.serve.guard import Guard
@@ -40,6 +37,7 @@ def create_app(settings: Settings, listener: bridge.Listener | None = None) -> F
                     "graph": services.graph,
                     "memory": opened,
                     "access": Access(settings, services.lend),
+                    "receiver": otlp.Receiver(settings, services.lend),
                     "readiness": probes.Readiness(services.graph, services.lend),
                 }
 
@@ -57,6 +55,7 @@ def create_app(settings: Settings, listener: bridge.Listener | None = None) -> F
     app.add_middleware(Guard)
     app.include_router(router)
     app.include_router(memory.router)
+    app.include_router(otlp.router)
     app.include_router(probes.router)
     app.mount("/", StaticFiles(packages=[("pipeline.serve", "page")], html=True))
     return app
@@ -71,39 +70,20 @@ def serve(
 ) -> None:
     """Until SIGTERM or SIGINT. A service that is away makes requests fail, and not the start."""
     _check(settings, needs_memory=bridge_tenant is not None)
-    sockets, listener = [_listen(host, port, "--host or --port")], None
+    sockets, listener = [listening.listen(host, port, "--host or --port")], None
     if bridge_tenant is not None:
-        sockets.append(_listen(bridge.HOST, bridge_port, "--bridge-port"))
+        sockets.append(listening.listen(bridge.HOST, bridge_port, "--bridge-port"))
         listener = bridge.Listener(tenant_name(bridge_tenant), sockets[1].getsockname()[1])
-    config = uvicorn.Config(
-        create_app(settings, listener),
-        log_config=None,
-        log_level="error",
-        server_header=False,
-        timeout_graceful_shutdown=10,
-    )
+    app = create_app(settings, listener)
     metrics.serve(settings.metrics_host, settings.metrics_port, metrics.REGISTRY)
-    shown = f"[{host}]" if ":" in host else host
-    log.info("serving", url=f"http://{shown}:{sockets[0].getsockname()[1]}/")
+    log.info("serving", url=f"{listening.url_of(host, sockets[0])}/")
     if listener:
         log.warning(
             "the bridge lets every process on this machine write and read memory",
             tenant=listener.tenant,
             bridge=f"http://{bridge.HOST}:{listener.port}/memory/",
         )
-    uvicorn.Server(config).run(sockets)
-
-
-def _listen(host: str, port: int, flags: str) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family)
-    except OSError as error:
-        why = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
-        raise CannotRun(f"Cannot listen on {host}:{port}: {why}. Try {flags}.") from None
-    # Connections inherit this. Without it, each reply's body waits 40 ms behind its headers.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+    listening.run(app, sockets)
 
 
 def _check(settings: Settings, needs_memory: bool) -> None:

@@ -8,6 +8,7 @@ from pipeline import metrics
 
 BODY_BYTES = 64 * 1024
 MEMORY_BODY_BYTES = 1024 * 1024
+TRACES = "/v1/traces"
 
 _PROBES = ("/livez", "/readyz")
 _HEADERS = {
@@ -36,6 +37,9 @@ class Guard:
                     metrics.HTTP_REQUESTS.labels(message["status"]).inc()
             await send(message)
 
+        if scope["path"] == TRACES:  # its limit is too high to read up to without a token
+            await self._app(scope, receive, send_guarded)
+            return
         of_memory = scope["path"].startswith(("/memory/", "/v1/memory/"))
         limit = MEMORY_BODY_BYTES if of_memory else BODY_BYTES
         body, more = b"", True

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Query, Request, Response
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
 
 from pipeline.audit import Auditor, AuditRequest, Options
@@ -80,11 +80,8 @@ class Drawing(BaseModel):
     svg: str
 
 
-def _token(
-    request: Request, sent: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
-) -> Token:
-    address = request.client.host if request.client else ""
-    token: Token = request.state.access.identify(sent and sent.credentials, address)
+def _token(request: Request, _: Annotated[object, Depends(_bearer)]) -> Token:
+    token: Token = request.state.access.bearer(request)
     return token
 
 

@@ -22,7 +22,7 @@ def person(curator, name, user=None, **properties):
 
 def test_the_story_fills_every_table_and_the_graph_equals_them(rig, curator, rows):
     tell(curator)
-    assert {f"memory_{name}" for name in rows()} == set(MEMORY_TABLES)
+    assert {f"memory_{name}" for name in rows()} == {t for t in MEMORY_TABLES if "journal" not in t}
     rig.wait()
     assert rig.letters() == []
     rig.ok("verify", "--tenant", curator.tenant)

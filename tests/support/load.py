@@ -56,6 +56,12 @@ _MEMORY = {
     f"""INSERT INTO lineage.memory_tool_calls (tenant_id, step_id, tool_name, status)
     VALUES (%(tenant)s::text, {_STEP}, %(agent)s, 'success')""": 4,
     f"DELETE FROM lineage.memory_traces WHERE id = {_STEP}": 1,
+    """INSERT INTO lineage.memory_journal_nodes (tenant_id, type, name, description)
+    VALUES (%(tenant)s, 'Insight', %(agent)s, %(text)s), (%(tenant)s, 'Lesson', %(boss)s, '')
+    ON CONFLICT (tenant_id, name, type) DO UPDATE SET description = excluded.description""": 4,
+    """INSERT INTO lineage.memory_journal_edges VALUES
+    (%(tenant)s, gen_random_uuid(), 'CAUSING', 'Insight', %(agent)s, 'Lesson', %(boss)s)""": 4,
+    "DELETE FROM lineage.memory_journal_nodes WHERE tenant_id = %(tenant)s AND name = %(boss)s": 1,
 }
 
 

@@ -9,7 +9,6 @@ from uuid import UUID
 from pydantic import Field
 
 from pipeline.errors import BadInput, NotFound
-from pipeline.graph.freshness import read_freshness
 from pipeline.memory.reader import answers, context, duplicates
 from pipeline.memory.reader.answers import Noun
 from pipeline.memory.reader.lookups import ALSO_TOUCHED, Lookups
@@ -37,9 +36,7 @@ def read(method: Callable[Concatenate["Reader", P], A]) -> Callable[Concatenate[
     @functools.wraps(method)
     def call(self: "Reader", /, *positional: P.args, **named: P.kwargs) -> A:
         caught_up = None if self.wait is None else self._services.catch_up(self.wait)
-        timeout = self._services.settings.query_timeout
-        with self._services.graph.reading_after(read_freshness, timeout) as (freshness, _):
-            through = freshness.complete_through
+        through = self._services.complete_through()
         answer = method(self, *positional, **named)
         answer.tenant_id, answer.complete_through = self.tenant, through
         answer.caught_up = caught_up

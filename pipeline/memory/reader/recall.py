@@ -1,23 +1,16 @@
-"""Finds what a text is about, by its words and by its vector.
+"""Finds what a text is about, by its words and by its vector."""
 
-Lucene's scores depend on other tenants' words and on deleted nodes. So the index only says which
-nodes have a word, and the ranking is ours: it is the same after a rebuild.
-"""
-
-import math
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import LiteralString
 
 from pipeline.graph.memory_schema import FULL_TEXT
+from pipeline.memory import words
 from pipeline.memory.reader.answers import ITEMS, Hit, Noun
 from pipeline.memory.reader.lookups import Lookups
 from pipeline.projections.memory import search
 
-TERMS = 32
-COMMON = 1_000  # a word in more nodes than this is not counted further
 NEIGHBOURS = 10
 EXACT_VECTORS = 2_000
 _NEAREST = 200
@@ -25,8 +18,6 @@ _CROWD = 20  # the index returns fewer than asked where many vectors are equal
 _NEAR = 0.65  # on Neo4j's scale, where a cosine of 0 is 0.5
 _FUSION = 60  # the usual constant of reciprocal rank fusion
 
-_INSIDE_WORDS = "'\u2019."
-_UNSPACED = re.compile("([\u3040-\u309f\u3400-\u9fff]+)")
 _VECTORS = {noun: (f"{noun}_embedding_idx", "embedding") for noun in ITEMS} | {
     "trace": ("task_embedding_idx", "task_embedding")
 }
@@ -61,40 +52,14 @@ class Recall:
         return [Hit(item=i, neighbours=neighbours.get(i.id, [])[:NEIGHBOURS]) for i in items], cut
 
     def _by_words(self, text: str, limit: int) -> list[str]:
-        scope = f"+({' '.join(f'_scope:{one}' for one in self._scopes.values())})"
-        # The second clause matches nothing. Without it a stop word would match everything.
-        clauses = [f'(_words:"{term}" _scope:none)' for term in terms(text)]
-        counted = self._lookups.run(
-            """UNWIND $clauses AS clause CALL (clause) {
-                CALL db.index.fulltext.queryNodes($index, $scope + ' +' + clause, {limit: $most})
-                YIELD node RETURN count(*) AS nodes
-            } RETURN clause, nodes""",
-            index=FULL_TEXT,
-            scope=scope,
-            clauses=clauses,
-            most=COMMON + 1,
-        )
-        weights = {clause: _weight(nodes) for clause, nodes in counted if nodes}
-        rare = " ".join(clause for clause, weight in weights.items() if weight > 1)
-        common = " ".join(f"+{clause}" for clause, weight in weights.items() if weight == 1)
-        # From few candidates to many: a common word is read in full only if nothing else will do.
-        narrowings = [f"+({rare})"] if rare else []
-        if common:
-            narrowings += [f"+({rare} ({common}))"] * (common.count("+(") > 1) + [""]
-        found: list[str] = []
-        for narrowing in narrowings or [""]:
-            queries = [[f"{scope} {narrowing} +{c}", weight] for c, weight in weights.items()]
-            found = self._ranked(queries, names(text) if "entity" in self._scopes else [], limit)
-            if len(found) == limit or (found and rare):
-                break
-        return found
+        named = names(text) if "entity" in self._scopes else []
+        ranked = partial(self._ranked, named=named, limit=limit)
+        return words.find(self._lookups.run, FULL_TEXT, self._scopes.values(), text, limit, ranked)
 
     def _ranked(self, queries: Sequence[object], named: Sequence[object], limit: int) -> list[str]:
         found = self._lookups.run(
             f"""CALL () {{
-                UNWIND $queries AS query
-                CALL db.index.fulltext.queryNodes($index, query[0]) YIELD node
-                RETURN node, query[1] AS weight
+                {words.WEIGHED}
                 UNION ALL
                 UNWIND $names AS name
                 MATCH (node:Entity) USING INDEX node:Entity(name_key) WHERE node.name_key = name[0]
@@ -159,31 +124,11 @@ class Recall:
         return [(score, key) for score, key in found]
 
 
-def terms(text: str) -> list[str]:
-    """The longest words, which hold nothing that Lucene would read as syntax inside quotes."""
-    found: list[str] = []
-    spaced = "".join(
-        one if one in _INSIDE_WORDS or unicodedata.category(one)[0] in "LMN" else " "
-        for one in search.folded(text)
-    )
-    for word in spaced.split():
-        for place, part in enumerate(_UNSPACED.split(word.strip(_INSIDE_WORDS)[:255])):
-            # Chinese and Japanese have no spaces, so pairs of characters stand for words.
-            pairs = [part[at : at + 2] for at in range(max(len(part) - 1, 1))]
-            found += pairs if place % 2 else [part]
-    return sorted(dict.fromkeys(filter(None, found)), key=len, reverse=True)[:TERMS]
-
-
 def names(text: str) -> list[list[str | int]]:
     """Runs of words that may be an entity's name, each with what a match is worth."""
-    words = [word.strip(".,;:!?\"'()") for word in text.lower().split()[:100]]
+    parts = [word.strip(".,;:!?\"'()") for word in text.lower().split()[:100]]
     runs = Counter({text.strip().lower()[:256]: 1_000})
     for length in range(1, 5):
-        for at in range(len(words) - length + 1):
-            runs.setdefault(" ".join(words[at : at + length]).removesuffix("'s"), 20 * length)
+        for at in range(len(parts) - length + 1):
+            runs.setdefault(" ".join(parts[at : at + length]).removesuffix("'s"), 20 * length)
     return [[name, weight] for name, weight in runs.items()]
-
-
-def _weight(nodes: int) -> int:
-    """Whole numbers, whose sum does not depend on their order."""
-    return 1 if nodes > COMMON else round(10 * math.log2(2 * COMMON / nodes))

@@ -1,10 +1,10 @@
-"""Agent memory, in the shapes that NAMS 0.8.0 reads."""
+"""Agent memory, in the shapes that NAMS 0.8.0 reads, and the journal that the MCP tools keep."""
 
-from pipeline.projections.memory import conversations, knowledge, reasoning
+from pipeline.projections.memory import conversations, journal, knowledge, reasoning
 from pipeline.projections.shapes import Table
 
 # A table comes after those that it refers to.
 MEMORY_TABLES: dict[str, Table] = {
     table.name: table
     for table in (*conversations.TABLES, *knowledge.NODES, *reasoning.TABLES, *knowledge.EDGES)
-}
+} | {table.name: table for table in journal.TABLES}

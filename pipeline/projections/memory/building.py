@@ -90,7 +90,7 @@ def node_table(
     edge_key: LiteralString = f"{noun}_key"
 
     def project(row: Row) -> Element:
-        values = _values(row, columns, required)
+        values = checked_values(row, columns, required)
         tenant, own = values["tenant_id"], node_key(noun, values["tenant_id"], values[key])
         properties = _properties(values, names, derived) | {KEY: own, MARKER: True}
         if searched:
@@ -139,7 +139,7 @@ def edge_table(
     kind = EdgeKind((type_,), f"{noun}_key", _times(columns, names), MEMORY)
 
     def project(row: Row) -> Element:
-        values = _values(row, columns, required)
+        values = checked_values(row, columns, required)
         tenant = values["tenant_id"]
         source, target = (node_key(end, tenant, values[column]) for column, end in ends.items())
         own = {kind.key: node_key(noun, tenant, values["id"])}
@@ -157,7 +157,7 @@ def _times(
     return tuple(name for name in stored if name)
 
 
-def _values(row: Row, columns: Columns, required: tuple[str, ...]) -> Values:
+def checked_values(row: Row, columns: Columns, required: tuple[str, ...]) -> Values:
     """The mapping has given each value its type already."""
     values: Values = {name: row[name] for name in columns if row.get(name) is not None}
     for name, type_ in columns.items():

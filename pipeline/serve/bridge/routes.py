@@ -14,11 +14,11 @@ from pipeline.errors import BadInput, NotFound
 from pipeline.memory import Memory, Reader, raw
 from pipeline.memory.reader import KNOWLEDGE, Few, Limit, Tokens
 from pipeline.memory.reader.answers import Item, Noun
-from pipeline.memory.values import JsonObject, LongName, Name, Words
+from pipeline.memory.values import JsonObject, LongName, Name, Unset, Words
 from pipeline.roles import AGENTS, Role
 from pipeline.serve.bridge import hits, storing
 from pipeline.serve.bridge.listener import Listener
-from pipeline.serve.bridge.storing import Envelope, Label, Optional
+from pipeline.serve.bridge.storing import Envelope, Label
 
 _LOOPBACK = re.compile(r"(?i)(localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?")
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -59,9 +59,9 @@ class Recall(BaseModel):
 
 
 class Query(BaseModel):
-    entity_type: Annotated[Label | None, Optional] = None
-    name: Annotated[Name | None, Optional] = None
-    cypher: Annotated[Words | None, Optional] = None
+    entity_type: Annotated[Label | None, Unset] = None
+    name: Annotated[Name | None, Unset] = None
+    cypher: Annotated[Words | None, Unset] = None
     params: JsonObject | None = None
     limit: Limit = 25
 
@@ -69,15 +69,15 @@ class Query(BaseModel):
 class Context(BaseModel):
     message: Words
     max_tokens: Tokens = 2_000
-    session_id: Annotated[Name | None, Optional] = None
+    session_id: Annotated[Name | None, Unset] = None
 
 
 class Get(BaseModel):
-    path: Annotated[LongName | None, Optional] = None
-    id: Annotated[LongName | None, Optional] = None
-    name: Annotated[Name | None, Optional] = None
-    query: Annotated[Words | None, Optional] = None
-    entity_type: Annotated[Label | None, Optional] = None
+    path: Annotated[LongName | None, Unset] = None
+    id: Annotated[LongName | None, Unset] = None
+    name: Annotated[Name | None, Unset] = None
+    query: Annotated[Words | None, Unset] = None
+    entity_type: Annotated[Label | None, Unset] = None
     from_line: int = Field(1, ge=1, le=1_000_000)
     lines: int = Field(20, ge=1, le=1_000)
 

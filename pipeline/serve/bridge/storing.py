@@ -25,26 +25,21 @@ from pipeline.memory.values import (
     LongName,
     Name,
     Text,
+    Unset,
     Words,
     problems,
 )
 from pipeline.projections.memory.knowledge import SUBTYPES
 
-
-def blank_is_none(value: object) -> object:
-    return None if isinstance(value, str) and not value.strip() else value
-
-
-Optional = BeforeValidator(blank_is_none)
 Label = Annotated[Kind, AfterValidator(lambda label: label if label in SUBTYPES else "OBJECT")]
 
 
 class Envelope(BaseModel):
     type: Name
     data: JsonObject
-    session_id: Annotated[Name | None, Optional] = None
-    channel: Annotated[Name | None, Optional] = None
-    message_id: Annotated[LongName | None, Optional] = None
+    session_id: Annotated[Name | None, Unset] = None
+    channel: Annotated[Name | None, Unset] = None
+    message_id: Annotated[LongName | None, Unset] = None
 
     @property
     def session(self) -> str:
@@ -120,7 +115,7 @@ class _Message(_Data):
 
 class _Observation(_Data):
     content: Words
-    subject: Annotated[Name | None, Optional] = None
+    subject: Annotated[Name | None, Unset] = None
 
     def store(self, curator: Curator, envelope: Envelope) -> Stored:
         if self.subject:
@@ -153,7 +148,7 @@ class _Traced(_Data):
 class _Called(_Traced):
     input: Json = None
     output: Json = None
-    description: Annotated[Text | None, Optional] = None
+    description: Annotated[Text | None, Unset] = None
     duration_ms: Annotated[
         Count | None, BeforeValidator(lambda ms: round(ms) if isinstance(ms, float) else ms)
     ] = None

@@ -1,0 +1,1 @@
+"""A flow's rows and answers as one signed file, for someone without access to our services."""

@@ -1,0 +1,91 @@
+"""What the journal can hold, what it does hold, and a caller's own Cypher."""
+
+from typing import Annotated, LiteralString
+
+from pydantic import Field
+
+from pipeline.errors import BadInput, Forbidden
+from pipeline.memory import raw
+from pipeline.memory.journal.base import JournalCalls, Reply, call, edges_of, nodes_of
+from pipeline.memory.values import JsonObject, Words
+from pipeline.projections.memory import journal
+
+RAW = "read_neo4j_cypher"
+
+_SUBCATEGORIES = {
+    "growth": ["EVOLUTION", "EXTENDING"],
+    "noticing": ["DISCOVERY", "RECOGNITION"],
+    "testing": ["VALIDATION", "CHALLENGE"],
+    "dependence": ["ENABLING", "REQUIRING"],
+    "structure": ["ENCOMPASSING", "COMPOSING"],
+    "influence": ["INFORMING", "CAUSING"],
+}
+_LABELS: LiteralString = " UNION ALL ".join(
+    f"""{nodes_of(label)} WITH count(*) AS nodes WHERE nodes > 0
+    RETURN '{label}' AS label, nodes, COUNT {{
+        {nodes_of(label)} WITH n LIMIT $sample WITH n WHERE n.t_valid IS NOT NULL RETURN n LIMIT 1
+    }} AS dated"""
+    for label in journal.TYPES
+)
+_RELATIONS: LiteralString = " UNION ALL ".join(
+    f"{edges_of(type_)} RETURN type(r) AS type LIMIT 1" for type_ in journal.RELATIONS
+)
+
+
+class DescribingCalls(JournalCalls):
+    @call("computes")
+    def list_allowed_types(self) -> Reply:
+        """The 21 types of journal node. `create_entities` takes those of experience."""
+        process = "Days, aims and stretches of work. Only the process tools make them."
+        experience = "What was learnt or met on the way. create_entities makes them."
+        categories = {
+            "process": {"description": process, "types": journal.PROCESS_TYPES},
+            "experience": {"description": experience, "types": journal.EXPERIENCE_TYPES},
+        }
+        return Reply(result={"total_types": len(journal.TYPES), "categories": categories})
+
+    @call("computes")
+    def list_allowed_relation_types(self) -> Reply:
+        """The 16 types of journal relation. `create_relations` takes those of experience."""
+        process = "Between days, aims and stretches of work. Only the process tools make them."
+        experience = "From or to an entity. create_relations makes them."
+        layers = {
+            "process": {"description": process, "types": journal.PROCESS_RELATIONS},
+            "experience": {"description": experience, "subcategories": _SUBCATEGORIES},
+        }
+        return Reply(result={"total_types": len(journal.RELATIONS), "layers": layers})
+
+    @call("reads")
+    def get_neo4j_schema(self) -> Reply:
+        """The labels and relationship types that your journal uses, with each label's number of
+        nodes and its properties."""
+        with self._graph() as run:
+            labels = sorted(run(_LABELS, sample=self._services.settings.neo4j_schema_sample_size))
+            relations = sorted(type_ for (type_,) in run(_RELATIONS))
+        usual = ["name", "description", "t_created"]
+        result = {
+            "node_labels": [label for label, _, _ in labels],
+            "relationship_types": relations,
+            "node_counts": {label: nodes for label, nodes, _ in labels},
+            "node_properties": {label: usual + ["t_valid"] * dated for label, _, dated in labels},
+        }
+        return Reply(result=result)
+
+    @call("reads")
+    def read_neo4j_cypher(
+        self,
+        *,
+        query: Words,
+        params: Annotated[JsonObject | None, Field(description="Values for its $names.")] = None,
+    ) -> Reply:
+        """Run Cypher that only reads, and return its rows. It sees the whole database, so filter
+        on `tenant_id`. It may use no procedure, LOAD CSV, SHOW or USE."""
+        settings = self._services.settings
+        if RAW not in settings.mcp_tool_policy:
+            raise Forbidden(f"Raw Cypher is refused unless LINEAGE_MCP_TOOL_POLICY names {RAW}.")
+        try:
+            timeout = settings.neo4j_read_timeout
+            rows, cut = raw.guarded(self._services.graph, query, params or {}, timeout)
+        except BadInput as error:
+            raise BadInput(str(error).replace("cypher:", "query:", 1)) from None
+        return Reply(result=rows, truncated=cut)

@@ -1,0 +1,87 @@
+"""OTLP over HTTP: spans come in, and become outcomes and links in Postgres."""
+
+from collections.abc import Mapping
+
+import anyio
+from fastapi import APIRouter, HTTPException, Request, Response
+from google.protobuf import json_format
+from google.protobuf.message import Message
+from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from starlette.requests import ClientDisconnect
+
+from pipeline.errors import PipelineError, TryLater
+from pipeline.logs import log
+from pipeline.roles import Role
+from pipeline.serve.access import Access
+from pipeline.serve.guard import TRACES
+from pipeline.serve.otlp import from_json, from_protobuf, spans
+from pipeline.serve.otlp.receiver import Receiver, unpacked
+from pipeline.serve.otlp.spans import Refused, require_within
+
+__all__ = ["Receiver", "router"]
+
+router = APIRouter(tags=["recording"])
+
+_PROTOBUF, _JSON = "application/x-protobuf", "application/json"
+_READERS = {_PROTOBUF: from_protobuf.read, _JSON: from_json.read}
+
+
+@router.post(TRACES)
+async def traces(request: Request) -> Response:
+    """An OTLP ExportTraceServiceRequest, as protobuf or JSON. For the recorder."""
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    try:
+        return _reply(kind, 200, await _receive(request, kind))
+    except HTTPException as error:
+        return _reply(kind, error.status_code, Status(message=error.detail), error.headers)
+    except Refused as error:
+        return _reply(kind, error.status, Status(message=str(error)))
+    except PipelineError as error:
+        log.warning("spans were not stored", why=str(error))
+        status = Status(message="Nothing was stored. The server's log has the cause.")
+        # Exporters try again after a 503, and not after a 500.
+        if isinstance(error, TryLater):
+            return _reply(kind, 503, status, {"Retry-After": "2"})
+        return _reply(kind, 500, status)
+
+
+async def _receive(request: Request, kind: str) -> ExportTraceServiceResponse:
+    access: Access = request.state.access
+    receiver: Receiver = request.state.receiver
+    token = await anyio.to_thread.run_sync(access.bearer, request)
+    with access.admit(token, Role.recorder):
+        encoding = request.headers.get("content-encoding", "").strip().lower()
+        if kind not in _READERS or encoding not in ("", "identity", "gzip"):
+            raise Refused(415, f"Send {_PROTOBUF} or {_JSON}, plain or as gzip.")
+        body = await _body(request)
+
+        def store() -> tuple[int, str]:
+            data = unpacked(body) if encoding == "gzip" else body
+            return receiver.store(token.tenant_id, _READERS[kind](data))
+
+        rejected, why = await anyio.to_thread.run_sync(store, limiter=receiver.turns)
+    reply = ExportTraceServiceResponse()
+    if rejected:
+        reply.partial_success.rejected_spans, reply.partial_success.error_message = rejected, why
+    return reply
+
+
+async def _body(request: Request) -> bytes:
+    parts, size = [], 0
+    try:
+        async for part in request.stream():
+            parts.append(part)
+            size += len(part)
+            require_within(size, spans.BODY_BYTES, "bytes for a body")
+    except ClientDisconnect:
+        raise Refused(400, "The body broke off.") from None
+    return b"".join(parts)
+
+
+def _reply(
+    kind: str, status: int, message: Message, headers: Mapping[str, str] | None = None
+) -> Response:
+    if kind == _JSON:
+        return Response(json_format.MessageToJson(message, indent=None), status, headers, _JSON)
+    return Response(message.SerializeToString(), status, headers, _PROTOBUF)

@@ -1,0 +1,135 @@
+"""Spans from OTLP's JSON, in which ids are hex, 64-bit numbers may be text, and null is unset."""
+
+import codecs
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import Field, TypeAdapter, ValidationError
+from typing_extensions import TypedDict
+
+from pipeline.memory.values import problems
+from pipeline.serve.otlp import spans
+from pipeline.serve.otlp.spans import Attributes, Link, Refused, Span, require_within, storable
+
+_Time = Annotated[int, Field(ge=0, lt=2**64)]
+_First = Field(fail_fast=True)  # or each of many wrong items would get an error of its own
+
+
+class _Array(TypedDict, total=False):
+    values: Annotated[list["_Value"], _First] | None
+
+
+class _Map(TypedDict, total=False):
+    values: Annotated[list["_Pair"], _First] | None
+
+
+class _Value(TypedDict, total=False):
+    stringValue: str | None
+    boolValue: bool | None
+    intValue: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None
+    doubleValue: float | None
+    bytesValue: str | None
+    arrayValue: _Array | None
+    kvlistValue: _Map | None
+
+
+class _Pair(TypedDict, total=False):
+    key: str | None
+    value: _Value | None
+
+
+class _Described(TypedDict, total=False):
+    attributes: Annotated[list[_Pair], _First] | None
+
+
+class _Event(_Described, total=False):
+    name: str | None
+
+
+class _Link(_Described, total=False):
+    traceId: str | None
+    spanId: str | None
+
+
+class _Status(TypedDict, total=False):
+    code: int | str | None
+    message: str | None
+
+
+class _Span(_Link, _Event, total=False):
+    parentSpanId: str | None
+    startTimeUnixNano: _Time | None
+    endTimeUnixNano: _Time | None
+    status: _Status | None
+    links: Annotated[list[_Link], _First] | None
+    events: Annotated[list[_Event], _First] | None
+
+
+class _Scope(TypedDict, total=False):
+    spans: Annotated[list[_Span], _First] | None
+
+
+class _Group(TypedDict, total=False):
+    resource: _Described | None
+    scopeSpans: Annotated[list[_Scope], _First] | None
+
+
+class _Request(TypedDict, total=False):
+    resourceSpans: Annotated[list[_Group], _First] | None
+
+
+_REQUEST = TypeAdapter(_Request)
+
+
+def read(body: bytes) -> Iterator[Span]:
+    require_within(sum(map(body.count, (b"{", b"[", b","))), spans.PARTS, "commas and brackets")
+    try:
+        request = _REQUEST.validate_json(body.removeprefix(codecs.BOM_UTF8))
+    except ValidationError as error:
+        raise Refused(400, problems(error.errors(include_input=False), "body")) from None
+    for group in request.get("resourceSpans") or ():
+        service = _attributes((group.get("resource") or {}).get("attributes")).get("service.name")
+        for scope in group.get("scopeSpans") or ():
+            for span in scope.get("spans") or ():
+                yield _span(span, service)
+
+
+def _span(span: _Span, service: Any) -> Span:
+    status = span.get("status") or {}
+    return Span(
+        *_ids(span),
+        (span.get("parentSpanId") or "").lower(),
+        storable(span.get("name") or ""),
+        span.get("startTimeUnixNano") or 0,
+        span.get("endTimeUnixNano") or 0,
+        status.get("code") in (2, "2", "STATUS_CODE_ERROR"),
+        storable(status.get("message") or ""),
+        _attributes(span.get("attributes")),
+        [Link(*_ids(one), _attributes(one.get("attributes"))) for one in span.get("links") or ()],
+        [
+            {
+                "name": storable(one.get("name") or ""),
+                "attributes": _attributes(one.get("attributes")),
+            }
+            for one in span.get("events") or ()
+        ],
+        service,
+    )
+
+
+def _ids(one: _Link) -> tuple[str, str]:
+    return (one.get("traceId") or "").lower(), (one.get("spanId") or "").lower()
+
+
+def _attributes(pairs: list[_Pair] | None, depth: int = 0) -> Attributes:
+    return {storable(p.get("key") or ""): _value(p.get("value") or {}, depth) for p in pairs or ()}
+
+
+def _value(value: _Value, depth: int) -> Any:
+    if (array := value.get("arrayValue")) is not None:
+        items = array.get("values") or ()
+        return [_value(one, depth + 1) for one in items] if depth < spans.DEPTH else None
+    if (pairs := value.get("kvlistValue")) is not None:
+        return _attributes(pairs.get("values"), depth + 1) if depth < spans.DEPTH else None
+    found = next((one for one in value.values() if one is not None), None)
+    return storable(found) if isinstance(found, str) else found

@@ -1,0 +1,55 @@
+"""A span, whichever way it was encoded, and the limits on a request."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+BODY_BYTES = 16 * 1024 * 1024  # as sent, and once unpacked
+SPANS = 20_000
+LINKS = 100_000
+SPAN_BYTES = 2 * 1024 * 1024
+PARTS = 1_000_000  # JSON values, or attributes, links and events
+DEPTH = 16  # what lies deeper in an attribute is dropped
+
+Attributes = dict[str, Any]
+
+
+class Refused(Exception):
+    """Nothing of the request is stored, and sending it again would not help."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def require_within(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise Refused(413, f"The limit is {limit:,} {what}. Send smaller batches.")
+
+
+def storable(text: str) -> str:
+    """Postgres can hold no NUL."""
+    return text.replace("\0", "\ufffd")
+
+
+class Link(NamedTuple):
+    trace_id: str
+    span_id: str
+    attributes: Attributes
+
+
+@dataclass(slots=True)
+class Span:
+    """Ids are in lower-case hex, and times in nanoseconds."""
+
+    trace_id: str
+    span_id: str
+    parent_id: str
+    name: str
+    start: int
+    end: int
+    failed: bool
+    message: str
+    attributes: Attributes
+    links: list[Link]
+    events: list[dict[str, Any]]
+    service: str | None

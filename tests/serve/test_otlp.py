@@ -1,0 +1,180 @@
+import gzip
+import json
+
+import pytest
+from google.rpc.status_pb2 import Status
+from opentelemetry.exporter.otlp.proto.http import Compression
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.trace import Link, StatusCode
+
+from pipeline.serve.otlp import from_json, from_protobuf
+from pipeline.serve.otlp.lineage import Lineage
+from pipeline.serve.otlp.spans import BODY_BYTES, SPANS
+from tests.serve.conftest import Served
+from tests.support.rig import free_port
+
+TRACE = "5B8EFFF798038103D269B633813FC60C"
+PROTOBUF, JSON = {"Content-Type": "application/x-protobuf"}, {"Content-Type": "application/json"}
+GZIP = {"Content-Encoding": "gzip"}
+
+
+@pytest.fixture(scope="module")
+def server(shared):
+    """It can reach neither Neo4j nor Kafka."""
+    away = f"127.0.0.1:{free_port()}"
+    return Served(shared, NEO4J_URI=f"bolt://{away}", LINEAGE_KAFKA_BOOTSTRAP_SERVERS=away)
+
+
+def sender(server, tenant="a"):
+    return server.client(server.token(tenant, "--role", "recorder"))
+
+
+def span(number, **more):
+    return {"traceId": TRACE, "spanId": f"{number:016x}", "name": "n", **more}
+
+
+def request(*spans):
+    return {"resourceSpans": [{"scopeSpans": [{"spans": list(spans)}]}]}
+
+
+def as_protobuf(count):
+    made = otlp.ExportTraceServiceRequest()
+    spans = made.resource_spans.add().scope_spans.add().spans
+    for number in range(count):
+        spans.add(trace_id=bytes.fromhex(TRACE), span_id=number.to_bytes(8))
+    return made
+
+
+def counts(rig):
+    return [len(rig.sql(f"SELECT * FROM {table}")) for table in ("outcomes", "agent_lineage_links")]
+
+
+def test_the_real_sdk_and_exporter_end_as_the_right_trace(live, server):
+    headers = {"Authorization": f"Bearer {server.token('a', '--role', 'recorder')}"}
+    exporter = OTLPSpanExporter(
+        f"{server.url}/v1/traces", headers=headers, compression=Compression.Gzip, timeout=60
+    )
+    provider = TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))  # so children come before parents
+    start = provider.get_tracer("test").start_as_current_span
+    prompts = {"gen_ai.input.messages": "secret", "input.value": "secret", "tokens": 7}
+    with start("run", attributes={"gen_ai.agent.name": "planner"} | prompts):
+        with start("find", attributes={"gen_ai.tool.name": "search"}) as found:
+            found.add_event("gen_ai.choice", {"content": "secret"})
+        policy = {"lineage.source_type": "policy", "lineage.source_id": "limit"}
+        with start("check", attributes=policy | {"lineage.status": "denied"}) as check:
+            pass
+        governed = {
+            "lineage.governed_by": f"{check.context.span_id:016x}",
+            "gen_ai.agent.id": "payer",
+        }
+        with start("pay", attributes=governed, links=[Link(found.context)]) as pay:
+            pay.set_status(StatusCode.ERROR, "secret")
+        boss = {
+            "gen_ai.agent.name": "boss",
+            "lineage.escalated_from": [f"{pay.context.span_id:016x}"],
+        }
+        with start("decide", attributes=boss) as last:
+            pass
+    id_ = f"a:{last.context.trace_id:032x}:{last.context.span_id:016x}"
+    trace = live.ok("trace", id_, "--tenant", "a", "--wait", "60", "--json").json
+    nodes = {node["outcome_id"]: node for node in trace["subgraph_nodes"]}
+    assert {(n["source_type"], n["source_id"], n["status"]) for n in nodes.values()} == {
+        ("agent", "planner", "success"),
+        ("tool", "search", "success"),
+        ("policy", "limit", "denied"),
+        ("agent", "payer", "failed"),
+        ("agent", "boss", "success"),
+    }
+    assert {
+        (nodes[e["source"]]["summary"], e["relation"], nodes[e["target"]]["summary"])
+        for e in trace["edges"]
+    } == {
+        *(("run", "invoked", name) for name in ("find", "check", "pay", "decide")),
+        ("find", "contributed-to", "pay"),
+        ("check", "governed-by", "pay"),
+        ("pay", "escalated-to", "decide"),
+    }
+    assert trace["correlation_id"] == f"{last.context.trace_id:032x}"
+    stored = str(live.sql("SELECT * FROM outcomes"))
+    assert ("secret" in stored, '"tokens": 7' in stored) == (False, True)
+
+
+def test_a_retry_stores_nothing_twice_and_tenants_may_use_the_same_ids(live, server):
+    child = span(2, parentSpanId=f"{1:016X}", startTimeUnixNano="1785542400123456789", future=1)
+    body = request(child, span(1, parentSpanId="", status={"code": 2}, links=None, name="a\0'"))
+    for tenant in "a", "a", "b":
+        reply = sender(server, tenant).post("/v1/traces", json=body)
+        assert (reply.status_code, reply.json()) == (200, {})
+    assert counts(live) == [4, 2]
+    parent, child = live.sql("SELECT * FROM outcomes WHERE tenant_id = 'b' ORDER BY 1")
+    assert (parent["status"], parent["summary"]) == ("failed", "a\ufffd'")
+    assert (child["causation_id"], child["created_at"].microsecond) == (
+        parent["outcome_id"],
+        123456,
+    )
+
+
+def test_bad_spans_are_counted_and_the_others_stored(live, server):
+    client = sender(server)
+    named = [{"key": "lineage.governed_by", "value": {"boolValue": True}}]
+    reply = client.post("/v1/traces", json=request(span(9), span(0), span(3, attributes=named)))
+    assert (reply.status_code, reply.json()["partialSuccess"]["rejectedSpans"]) == (200, "2")
+    reply = client.post("/v1/traces", content=as_protobuf(3).SerializeToString(), headers=PROTOBUF)
+    partial = otlp.ExportTraceServiceResponse.FromString(reply.content).partial_success
+    assert (partial.rejected_spans, "span id" in partial.error_message) == (1, True)
+    assert counts(live) == [3, 0]
+
+
+def test_what_is_too_large_malformed_or_not_allowed_stores_nothing(live, server):
+    client, good = sender(server), as_protobuf(3).SerializeToString()
+    for content, headers, status in [
+        (good + b"\x0a\x7f", PROTOBUF, 400),
+        (b"\xff" * 20, PROTOBUF, 400),
+        (good, PROTOBUF | GZIP, 400),
+        (gzip.compress(good)[:-9], PROTOBUF | GZIP, 400),
+        (good, PROTOBUF | {"Content-Encoding": "br"}, 415),
+        (good, {"Content-Type": "text/plain"}, 415),
+        (bytes(BODY_BYTES + 1), PROTOBUF, 413),
+        (gzip.compress(bytes(1 << 24)) * 200, PROTOBUF | GZIP, 413),
+        (as_protobuf(SPANS + 1).SerializeToString(), PROTOBUF, 413),
+        (b"\x0a\x00" * (BODY_BYTES // 2), PROTOBUF, 413),
+        (b"{", JSON, 400),
+        (b"[" * 5_000, JSON, 400),
+        (json.dumps(request(span(1), span(2, startTimeUnixNano=-1))), JSON, 400),
+        (b'{"resourceSpans": [' + b"{}," * 600_000 + b"{}]}", JSON, 413),
+    ]:
+        reply = client.post("/v1/traces", content=content, headers=headers)
+        said = (
+            reply.json()["message"] if headers == JSON else Status.FromString(reply.content).message
+        )
+        assert (reply.status_code, bool(said)) == (status, True), (content[:30], said)
+    for token, status in (server.token("a"), 403), ("lin_x", 401):
+        assert server.client(token).post("/v1/traces", json=request(span(1))).status_code == status
+    for path in "/v1/flows", "/v1/escalation":
+        assert client.get(path).status_code == 403
+    assert counts(live) == [0, 0]
+
+
+def test_both_encodings_give_the_same_rows_and_content_is_kept_if_asked_for():
+    binary = as_protobuf(2)
+    del binary.resource_spans[0].scope_spans[0].spans[0]
+    one = binary.resource_spans[0].scope_spans[0].spans[0]
+    one.name = "n"
+    inner = one.attributes.add(key="prompt").value.kvlist_value.values.add(key="k").value
+    inner.array_value.values.add(int_value=5)
+    inner.array_value.values.add(string_value="text")
+    listed = {"arrayValue": {"values": [{"intValue": "5"}, {"stringValue": "text"}]}}
+    value = {"kvlistValue": {"values": [{"key": "k", "value": listed}]}}
+    text = json.dumps(request(span(1, attributes=[{"key": "prompt", "value": value}])))
+    found = [*from_protobuf.read(binary.SerializeToString()), *from_json.read(text.encode())]
+    rows = Lineage("a", content=True, uuids=True)
+    for each in found:
+        rows.add(each)
+    first, second = rows.outcomes
+    assert first == second
+    assert first["payload"]["attributes"] == {"prompt": {"k": [5, "text"]}}
+    assert len(first["outcome_id"]) == 36
