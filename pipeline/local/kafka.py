@@ -48,6 +48,9 @@ def settings(access: Access) -> dict[str, object]:
         "transaction.state.log.min.isr": 1,
         "group.initial.rebalance.delay.ms": 0,
         "group.min.session.timeout.ms": 1000,
+        # Under the newer group protocol this is how soon a worker learns of a rebalance.
+        "group.consumer.min.heartbeat.interval.ms": 500,
+        "group.consumer.heartbeat.interval.ms": 500,
         "log.cleaner.dedupe.buffer.size": 16 * 2**20,
         # A killed broker cannot register again until its old session has run out.
         "broker.session.timeout.ms": 3000,

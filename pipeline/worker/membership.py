@@ -32,7 +32,7 @@ _FETCHING = {
 # Under the newer protocol these are the broker's business, and the client refuses them.
 _CLASSIC = {
     "session.timeout.ms": 10_000,
-    "heartbeat.interval.ms": 1_000,
+    "heartbeat.interval.ms": 500,  # a rebalance takes up to two of these
     "partition.assignment.strategy": "cooperative-sticky",
 }
 

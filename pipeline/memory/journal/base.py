@@ -30,16 +30,26 @@ class JournalCalls(Calls):
     def _graph(self, timeout: float | None = None) -> Iterator[Run]:
         """Queries get `$nodes` and `$edges`, with which all of the tenant's keys begin."""
         nouns = {"nodes": journal.NODE_NOUN, "edges": journal.EDGE_NOUN}
-        own = {name: keys.join(noun, self.tenant, "") for name, noun in nouns.items()}
+        prefixes = {name: keys.join(noun, self.tenant, "") for name, noun in nouns.items()}
         self._services.require_set_up()
         with self._services.graph.reading(timeout or self._services.settings.query_timeout) as tx:
-            yield lambda text, /, **parameters: list(tx.run(text, parameters | own))
+            yield lambda text, /, **parameters: list(tx.run(text, parameters | prefixes))
+
+
+def keys_of(label: LiteralString) -> LiteralString:
+    """Binds `n` to each of the tenant's nodes under a label, from the index alone."""
+    return f"""MATCH (n:{label}) USING INDEX SEEK n:{label}(journal_key)
+        WHERE n.journal_key STARTS WITH $nodes"""
 
 
 def nodes_of(label: LiteralString) -> LiteralString:
-    """Binds `n` to each of the tenant's rows under a label."""
-    return f"""MATCH (n:{label}) USING INDEX SEEK n:{label}(journal_key)
-        WHERE n.journal_key STARTS WITH $nodes WITH n WHERE n.t_created IS NOT NULL"""
+    """Likewise, without placeholders."""
+    return f"{keys_of(label)} WITH n WHERE n.t_created IS NOT NULL"
+
+
+def own(edge: LiteralString) -> LiteralString:
+    """With STARTS WITH, Neo4j would walk all the tenant's edges in the index for each node."""
+    return f"left(toStringOrNull({edge}.journal_key), size($edges)) = $edges"
 
 
 def edges_of(type_: LiteralString) -> LiteralString:

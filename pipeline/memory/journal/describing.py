@@ -6,7 +6,7 @@ from pydantic import Field
 
 from pipeline.errors import BadInput, Forbidden
 from pipeline.memory import raw
-from pipeline.memory.journal.base import JournalCalls, Reply, call, edges_of, nodes_of
+from pipeline.memory.journal.base import JournalCalls, Reply, call, edges_of, keys_of
 from pipeline.memory.values import JsonObject, Words
 from pipeline.projections.memory import journal
 
@@ -21,9 +21,9 @@ _SUBCATEGORIES = {
     "influence": ["INFORMING", "CAUSING"],
 }
 _LABELS: LiteralString = " UNION ALL ".join(
-    f"""{nodes_of(label)} WITH count(*) AS nodes WHERE nodes > 0
+    f"""{keys_of(label)} WITH count(*) AS nodes WHERE nodes > 0
     RETURN '{label}' AS label, nodes, COUNT {{
-        {nodes_of(label)} WITH n LIMIT $sample WITH n WHERE n.t_valid IS NOT NULL RETURN n LIMIT 1
+        {keys_of(label)} WITH n LIMIT $sample WITH n WHERE n.t_valid IS NOT NULL RETURN n LIMIT 1
     }} AS dated"""
     for label in journal.TYPES
 )

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from pipeline.graph.memory_schema import JOURNAL_TEXT
 from pipeline.memory import words
-from pipeline.memory.journal.base import JournalCalls, Reply, Run, call, nodes_of
+from pipeline.memory.journal.base import JournalCalls, Reply, Run, call, nodes_of, own
 from pipeline.memory.values import Moment, Name, Unset, Words
 from pipeline.projections.memory import journal, search
 
@@ -44,11 +44,11 @@ class FindingCalls(JournalCalls):
             found = run(
                 f"""{nodes_of("Envisioning")} AND n.t_created <= $t
                 OPTIONAL MATCH (by)-[m:MEASUREMENT]->(n)
-                WHERE m.journal_key STARTS WITH $edges AND m.t_created <= $t
+                WHERE {own("m")} AND m.t_created <= $t
                 WITH n, by, m, coalesce(m.measurement_type, 'OPEN') AS status
                 ORDER BY status, n.t_created DESC, n.name LIMIT $limit
                 RETURN n.name AS name, COLLECT {{
-                    MATCH (day)-[o:OPENING]->(n) WHERE o.journal_key STARTS WITH $edges
+                    MATCH (day)-[o:OPENING]->(n) WHERE {own("o")}
                     RETURN day.name
                 }}[0] AS opened_by, n.t_created AS t_created, n.description AS description,
                     status, m.t_created AS measured_at, by.name AS measured_by""",
@@ -116,9 +116,9 @@ def _with_relations(run: Run, found: list[Record], limit: int) -> Reply:
     entities = [*map(_plain, found[:limit])]
     # Pair by pair, which costs the same however many other edges a node has.
     relations = run(
-        """UNWIND $ids AS id MATCH (n) WHERE elementId(n) = id WITH collect(n) AS found
+        f"""UNWIND $ids AS id MATCH (n) WHERE elementId(n) = id WITH collect(n) AS found
         UNWIND found AS a UNWIND found AS b
-        MATCH (a)-[r]->(b) WHERE r.journal_key STARTS WITH $edges
+        MATCH (a)-[r]->(b) WHERE {own("r")}
         RETURN a.name AS source, b.name AS target, type(r) AS relationType,
             r.t_created AS t_created, r.t_valid AS t_valid
         ORDER BY source, target, relationType, r.journal_key""",
