@@ -6,7 +6,7 @@ from unittest import mock
 
 import httpx
 
-from benchmarks.workload import Workload
+from benchmarks.workload import WRITTEN, Workload
 from benchmarks.yardsticks import least_schema
 from pipeline.local import connect
 from pipeline.local.stack import Stack
@@ -24,7 +24,6 @@ _LINKS = " ".join(
 _QUERY = f"""WITH __value.after AS row
     CALL (row) {{ WITH row WHERE row.outcome_id IS NOT NULL
         MERGE (n:Outcome {{outcome_id: row.outcome_id}}) SET n += row }} {_LINKS}"""
-_WRITTEN = "MATCH ()-[r]->() WITH count(r) AS edges RETURN edges + COUNT { (:Outcome) }"
 
 
 def install(stack: Stack, folder: Path) -> None:
@@ -78,7 +77,7 @@ def rate(load: Workload) -> float:
 
 def _await(load: Workload, connector: Connector, rows: int) -> tuple[float, int]:
     looks = 0
-    while (written := load.cypher(_WRITTEN)[0][0]) < rows:
+    while (written := load.cypher(WRITTEN)[0][0]) < rows:
         looks += 1
         if looks % 50 == 0 and (status := connector.status()) and status.state == "FAILED":
             raise SystemExit(f"The peer failed: {status.error}")

@@ -1,10 +1,25 @@
 """`verify` and `rebuild` beside streaming the same rows, at each size."""
 
 import argparse
+import itertools
+import time
+from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.workload import Measured, Workload, workload
+from benchmarks.workload import WRITTEN, Measured, Workload, workload
 
 _ONE, _TWO, _REBUILD = "streaming, one worker", "streaming, two workers", "rebuild from nothing"
+_FILLED = "until all rows are in"
+
+
+def rebuild(load: Workload) -> tuple[Measured, float]:
+    """Also the seconds until the graph had every row, after which a rebuild reads it all back."""
+    began = time.perf_counter()
+    with ThreadPoolExecutor(1) as pool:
+        command = pool.submit(load.compare, "rebuild")
+        while not command.done() and load.cypher(WRITTEN)[0][0] < load.rows:
+            time.sleep(0.2)
+        filled = time.perf_counter() - began
+        return command.result(), filled
 
 
 def measure(load: Workload, size: int) -> dict[str, float]:
@@ -25,9 +40,11 @@ def measure(load: Workload, size: int) -> dict[str, float]:
         show(name, load.stream(workers))
     show("verify", load.compare("verify"))
     load.wipe()
-    show(_REBUILD, load.compare("rebuild"))
-    for name in _ONE, _TWO:
-        print(f"  rebuild ÷ {name}: {rates[_REBUILD] / rates[name]:.2f}")
+    whole, filled = rebuild(load)
+    show(_REBUILD, whole)
+    show(_FILLED, Measured(filled, whole.peak_mb))
+    for ours, name in itertools.product((_REBUILD, _FILLED), (_ONE, _TWO)):
+        print(f"  {ours} ÷ {name}: {rates[ours] / rates[name]:.2f}")
     return rates
 
 

@@ -20,7 +20,6 @@ from psycopg.types.json import Jsonb
 from benchmarks.workload import Workload, peak_mb, workload
 from pipeline.local import ports
 from pipeline.record import Cause, Outcome, Recorder
-from pipeline.stream.connect import Connector
 
 _FLOWS, _ROUNDS = 40, 9
 _REQUESTS, _SPANS = 60, 512  # the SDK's own batch
@@ -151,10 +150,10 @@ def otlp(load: Workload) -> None:
 
 def main() -> None:
     with workload() as load:
-        otlp(load)
-        Connector(load.settings).stop()  # its backlog would fall on the first rounds
         for per_flow in False, True:
             recorder_ratio(load, per_flow)
+        load.await_debezium()
+        otlp(load)
 
 
 if __name__ == "__main__":

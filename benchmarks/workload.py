@@ -29,6 +29,7 @@ from pipeline.stream import samples
 from pipeline.stream.cluster import Cluster
 
 PARTITIONS = 4
+WRITTEN = "MATCH ()-[r]->() WITH count(r) AS edges RETURN edges + COUNT { (:Outcome) }"
 _DELETED_NODES = 500_000
 _FLOWS_PER_COMMIT = 100
 

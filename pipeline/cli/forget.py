@@ -1,3 +1,4 @@
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
@@ -5,6 +6,7 @@ import typer
 
 from pipeline.cli import options
 from pipeline.cli.output import FINDING, note, progress, say, say_json
+from pipeline.errors import CannotRun
 from pipeline.text import moment, plural
 
 if TYPE_CHECKING:
@@ -27,6 +29,8 @@ def forget(
     """Erase a tenant, or some of its lineage, from Postgres and the graph."""
     from pipeline.reconcile.forget import Scope, forget, preview
 
+    if before and re.search(r"(?i)\d ?m(?![a-z])", before):
+        raise CannotRun("--before: m could mean minutes or months. Write min, or days as in 180d.")
     settings = options.settings()
     scope = Scope(tenant, flow, options.parse_time(before) if before else None)
     planned = preview(settings, scope)
@@ -43,7 +47,7 @@ def forget(
         say_json(done)
     else:
         _show_done(done)
-    if not done.graph_caught_up:
+    if done.rows_left or not done.graph_caught_up:
         raise typer.Exit(FINDING)
 
 
@@ -59,6 +63,10 @@ def _show_rows(planned: "Forgetting", write: Callable[[str], None]) -> None:
 
 def _show_done(done: "Forgetting") -> None:
     say(f"Deleted from Postgres: {plural(sum(done.rows.values()), 'row')}.")
+    for table, count in done.rows_left.items():
+        say(
+            f"STILL THERE: {plural(count, 'row')} of {table}. Stop its writers; check its triggers."
+        )
     if done.graph_caught_up:
         say("They are gone from the graph.")
     else:

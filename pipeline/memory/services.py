@@ -1,11 +1,13 @@
 """The databases and the embedder that memory's calls use."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
+from weakref import WeakValueDictionary
 
-from pipeline.errors import CannotRun, NotFound, PipelineError
+from pipeline.errors import CannotRun, NotFound, PipelineError, TryLater
 from pipeline.graph.connection import Graph
 from pipeline.graph.freshness import read_freshness
 from pipeline.logs import log
@@ -16,6 +18,7 @@ from pipeline.reconcile.waiting import wait_until_projected
 from pipeline.settings import Settings
 
 NOT_SET_UP = "The memory tier is not set up. Run `lineage setup --memory`."
+_TURN_SECONDS = 15
 
 
 @dataclass
@@ -25,6 +28,9 @@ class Services:
     lend: Callable[[], AbstractContextManager[Connection]]
     embedder: Embedder | None = None
     _dimensions: int | None = None
+    _writers: WeakValueDictionary[str, threading.Semaphore] = field(
+        default_factory=WeakValueDictionary
+    )
 
     def require_set_up(self) -> int:
         """The size of its vectors. Postgres is asked until it has the memory tier."""
@@ -40,6 +46,18 @@ class Services:
         self.require_set_up()
         with self.lend() as connection:
             yield connection
+
+    @contextmanager
+    def writing(self, tenant: str) -> Iterator[Connection]:
+        """A tenant's writers take turns anyway. Waiting here leaves connections for the others."""
+        turn = self._writers.setdefault(tenant, threading.Semaphore())
+        if not turn.acquire(timeout=_TURN_SECONDS):
+            raise TryLater("This tenant's earlier writes have not ended.")
+        try:
+            with self.postgres() as connection:
+                yield connection
+        finally:
+            turn.release()
 
     def embed(self, text: str) -> list[float] | None:
         if self.embedder is None or not text.strip():

@@ -60,6 +60,16 @@ def upper_snake(value: object) -> object:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\s_-]+", "_", value.strip()).upper()
 
 
+def _iso(value: object) -> object:
+    """Pydantic would take 20260301 or 2025 for seconds since 1970, and refuse an offset of +01."""
+    if not isinstance(value, str) or re.fullmatch(r"\d{9,}(\.\d+)?", value.strip()):
+        return value
+    try:
+        return datetime.fromisoformat(value.strip().upper())
+    except ValueError:
+        raise ValueError("must be an ISO time, such as 2026-03-01T09:30:00Z") from None
+
+
 def _in_utc(moment: datetime) -> datetime:
     try:
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
@@ -111,7 +121,7 @@ Json = Annotated[Any, AfterValidator(storable_json)]
 JsonObject = Annotated[dict[str, Any], AfterValidator(storable_json)]
 Confidence = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
-Moment = Annotated[datetime, AfterValidator(_in_utc)]
+Moment = Annotated[datetime, BeforeValidator(_iso), AfterValidator(_in_utc)]
 UserIdentifier = Annotated[LongName, Field(description="`tenant:subject`")]
 
 

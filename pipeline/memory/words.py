@@ -38,7 +38,7 @@ def find(
     """`ranked` is given the `$queries` for WEIGHED, and returns the best `limit` hits."""
     scope = f"+({' '.join(f'_scope:{one}' for one in scopes)})"
     # The second clause matches nothing. Without it a stop word would match everything.
-    clauses = [f'(_words:"{term}" _scope:none)' for term in terms(text)]
+    clauses = [f'(_words:"{term}" _scope:none)' for term in terms(text)[:TERMS]]
     counted = run(
         """UNWIND $clauses AS clause CALL (clause) {
             CALL db.index.fulltext.queryNodes($index, $scope + ' +' + clause, {limit: $most})
@@ -64,8 +64,12 @@ def find(
     return found
 
 
+def too_many(text: str) -> bool:
+    return len(terms(text)) > TERMS
+
+
 def terms(text: str) -> list[str]:
-    """The longest words, which hold nothing that Lucene would read as syntax inside quotes."""
+    """Its words, the longest first. Inside quotes, Lucene reads none of them as syntax."""
     found: list[str] = []
     spaced = "".join(
         one if one in _INSIDE_WORDS or unicodedata.category(one)[0] in "LMN" else " "
@@ -76,7 +80,7 @@ def terms(text: str) -> list[str]:
             # Chinese and Japanese have no spaces, so pairs of characters stand for words.
             pairs = [part[at : at + 2] for at in range(max(len(part) - 1, 1))]
             found += pairs if place % 2 else [part]
-    return sorted(dict.fromkeys(filter(None, found)), key=len, reverse=True)[:TERMS]
+    return sorted(dict.fromkeys(filter(None, found)), key=len, reverse=True)
 
 
 def _weight(nodes: int) -> int:

@@ -1,6 +1,7 @@
 """Adds many rows to the captured tables, whatever those call their columns."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 
 import orjson
 import psycopg
@@ -12,6 +13,7 @@ from pipeline.postgres import catalog
 from pipeline.postgres.connection import Connection
 from pipeline.postgres.source import SourceTable
 
+_AT_ONCE = 1_000
 _WRITABLE = {"text", "varchar", "bpchar", "json", "jsonb", "timestamptz", "timestamp"}
 
 
@@ -32,15 +34,17 @@ class Inserter:
             elif needed:
                 raise CannotRun(f"{source.label} has no text or uuid column of its own for {name}.")
         names = sql.SQL(", ").join(map(sql.Identifier, self._columns.values()))
-        # In the order of their keys, or two tries of one request could deadlock.
+        self._key = source.table.key[0]
         self._statement = sql.SQL(
             """INSERT INTO {0} ({1}) SELECT {1} FROM json_populate_recordset(NULL::{0}, $1::json)
-            ORDER BY {2} ON CONFLICT DO NOTHING"""
-        ).format(source.identifier, names, source.column(source.table.key[0]))
+            ON CONFLICT DO NOTHING"""
+        ).format(source.identifier, names)
 
     def insert(self, connection: Connection, rows: list[Row]) -> None:
         """A row whose key is there already changes nothing."""
+        rows = sorted(rows, key=itemgetter(self._key))  # or two tries could deadlock
         if any(ours != theirs for ours, theirs in self._columns.items()):
             rows = [{new: row[old] for old, new in self._columns.items()} for row in rows]
         with psycopg.RawCursor(connection) as cursor:
-            cursor.execute(self._statement, [orjson.dumps(rows).decode()])
+            for at in range(0, len(rows), _AT_ONCE):
+                cursor.execute(self._statement, [orjson.dumps(rows[at : at + _AT_ONCE]).decode()])

@@ -49,13 +49,14 @@ def whole(
         yield from cursor.stream(query.format(key, source.identifier, where), size=_ROWS_AT_ONCE)
 
 
-def delete(connection: Connection, source: SourceTable, keys: list[str], tenant: str) -> int:
-    """Returns how many of the rows were still there, and still the tenant's."""
-    where, given = _keyed(source, keys)
-    query = sql.SQL("DELETE FROM {} WHERE {} AND {}")
+def delete(
+    connection: Connection, source: SourceTable, keys: list[str], where: sql.Composable
+) -> int:
+    """The rows with these keys that meet the condition. Returns how many."""
+    keyed, given = _keyed(source, keys)
+    query = sql.SQL("DELETE FROM {} WHERE {} AND {}").format(source.identifier, keyed, where)
     with psycopg.RawCursor(connection) as cursor:
-        statement = query.format(source.identifier, where, _of_tenant(source, tenant))
-        return cursor.execute(statement, given).rowcount
+        return cursor.execute(query, given).rowcount
 
 
 def read(

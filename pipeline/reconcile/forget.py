@@ -43,6 +43,7 @@ class Forgetting(BaseModel):
     before: datetime | None
     rows: dict[str, int]  # by table
     done: bool = False
+    rows_left: dict[str, int] = {}
     graph_caught_up: bool | None = None
     dead_letters_hidden: int = 0
     kafka: list[Copies] = []
@@ -79,15 +80,29 @@ def forget(settings: Settings, scope: Scope, progress: Progress = no_progress) -
                         keys = [source.table.key_of(row) or "" for row in chunk]
                         if not scope.whole and (ids := concerned.by(source, keys)):
                             hide(ids)
-                        deleted = rows.delete(sides.postgres, source, keys, scope.tenant)
+                        deleted = rows.delete(sides.postgres, source, keys, where)
                         progress(f"deleting {source.table.name}", deleted)
         progress("waiting for the graph", 0)
         caught_up = pass_mark(settings, graph) is not None
         hide(set())
-        hidden = hiding.Hidden(dismissals.dismissed(sides.postgres, settings.name))
-        count = sum(letter in hidden for letter in letters.find(graph, tenant=scope.tenant))
-    done = {"done": True, "graph_caught_up": caught_up, "dead_letters_hidden": count}
-    return counted.model_copy(update=done | {"kafka": _copies(settings)})
+        ids = _hidden_letters(sides, scope.tenant)
+        left = _counted(sides, scope).rows
+    counted.rows = dict(Counter(counted.rows) - Counter(left))
+    counted.done, counted.rows_left, counted.graph_caught_up = True, left, caught_up
+    counted.dead_letters_hidden = len(ids)
+    # Until the graph has the deletes, they may still be on their way to Kafka, with the old rows.
+    counted.kafka = _copies(settings) if caught_up else []
+    return counted
+
+
+def _hidden_letters(sides: Sides, tenant: str) -> set[str]:
+    """Also blanks their dismissals, whose reasons and notes can quote a row."""
+    dismissed = dismissals.dismissed(sides.postgres, sides.settings.name)
+    hidden = hiding.Hidden(dismissed)
+    ids = {letter.id for letter in letters.find(sides.graph, tenant=tenant) if letter in hidden}
+    blank = [(id_, "forgotten") for id_, _ in dismissed if id_ in ids]
+    dismissals.dismiss(sides.postgres, sides.settings.name, blank, None)
+    return ids
 
 
 class _Concerned:

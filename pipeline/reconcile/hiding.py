@@ -23,7 +23,9 @@ class Hidden:
             return False
         tenant, flows = letter.tenant, {None, letter.flow}
         names = [_name("letter", letter.id), *(_name("all", tenant, flow) for flow in flows)]
-        if letter.state == "resolved":  # an open one's row was not old enough to go
+        if letter.state == "resolved":  # an open one's row is still there, or is new
+            if names[0] in self._until:  # its record may have reached Kafka only afterwards
+                return True
             names += [_name("old", tenant, flow) for flow in flows]
         return any(letter.failed_at <= self._until.get(name, -1) for name in names)
 

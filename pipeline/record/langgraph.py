@@ -1,6 +1,7 @@
 """Records a LangGraph run from its checkpoints, which say what each task wrote and so set off."""
 
 import json
+import re
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
@@ -32,15 +33,16 @@ _NOT_RESULTS = {_INTERRUPT, _RESUME, _ERROR, "__error_source_node__"}
 def recording(
     graph: Graph, config: RunnableConfig, recorder: Recorder, tenant_id: str
 ) -> Iterator[None]:
-    """Records the run that the block invokes or resumes, also if it fails."""
-    _saver(graph)
+    """Records the runs that the block invokes or resumes, also if one fails."""
+    earlier = _saver(graph).get_tuple(_thread(config))
+    since = earlier.checkpoint["id"] if earlier else ""
     try:
         yield
     except BaseException as error:
         with without_hiding(error, graph.get_name()):
-            record_run(graph, config, recorder, tenant_id)
+            _record(graph, config, recorder, tenant_id, since)
         raise
-    record_run(graph, config, recorder, tenant_id)
+    _record(graph, config, recorder, tenant_id, since)
 
 
 def record_run(
@@ -50,9 +52,27 @@ def record_run(
 
     Safe to repeat, and after a resume in another process.
     """
-    thread = config["configurable"]["thread_id"]
-    run = _Run(graph, Outcome("", tenant_id, str(thread), workflow_id=graph.get_name()))
-    run.follow(graph, {"configurable": {"thread_id": thread}}, None)
+    return _record(graph, config, recorder, tenant_id, None)
+
+
+def _record(
+    graph: Graph, config: RunnableConfig, recorder: Recorder, tenant_id: str, since: str | None
+) -> list[Outcome]:
+    """The latest run, and with `since` all that got past that checkpoint."""
+    flow = str(config["configurable"]["thread_id"])
+    run, at = (
+        _Run(graph, Outcome("", tenant_id, flow, workflow_id=graph.get_name())),
+        _thread(config),
+    )
+    while history := run.since_input(at):
+        if history[0].metadata.get("source") == "loop":
+            raise ValueError("The run's first checkpoints are not there. Was its durability exit?")
+        run.follow(graph, history, None)
+        before = history[0].parent_config
+        # Checkpoints' ids sort by time.
+        if before is None or since is None or before["configurable"]["checkpoint_id"] <= since:
+            break
+        at = before
     for outcome, causes in run.found:
         recorder.record(outcome, causes)
     return [outcome for outcome, _ in run.found]
@@ -74,10 +94,9 @@ class _Run:
     found: list[tuple[Outcome, list[Cause]]] = field(default_factory=list)
 
     def follow(
-        self, graph: Graph, config: RunnableConfig, outer: list[_Done] | None
+        self, graph: Graph, history: list[CheckpointTuple], outer: list[_Done] | None
     ) -> list[_Done]:
         """Returns the tasks that ended last. `outer` has the causes of a subgraph's node."""
-        history = self._since_input(config)
         latest = outer or self._earlier_run(history)
         writers = defaultdict[str, list[_Done]](list, {START: latest})
         for saved, following in zip_longest(history, history[1:]):
@@ -92,8 +111,10 @@ class _Run:
                     if done := self._task(graph, task, writes, causes, times):
                         ended.append((done, writes))
             for task_id, writes in by_task.items():
-                if _has_result(writes):
-                    edit = replace(times, source_type="human", source_id="update_state")
+                if _has_result(writes) and task_id.strip("0-"):  # all zeros is a Command
+                    edited = following and following.metadata.get("source") == "update"
+                    who = "update_state" if edited else "unnamed task"
+                    edit = replace(times, source_type="human" if edited else None, source_id=who)
                     ended.append((self._add(edit, task_id, "", "success", latest, writes), writes))
             if ended:
                 latest, writers[TASKS] = [done for done, _ in ended], []
@@ -113,7 +134,7 @@ class _Run:
         if task.name == START:
             own = replace(times, source_type="workflow", source_id=graph.get_name())
         if isinstance(task.state, dict) and (inner := dict(graph.get_subgraphs()).get(task.name)):
-            causes = self.follow(cast(Graph, inner), task.state, causes)
+            causes = self.follow(cast(Graph, inner), self.since_input(task.state), causes)
             own = replace(own, source_type="workflow")
         elif _INTERRUPT in written:
             answers = len(written.get(_RESUME, ()))
@@ -129,9 +150,14 @@ class _Run:
         if _ERROR in written:
             # Only the exception's type: its message may quote a prompt.
             error = written[_ERROR]
-            name = error.partition("(")[0] if isinstance(error, str) else type(error).__name__
-            self._add(replace(own, summary=name[:100]), task.id, "error", "failed", causes)
-        return self._add(own, task.id, "", "success", causes, writes) if ended else None
+            shown = error if isinstance(error, str) else f"{type(error).__name__}("
+            name = found[0] if (found := re.match(r"[\w.]{1,100}(?=\()", shown)) else "Error"
+            self._add(replace(own, summary=name), task.id, "error", "failed", causes)
+        said = written.get((node.metadata or {}).get("status_key", ""))
+        if isinstance(said, bool):
+            said = "allowed" if said else "denied"
+        status = said[:100] if said and isinstance(said, str) else "success"
+        return self._add(own, task.id, "", status, causes, writes) if ended else None
 
     def _add(
         self,
@@ -155,7 +181,7 @@ class _Run:
     def _id(self, task_id: str, part: str) -> str:
         return str(uuid.uuid5(_IDS, json.dumps([self.common.tenant_id, task_id, part])))
 
-    def _since_input(self, config: RunnableConfig) -> list[CheckpointTuple]:
+    def since_input(self, config: RunnableConfig) -> list[CheckpointTuple]:
         history, saved = [], _saver(self.root).get_tuple(config)
         while saved:
             history.append(saved)
@@ -188,6 +214,10 @@ def _set_off_by(
         and cast(Any, graph.channels[name]).from_checkpoint(values[name]).is_available()
         for done in writers.pop(name, ())
     ]
+
+
+def _thread(config: RunnableConfig) -> RunnableConfig:
+    return {"configurable": {"thread_id": config["configurable"]["thread_id"]}}
 
 
 def _saver(graph: Graph) -> BaseCheckpointSaver[Any]:

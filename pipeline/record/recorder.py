@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, Unpack
 
 import psycopg
+from psycopg.rows import tuple_row
 
 from pipeline.record.outcomes import Cause, Outcome, Relation
 from pipeline.record.statements import Tables
@@ -20,7 +21,7 @@ class Recorder:
 
     def __init__(self, connection: psycopg.Connection[Any], schema: str | None = None) -> None:
         self._connection, self._tables = connection, Tables(schema)
-        self._cursor = psycopg.RawCursor(connection)
+        self._cursor = psycopg.RawCursor(connection, row_factory=tuple_row)
         self._turn = threading.RLock()
 
     def record(self, outcome: Outcome, causes: Iterable[Cause] = ()) -> None:
@@ -35,7 +36,8 @@ class Recorder:
             with self._connection.transaction(), suppress(StopIteration):
                 statement = next(statements)
                 while True:
-                    statement = statements.send(self._cursor.execute(*statement).rowcount > 0)
+                    self._cursor.execute(*statement)
+                    statement = statements.send(self._cursor.fetchone() is not None)
 
     @contextmanager
     def step(self, source_id: str, **about: Unpack[About]) -> Iterator[Step]:
@@ -56,7 +58,7 @@ class AsyncRecorder:
 
     def __init__(self, connection: psycopg.AsyncConnection[Any], schema: str | None = None) -> None:
         self._connection, self._tables = connection, Tables(schema)
-        self._cursor = psycopg.AsyncRawCursor(connection)
+        self._cursor = psycopg.AsyncRawCursor(connection, row_factory=tuple_row)
         self._turn = asyncio.Lock()
 
     async def record(self, outcome: Outcome, causes: Iterable[Cause] = ()) -> None:
@@ -69,7 +71,7 @@ class AsyncRecorder:
                     statement = next(statements)
                     while True:
                         await self._cursor.execute(*statement)
-                        statement = statements.send(self._cursor.rowcount > 0)
+                        statement = statements.send(await self._cursor.fetchone() is not None)
 
     @asynccontextmanager
     async def step(self, source_id: str, **about: Unpack[About]) -> AsyncIterator[Step]:

@@ -21,7 +21,6 @@ Statements = Generator[tuple[bytes, list[Any]], bool, None]
 _TABLES = "outcomes", "agent_lineage_links"
 _LINK_IDS = uuid.UUID("5d0c8f0e-7f0b-4c55-9d3a-1b6f3c1e8a42")
 _LINKS_AT_ONCE = 8
-_COLUMNS = [column.name for column in fields(Outcome)]
 
 
 class Tables:
@@ -36,7 +35,9 @@ class Tables:
         if not self._names:
             yield from self._locate()
         payload = None if outcome.payload is None else Jsonb(outcome.payload)
-        row = _given({name: getattr(outcome, name) for name in _COLUMNS} | {"payload": payload})
+        row = _given(
+            {one.name: getattr(outcome, one.name) for one in fields(outcome)} | {"payload": payload}
+        )
         links = [_link(outcome, cause) for cause in causes]
         if (yield self._insert(row, links[:_LINKS_AT_ONCE])):
             del links[:_LINKS_AT_ONCE]

@@ -1,13 +1,11 @@
 """`lineage forget`, on a pipeline that has memory too."""
 
 from datetime import UTC, datetime, timedelta
-from functools import partial
 
 import pytest
 
-from pipeline.changes.routing import partition_of
 from tests.support.memory import JUNE, MARCH, tell
-from tests.support.rig import Rig, until
+from tests.support.rig import Rig
 
 pytestmark = pytest.mark.extra
 
@@ -67,6 +65,8 @@ def test_a_whole_tenant_goes_and_stays_gone_after_a_replay(rig, memory, tenant, 
     rig.wait()
     theirs = left(rig, "stays"), rig.cli("verify", "--json", "--tenant", "stays").json["tenants"]
     letter = rig.letters("--tenant", tenant)[0]["id"]
+    rig.ok("dlq", "dismiss", letter, "--note", tenant)
+    assert "months" in rig.cli("forget", "--tenant", tenant, "--before", "6M", "--yes").err
 
     done = rig.ok("forget", "--tenant", tenant, "--yes", "--json").json
     expiry = datetime.fromisoformat(done["kafka"][0]["expire_by"]) - datetime.now(UTC)
@@ -89,13 +89,20 @@ def test_a_whole_tenant_goes_and_stays_gone_after_a_replay(rig, memory, tenant, 
     assert left(rig, tenant)[1] == ["bad-now"]
 
 
+def test_rows_that_a_trigger_keeps_are_reported(rig, tenant):
+    rig.outcome("kept", tenant)
+    rig.sql("CREATE RULE keep AS ON DELETE TO outcomes DO INSTEAD NOTHING")
+    done = rig.cli("forget", "--tenant", tenant, "--yes", "--json")
+    rig.sql("DROP RULE keep ON outcomes")
+    assert (done.code, done.json["rows"], done.json["rows_left"]) == (1, {}, {"public.outcomes": 1})
+
+
 def test_without_a_worker_it_says_that_the_graph_is_behind_and_hides_letters_to_come(rig, tenant):
     rig.processes[0].stop()
+    rig.connect("PUT", "/pause")
     two_flows(rig, tenant)
-    last = f"{tenant}old2".encode(), b"bad-old"
-    log = partial(rig.consume, rig.topic, partition_of(tenant, 4))
-    until(lambda: any(all(part in record.value() for part in last) for record in log()))
     done = rig.cli("forget", "--tenant", tenant, "--flow", "old", "--yes")
     assert (done.code, "may still have them" in done.out) == (1, True)
+    rig.connect("PUT", "/resume")
     rig.catch_up()
     assert left(rig, tenant) == (["new1", "new2"], ["bad-new"])

@@ -2,13 +2,16 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import psycopg
 import pytest
+from pydantic import TypeAdapter
 from sknetwork.data import karate_club
 
 from pipeline.errors import BadInput, NotFound
 from pipeline.memory.journal import analytics
+from pipeline.memory.values import Moment
 from tests.support.memory import new_tenant
 
 DAY = "Genesis_2026-03-01"
@@ -102,6 +105,8 @@ def test_each_broken_invariant_says_what_to_do_and_stores_nothing(journal, rows)
         ("create_relations", {"relations": [relation("Twin", "Ship")]}, "sourceType: Insight or"),
         ("delete_entities", {"entityNames": ["Cache", "Ship"]}, "call measure"),
         ("delete_relations", {"relations": [relation(DAY, "Ship", "OPENING")]}, "process"),
+        ("delete_relations", {"relations": [relation("Twin", "Ship")]}, "sourceType"),
+        ("time_travel", {"t": "2025"}, "ISO time"),
         ("navigate_genesis", {"date": "soon"}, "date"),
         ("search_memories", {"query": "a", "limit": 51}, "limit"),
     ]:
@@ -178,12 +183,13 @@ def test_nothing_shows_or_changes_what_is_not_the_tenants(rig, memory, journal, 
         {"node": "Cache", "type": "Project", "score": 1}
     ]
 
-    rig.cypher("MATCH (:Project {tenant_id: $t})-[r]->() DELETE r", t=tenant)
     journal.delete_relations(relations=[relation("Cache", "Ship")])
     journal.delete_entities(entityNames=["Cache"])
-    rig.wait()
-    rig.ok("rebuild", "--tenant", tenant)
+    rig.wait()  # the foreign edge keeps a placeholder
     assert journal.get_neo4j_schema().result["node_labels"] == []
+    assert journal.find_memories_by_name(names=["Cache"]).result["entities"] == []
+    rig.cypher("MATCH (n:Project {tenant_id: $t}) DETACH DELETE n", t=tenant)
+    rig.ok("rebuild", "--tenant", tenant)
     assert len(theirs.find_memories_by_name(names=["Cache", "Ship"]).result["relations"]) == 1
     left = "MATCH (n {tenant_id: $t, name: $name})-[r]-() RETURN count(n)"
     assert rig.cypher(left, **foreign) == [(2,)]
@@ -254,3 +260,20 @@ def test_directed_pagerank_with_a_dead_end_components_and_limits(rig, journal, m
     monkeypatch.setattr(analytics, "MOST_NODES", 13)
     with pytest.raises(BadInput, match="13 nodes"):
         journal.gds_create_projection(name="l")
+
+
+def test_a_full_server_takes_room_from_the_tenant_that_holds_most():
+    held = analytics.Projections()
+    for tenant, count in {"a": 4, "b": 5, "c": 5, "d": 5, "e": 1, "f": 1}.items():
+        for name in range(count):
+            held.add(tenant, str(name), analytics.Projection([], None, 0, None))
+    assert all(held.get(tenant, "0") for tenant in "acdef")
+    with pytest.raises(NotFound):
+        held.get("b", "0")
+
+
+@pytest.mark.parametrize(
+    "given", ["20260301", " 2026-03-01t01:00:00+01 ", "1772323200", "2026-03-01"]
+)
+def test_usual_spellings_of_a_time_are_one_moment(given):
+    assert TypeAdapter(Moment).validate_python(given) == datetime(2026, 3, 1, tzinfo=UTC)

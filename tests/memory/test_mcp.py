@@ -155,6 +155,7 @@ def test_every_tool_of_the_curator_works_and_a_rebuild_changes_no_answer(rig, cu
     rig.processes[0].stop()
     rig.wipe_neo4j()
     assert curator("time_travel") == []
+    assert (curator.trust["complete_through"], "may lack" in curator.trust["note"]) == (None, True)
     rig.ok("rebuild")
     assert answers(curator, moments) == live
     rig.start_worker()
@@ -199,6 +200,8 @@ def test_the_auditor_and_the_reflector_have_their_own_tools_and_no_others(rig, m
         for tenant in "ours", "theirs":
             outcome = Outcome(f"{tenant}-b", tenant, tenant, status="failed")
             Recorder(connection).record(outcome, [Cause(f"{tenant}-a")])
+        causes = [Cause(f"wide-{n:040}") for n in range(450)]
+        Recorder(connection).record(Outcome("hub", "ours", "wide"), causes)
     for name in "Jon Smith", "John Smith":
         memory.curator("pairs", wait=60).upsert_entity(
             entity_type="Person", properties={"name": name}
@@ -211,6 +214,9 @@ def test_the_auditor_and_the_reflector_have_their_own_tools_and_no_others(rig, m
             assert auditor(name, correlation_id="ours")["placeholders"] == ["ours-a"]
             assert auditor.trust["complete_through"]
             assert "has no outcomes" in auditor.refused(name, correlation_id="theirs")
+        wide = auditor("lineage_trace", correlation_id="wide")
+        assert (wide["truncated_by"], len(wide["edges"]) > 100) == (["edges"], True)
+        assert {edge["source"] for edge in wide["edges"]} == set(wide["placeholders"])
         assert auditor("escalation")["agents"] == []
         assert "Unknown tool" in auditor.refused("navigate_genesis")
     with over_stdio(rig, "--tenant", "pairs", "--role", "reflector", NEO4J_NAMESPACE="my") as agent:

@@ -8,6 +8,7 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
+from pydantic import TypeAdapter
 
 from pipeline.record import Recorder
 from pipeline.record.langgraph import record_run, recording
@@ -49,8 +50,8 @@ class Notes:
 
 def run(graph, *inputs):
     notes = Notes()
-    for given in inputs:
-        with recording(graph, CONFIG, notes, "a"):
+    with recording(graph, CONFIG, notes, "a"):
+        for given in inputs:
             graph.invoke(given, CONFIG)
     return notes.links()
 
@@ -81,6 +82,7 @@ def test_the_example_ends_as_the_right_trace(fresh, monkeypatch, capsys):
         "triage invoked order",
     ]
     assert len(fresh.sql("SELECT * FROM outcomes")) == len(name) == 9
+    assert [n["source_id"] for n in trace["subgraph_nodes"] if n["result"] == "denial"] == ["limit"]
 
 
 def test_a_join_waits_for_branches_of_unequal_length_and_a_second_turn_follows_the_first():
@@ -107,7 +109,7 @@ def test_each_send_and_goto_comes_from_the_task_that_made_it():
 
 
 def test_a_failure_and_its_retry_are_both_recorded():
-    tries = iter([lambda: int("private"), dict])
+    tries = iter([lambda: TypeAdapter(int).validate_python("private"), dict])
     graph, notes = graph_of([(START, "a"), ("a", "b")], a=lambda _: next(tries)()), Notes()
     with pytest.raises(ValueError, match="private"), recording(graph, CONFIG, notes, "a"):
         graph.invoke({"said": []}, CONFIG)
@@ -132,3 +134,9 @@ def test_a_subgraph_with_an_interrupt_is_followed():
     ]
     with pytest.raises(ValueError, match="checkpointer"):
         run(inner, {})
+
+
+def test_a_run_that_kept_no_steps_is_an_error_and_not_a_silent_loss():
+    graph = graph_of([(START, "a")])
+    with pytest.raises(ValueError, match="durability"), recording(graph, CONFIG, Notes(), "a"):
+        graph.invoke({"said": []}, CONFIG, durability="exit")

@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import psycopg
@@ -180,3 +181,15 @@ def test_the_readmes_example_runs_with_postgres_alone(bare, postgres):
     env = {"LINEAGE_POSTGRES_URL": bare.url}
     subprocess.run([sys.executable, "-c", example + clean], env=env, check=True)
     assert story(bare) == ["refunds invoked order-lookup"]
+
+
+def test_a_subclass_fills_further_columns_also_in_pipeline_mode(bare, postgres):
+    @dataclass(frozen=True)
+    class Costed(Outcome):
+        cost: int | None = None
+
+    postgres.execute("ALTER TABLE lineage.outcomes ADD cost integer")
+    with postgres.pipeline():
+        for _ in range(2):
+            Recorder(postgres).record(Costed("b", "acme", cost=5), [Cause("a")])
+    assert (bare.sql("SELECT cost FROM outcomes"), counts(bare)) == ([{"cost": 5}], [1, 1])

@@ -105,13 +105,18 @@ def test_the_real_sdk_and_exporter_end_as_the_right_trace(live, server):
 
 def test_a_retry_stores_nothing_twice_and_tenants_may_use_the_same_ids(live, server):
     child = span(2, parentSpanId=f"{1:016X}", startTimeUnixNano="1785542400123456789", future=1)
-    body = request(child, span(1, parentSpanId="", status={"code": 2}, links=None, name="a\0'"))
+    body = request(
+        child,
+        span(
+            1, parentSpanId="", status={"code": 2}, links=None, name="a\0'\ud83d\U0001f600\\ud83d"
+        ),
+    )
     for tenant in "a", "a", "b":
-        reply = sender(server, tenant).post("/v1/traces", json=body)
+        reply = sender(server, tenant).post("/v1/traces", content=json.dumps(body), headers=JSON)
         assert (reply.status_code, reply.json()) == (200, {})
     assert counts(live) == [4, 2]
     parent, child = live.sql("SELECT * FROM outcomes WHERE tenant_id = 'b' ORDER BY 1")
-    assert (parent["status"], parent["summary"]) == ("failed", "a\ufffd'")
+    assert (parent["status"], parent["summary"]) == ("failed", "a\ufffd'\ufffd\U0001f600\\ud83d")
     assert (child["causation_id"], child["created_at"].microsecond) == (
         parent["outcome_id"],
         123456,
@@ -123,9 +128,11 @@ def test_bad_spans_are_counted_and_the_others_stored(live, server):
     named = [{"key": "lineage.governed_by", "value": {"boolValue": True}}]
     reply = client.post("/v1/traces", json=request(span(9), span(0), span(3, attributes=named)))
     assert (reply.status_code, reply.json()["partialSuccess"]["rejectedSpans"]) == (200, "2")
-    reply = client.post("/v1/traces", content=as_protobuf(3).SerializeToString(), headers=PROTOBUF)
+    binary = as_protobuf(4)
+    binary.resource_spans[0].scope_spans[0].spans[3].name = "x" * (3 << 20)
+    reply = client.post("/v1/traces", content=binary.SerializeToString(), headers=PROTOBUF)
     partial = otlp.ExportTraceServiceResponse.FromString(reply.content).partial_success
-    assert (partial.rejected_spans, "span id" in partial.error_message) == (1, True)
+    assert (partial.rejected_spans, "span id" in partial.error_message) == (2, True)
     assert counts(live) == [3, 0]
 
 

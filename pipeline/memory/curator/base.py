@@ -33,7 +33,10 @@ class Calls:
 
     @contextmanager
     def _rows(self) -> Iterator[Rows]:
-        with self._services.postgres() as connection, transaction(connection, self.tenant) as rows:
+        with (
+            self._services.writing(self.tenant) as connection,
+            transaction(connection, self.tenant) as rows,
+        ):
             yield rows
 
     def _vector(self, *texts: str | None) -> str | None:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Any, LiteralString
@@ -20,7 +21,7 @@ from pipeline.projections.memory import journal
 
 MOST_NODES, MOST_RELATIONS = 250_000, 1_000_000
 PER_TENANT, PER_SERVER = 5, 20
-IDLE_SECONDS = 3_600
+LIFE_SECONDS = 3_600  # so that what was erased does not linger
 _READ_SECONDS = 60
 _DAMPING, _STEPS, _SEED = 0.85, 120, 0
 
@@ -41,7 +42,7 @@ class Projection:
     adjacency: Any
     relationships: int
     complete_through: datetime | None
-    used_at: float = field(default_factory=time.monotonic)
+    made_at: float = field(default_factory=time.monotonic)
 
     def described(self, name: str) -> Reply:
         sizes = {"nodeCount": len(self.keys), "relationshipCount": self.relationships}
@@ -55,11 +56,15 @@ class Projection:
         cut = len(order) > limit
         return Reply(result=rows, truncated=cut, complete_through=self.complete_through)
 
-    def grouped(self, column: str, groups: NDArray[Any], limit: int) -> Reply:
+    def grouped(self, noun: str, groups: NDArray[Any], limit: int) -> Reply:
         """Numbered from the largest group down."""
         _, first, group_of, sizes = np.unique(groups, True, True, True)
         numbers = np.argsort(np.lexsort((first, -sizes)))[group_of]
-        return self.listed(column, numbers, np.argsort(numbers, kind="stable"), limit)
+        reply = self.listed(f"{noun}Id", numbers, np.argsort(numbers, kind="stable"), limit)
+        sizes = np.bincount(numbers)
+        for row in reply.result:  # a large group can fill all the rows
+            row |= {f"{noun}Size": sizes[row[f"{noun}Id"]].item(), f"{noun}Count": len(sizes)}
+        return reply
 
 
 class Projections:
@@ -79,12 +84,13 @@ class Projections:
                     f"The limit is {PER_TENANT} projections. Drop one of {own} with "
                     "gds_drop_projection."
                 )
-            if len(self._held) >= PER_SERVER:
-                raise BadInput("The server holds all the projections that it can. Try again later.")
 
     def add(self, tenant: str, name: str, projection: Projection) -> None:
         with self._lock:
             self.require_room(tenant, name)
+            if len(self._held) >= PER_SERVER:  # the oldest goes, of a tenant that holds most
+                held = Counter(owner for owner, _ in self._held)
+                del self._held[max(self._held, key=lambda key: held[key[0]])]
             self._held[tenant, name] = projection
 
     def get(self, tenant: str, name: str, *, drop: bool = False) -> Projection:
@@ -92,14 +98,13 @@ class Projections:
             if name not in self._names(tenant):
                 raise NotFound(
                     f"There is no projection named {name!r}. Make it with gds_create_projection; "
-                    "one lasts until it has been idle for an hour, or the server stops."
+                    "one lasts an hour at most."
                 )
-            self._held[tenant, name].used_at = time.monotonic()
             return self._held.pop((tenant, name)) if drop else self._held[tenant, name]
 
     def _names(self, tenant: str) -> list[str]:
-        since = time.monotonic() - IDLE_SECONDS
-        self._held = {key: one for key, one in self._held.items() if one.used_at > since}
+        since = time.monotonic() - LIFE_SECONDS
+        self._held = {key: one for key, one in self._held.items() if one.made_at > since}
         return [name for owner, name in self._held if owner == tenant]
 
 
@@ -177,7 +182,7 @@ class AnalyticsCalls(JournalCalls):
     @call("computes")
     def gds_louvain(self, *, projection: Projected, result_limit: Limit = 20) -> Reply:
         """Clusters of closely related nodes in a projection. Returns nodes with their
-        `communityId`, the largest community first."""
+        `communityId`, its size and the number of communities, the largest first."""
         from sknetwork.clustering import Louvain
 
         graph = self._projections.get(self.tenant, projection)
@@ -185,14 +190,14 @@ class AnalyticsCalls(JournalCalls):
         if graph.relationships:
             louvain = Louvain(random_state=_SEED, return_probs=False, return_aggregate=False)
             groups = louvain.fit_predict(graph.adjacency)
-        return graph.grouped("communityId", groups, result_limit)
+        return graph.grouped("community", groups, result_limit)
 
     @call("computes")
     def gds_wcc(self, *, projection: Projected, result_limit: Limit = 20) -> Reply:
         """The parts of a projection that no relation joins. Returns nodes with their
-        `componentId`, the largest part first."""
+        `componentId`, its size and the number of parts, the largest first."""
         from scipy.sparse.csgraph import connected_components
 
         graph = self._projections.get(self.tenant, projection)
         _, groups = connected_components(graph.adjacency, connection="weak")
-        return graph.grouped("componentId", groups, result_limit)
+        return graph.grouped("component", groups, result_limit)

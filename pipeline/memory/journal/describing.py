@@ -20,13 +20,14 @@ _SUBCATEGORIES = {
     "structure": ["ENCOMPASSING", "COMPOSING"],
     "influence": ["INFORMING", "CAUSING"],
 }
-_LABELS: LiteralString = " UNION ALL ".join(
-    f"""{keys_of(label)} WITH count(*) AS nodes WHERE nodes > 0
-    RETURN '{label}' AS label, nodes, COUNT {{
-        {keys_of(label)} WITH n LIMIT $sample WITH n WHERE n.t_valid IS NOT NULL RETURN n LIMIT 1
-    }} AS dated"""
+_DATED: LiteralString = " UNION ALL ".join(
+    f"""{keys_of(label)} WITH n LIMIT $sample WITH n WHERE n.t_valid IS NOT NULL
+    RETURN '{label}' AS label LIMIT 1"""
     for label in journal.TYPES
 )
+# Neo4j would have to read every node, to leave out placeholders.
+_COUNTS = """SELECT type, count(*) FROM lineage.memory_journal_nodes WHERE tenant_id = %s
+    GROUP BY type ORDER BY type"""
 _RELATIONS: LiteralString = " UNION ALL ".join(
     f"{edges_of(type_)} RETURN type(r) AS type LIMIT 1" for type_ in journal.RELATIONS
 )
@@ -60,14 +61,17 @@ class DescribingCalls(JournalCalls):
         """The labels and relationship types that your journal uses, with each label's number of
         nodes and its properties."""
         with self._graph() as run:
-            labels = sorted(run(_LABELS, sample=self._services.settings.neo4j_schema_sample_size))
+            sample = self._services.settings.neo4j_schema_sample_size
+            dated = {label for (label,) in run(_DATED, sample=sample)}
             relations = sorted(type_ for (type_,) in run(_RELATIONS))
+        with self._services.postgres() as connection:
+            counts = dict(connection.execute(_COUNTS, [self.tenant]).fetchall())
         usual = ["name", "description", "t_created"]
         result = {
-            "node_labels": [label for label, _, _ in labels],
+            "node_labels": list(counts),
             "relationship_types": relations,
-            "node_counts": {label: nodes for label, nodes, _ in labels},
-            "node_properties": {label: usual + ["t_valid"] * dated for label, _, dated in labels},
+            "node_counts": counts,
+            "node_properties": {label: usual + ["t_valid"] * (label in dated) for label in counts},
         }
         return Reply(result=result)
 

@@ -1,6 +1,7 @@
 """What was learnt: entities, and the relations among them and to the process."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
@@ -9,7 +10,7 @@ from pydantic.json_schema import SkipJsonSchema
 from pipeline.errors import BadInput, NotFound
 from pipeline.memory.curator.rows import Row, Rows
 from pipeline.memory.journal.base import JournalCalls, Reply, call
-from pipeline.memory.journal.rows import EDGES, NODES, edge_id, join, named, node
+from pipeline.memory.journal.rows import EDGES, NODES, edge, edge_id, join, named, node
 from pipeline.memory.values import Moment, Name, Text, Unset
 from pipeline.projections.memory import journal
 from pipeline.projections.memory.journal import PROCESS_TYPES
@@ -97,8 +98,7 @@ class ExperienceCalls(JournalCalls):
         result = []
         with self._rows() as rows:
             for at, one in enumerate(relations):
-                source = _end(rows, f"relations.{at}.source", one.source, one.source_type)
-                target = _end(rows, f"relations.{at}.target", one.target, one.target_type)
+                source, target = _ends(rows, at, one)
                 if source["type"] in PROCESS_TYPES and target["type"] in PROCESS_TYPES:
                     raise BadInput(
                         f"relations.{at}: joins two process nodes, whose edges "
@@ -115,8 +115,8 @@ class ExperienceCalls(JournalCalls):
     def delete_entities(
         self, *, entityNames: Annotated[list[Name], Field(max_length=ITEMS)]
     ) -> Reply:
-        """Delete the entities of these names for good, with all their relations. A Genesis,
-        Envisioning or TemporalFrame cannot be deleted."""
+        """Delete the entities of these names, of any type, for good, with all their relations.
+        A Genesis, Envisioning or TemporalFrame cannot be deleted."""
         deleted, unknown = 0, []
         with self._rows() as rows:
             for name in dict.fromkeys(entityNames):
@@ -137,16 +137,18 @@ class ExperienceCalls(JournalCalls):
         """Delete these relations for good. Their nodes stay. Process edges cannot be deleted."""
         deleted = 0
         with self._rows() as rows:
-            for one in relations:
-                types = {"source_type": one.source_type, "target_type": one.target_type}
-                deleted += rows.delete(
-                    EDGES,
-                    type=one.relation_type,
-                    source_name=one.source,
-                    target_name=one.target,
-                    **{name: type_ for name, type_ in types.items() if type_},
-                )
+            for at, one in enumerate(relations):
+                with suppress(NotFound):
+                    source, target = _ends(rows, at, one)
+                    deleted += rows.delete(EDGES, **edge(source, one.relation_type, target))
         return Reply(result=f"Deleted {plural(deleted, 'relation')}, of {len(relations)} named.")
+
+
+def _ends(rows: Rows, at: int, one: Relation) -> tuple[Row, Row]:
+    return (
+        _end(rows, f"relations.{at}.source", one.source, one.source_type),
+        _end(rows, f"relations.{at}.target", one.target, one.target_type),
+    )
 
 
 def _end(rows: Rows, field: str, name: str, type_: str | None) -> Row:

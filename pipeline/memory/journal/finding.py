@@ -61,7 +61,7 @@ class FindingCalls(JournalCalls):
     def search_memories(
         self,
         *,
-        query: Annotated[Words, Field(description="Plain words. There are no operators.")],
+        query: Annotated[Words, Field(description="Up to 32 plain words. There are no operators.")],
         limit: Few = 10,
     ) -> Reply:
         """Search the names and descriptions of all journal nodes. Returns the best `entities`,
@@ -85,7 +85,9 @@ class FindingCalls(JournalCalls):
 
             scopes = [search.scope(self.tenant, journal.NODE_NOUN)]
             found = words.find(run, JOURNAL_TEXT, scopes, query, limit + 1, ranked)
-            return _with_relations(run, found, limit)
+            reply = _with_relations(run, found, limit)
+        reply.truncated |= words.too_many(query)
+        return reply
 
     @call("reads")
     def find_memories_by_name(
@@ -120,6 +122,7 @@ def _with_relations(run: Run, found: list[Record], limit: int) -> Reply:
         UNWIND found AS a UNWIND found AS b
         MATCH (a)-[r]->(b) WHERE {own("r")}
         RETURN a.name AS source, b.name AS target, type(r) AS relationType,
+            split(a.journal_key, ':')[2] AS sourceType, split(b.journal_key, ':')[2] AS targetType,
             r.t_created AS t_created, r.t_valid AS t_valid
         ORDER BY source, target, relationType, r.journal_key""",
         ids=[entity.pop("id") for entity in entities],

@@ -26,14 +26,16 @@ def edge_id(rows: Rows, source: Row, type_: str, target: Row) -> UUID:
     return rows.id_for(EDGES, type_, *ends)
 
 
+def edge(source: Row, type_: str, target: Row) -> Row:
+    return {
+        "type": type_,
+        "source_type": source["type"],
+        "source_name": source["name"],
+        "target_type": target["type"],
+        "target_name": target["name"],
+    }
+
+
 def join(rows: Rows, source: Row, type_: str, target: Row, **values: Any) -> Row:
-    return rows.insert(
-        EDGES,
-        id=edge_id(rows, source, type_, target),
-        type=type_,
-        source_type=source["type"],
-        source_name=source["name"],
-        target_type=target["type"],
-        target_name=target["name"],
-        **values,
-    )
+    ends = source, type_, target
+    return rows.insert(EDGES, id=edge_id(rows, *ends), **edge(*ends), **values)

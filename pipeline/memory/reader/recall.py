@@ -48,7 +48,8 @@ class Recall:
         items = self._lookups.items(sorted(fused, key=lambda key: -fused[key])[:limit])
         entities = [item for item in items if item.kind == "entity"]
         neighbours = self._lookups.neighbours(entities, NEIGHBOURS + 1)
-        cut = len(fused) > limit or any(len(own) > NEIGHBOURS for own in neighbours.values())
+        cut = len(fused) > limit or words.too_many(text)
+        cut |= any(len(own) > NEIGHBOURS for own in neighbours.values())
         return [Hit(item=i, neighbours=neighbours.get(i.id, [])[:NEIGHBOURS]) for i in items], cut
 
     def _by_words(self, text: str, limit: int) -> list[str]:

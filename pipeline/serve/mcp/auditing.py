@@ -8,10 +8,11 @@ from pipeline.audit import Auditor, AuditRequest, Options, TimeRange
 from pipeline.audit.auditor import AnyAnswer
 from pipeline.audit.contract import DEPTH, Direction, Id, QueryType
 from pipeline.audit.escalation import Escalation
+from pipeline.memory.raw import REPLY_CHARACTERS
 from pipeline.memory.values import Unset, checked
 
 TOOLS = ("lineage_trace", "decision_explanation", "policy_audit", "run_summary", "escalation")
-_EDGES = 2_000
+_EDGES = 500
 
 Flow = Annotated[Id, Field(description="The flow: the id that all outcomes of one run share.")]
 Outcome = Annotated[Id | None, Unset, Field(description="An outcome's id.")]
@@ -115,4 +116,12 @@ class Auditing:
             workflow_id=workflow,
             time_range=time_range,
         )
-        return self._auditor.answer(request, options.model_copy(update={"max_edges": _EDGES}))
+        # A smaller walk gives an answer that hangs together, which a cut one would not.
+        edges = _EDGES
+        while True:
+            answer = self._auditor.answer(request, options.model_copy(update={"max_edges": edges}))
+            if edges < 10 or len(answer.model_dump_json()) <= REPLY_CHARACTERS:
+                return answer
+            edges = min(edges, max(len(answer.edges), len(answer.subgraph_nodes))) // 2 + 1
+            if answer.caught_up is False:  # it has waited once
+                options = options.model_copy(update={"wait": 0})

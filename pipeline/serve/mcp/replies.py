@@ -13,16 +13,21 @@ from pipeline.memory.raw import REPLY_CHARACTERS
 _TRUST = ("truncated", "complete_through", "readable", "caught_up")
 _SHORTEST_TEXT = 1_100  # longer than any id
 _CUT = "A limit cut this result. Ask for less at a time, or raise the limit if there is one."
+_ECHO_CUT = "All was stored. Only this reply is shortened."
+_UNKNOWN = "The graph may lack rows: it is being filled or repaired, or no worker has run."
 _NOT_YET = "This is stored, but reads do not show it yet. Do not repeat the call."
 
 
-def result_of(answer: BaseModel) -> ToolResult:
+def result_of(answer: BaseModel, *, of_graph: bool) -> ToolResult:
     """The first text is the result as JSON, and the second says how fresh and whole it is."""
     data = answer.model_dump(mode="json")
     trust = {name: data[name] for name in _TRUST if data.get(name) is not None}
     result, shortened = fit(data["result"] if isinstance(answer, Reply) else data)
     trust["truncated"] = shortened or trust.get("truncated", False)
-    notes = [_CUT] * trust["truncated"] + [_NOT_YET] * (trust.get("readable") is False)
+    cut = _ECHO_CUT if shortened and "readable" in trust else _CUT
+    notes = [cut] * trust["truncated"] + [_NOT_YET] * (trust.get("readable") is False)
+    if of_graph and not (trust.setdefault("complete_through", None) or data.get("read_through")):
+        notes.append(_UNKNOWN)
     if notes:
         trust["note"] = " ".join(notes)
     if not isinstance(answer, Reply):

@@ -104,7 +104,8 @@ class Toolbox:
 
         def answer() -> ToolResult:
             try:
-                return replies.result_of(offer.method(offer.bind(tenant), **arguments))
+                found = offer.method(offer.bind(tenant), **arguments)
+                return replies.result_of(found, of_graph=offer.effect == "reads")
             except PipelineError as error:
                 return replies.refusal(failures.told(error)[1])
 

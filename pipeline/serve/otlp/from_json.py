@@ -1,10 +1,11 @@
 """Spans from OTLP's JSON, in which ids are hex, 64-bit numbers may be text, and null is unset."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from pipeline.memory.values import problems
@@ -26,7 +27,9 @@ class _Map(TypedDict, total=False):
 class _Value(TypedDict, total=False):
     stringValue: str | None
     boolValue: bool | None
-    intValue: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None
+    intValue: (
+        Annotated[int, AfterValidator(lambda n: n if -(2**63) <= n < 2**64 else str(n))] | None
+    )
     doubleValue: float | None
     bytesValue: str | None
     arrayValue: _Array | None
@@ -78,13 +81,15 @@ class _Request(TypedDict, total=False):
     resourceSpans: Annotated[list[_Group], _First] | None
 
 
+_HIGH, _LOW = rb"\\ud[89ab][0-9a-f]{2}", rb"\\ud[c-f][0-9a-f]{2}"
+_HALF = re.compile(rb"(?i)%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))
 _REQUEST = TypeAdapter(_Request)
 
 
 def read(body: bytes) -> Iterator[Span]:
     require_within(sum(map(body.count, (b"{", b"[", b","))), spans.PARTS, "commas and brackets")
     try:
-        request = _REQUEST.validate_json(body.removeprefix(codecs.BOM_UTF8))
+        request = _REQUEST.validate_json(_whole_characters(body.removeprefix(codecs.BOM_UTF8)))
     except ValidationError as error:
         raise Refused(400, problems(error.errors(include_input=False), "body")) from None
     for group in request.get("resourceSpans") or ():
@@ -92,6 +97,14 @@ def read(body: bytes) -> Iterator[Span]:
         for scope in group.get("scopeSpans") or ():
             for span in scope.get("spans") or ():
                 yield _span(span, service)
+
+
+def _whole_characters(body: bytes) -> bytes:
+    """JavaScript cuts a long text between the halves of an emoji."""
+    if not _HALF.search(body):
+        return body
+    # An escaped backslash must not pass for the start of an escape.
+    return _HALF.sub(rb"\\ufffd", body.replace(b"\\\\", b"\\u005c"))
 
 
 def _span(span: _Span, service: Any) -> Span:

@@ -10,14 +10,22 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from pipeline.serve.otlp import spans
-from pipeline.serve.otlp.spans import Attributes, Link, Refused, Span, require_within, storable
+from pipeline.serve.otlp.spans import (
+    Attributes,
+    BadSpan,
+    Link,
+    Refused,
+    Span,
+    require_within,
+    storable,
+)
 
 _VARINT, _SIZED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 _FIELDS = 10 * spans.SPANS
 
 
-def read(body: bytes) -> Iterator[Span]:
+def read(body: bytes) -> Iterator[Span | BadSpan]:
     reader = _Reader()
     try:
         for group in reader.fields(memoryview(body), 1):
@@ -28,7 +36,9 @@ def read(body: bytes) -> Iterator[Span]:
                 service = found.get("service.name")
             for scope in reader.fields(group, 2):
                 for span in reader.fields(scope, 2):
-                    require_within(len(span), spans.SPAN_BYTES, "bytes for a span")
+                    if len(span) > spans.SPAN_BYTES:
+                        yield BadSpan(f"The limit is {spans.SPAN_BYTES:,} bytes for a span.")
+                        continue
                     yield reader.span(trace_pb2.Span.FromString(bytes(span)), service)
     except (DecodeError, IndexError, KeyError):
         raise Refused(400, "The body is not an ExportTraceServiceRequest in protobuf.") from None

@@ -11,7 +11,7 @@ from pipeline.changes.times import to_datetime
 from pipeline.limits import ID_CHARACTERS, NAME_CHARACTERS
 from pipeline.projections.lineage import RELATIONS
 from pipeline.serve.otlp import spans
-from pipeline.serve.otlp.spans import Attributes, Span
+from pipeline.serve.otlp.spans import Attributes, BadSpan, Span
 
 OUTCOME_COLUMNS = (
     *("outcome_id", "tenant_id", "correlation_id", "causation_id", "source_type", "source_id"),
@@ -37,10 +37,6 @@ _HARMLESS = {
     *("gen_ai.conversation.id", "gen_ai.tool.call.id", "gen_ai.tool.type", "gen_ai.response.id"),
     *("gen_ai.response.model", "gen_ai.response.finish_reasons"),
 }
-
-
-class BadSpan(Exception):
-    """This span is rejected, and the others of its request are stored."""
 
 
 class Lineage:
@@ -111,7 +107,7 @@ class Lineage:
         text = given.strip() if isinstance(given, str) else ""
         if _SPAN_ID.fullmatch(span_id := text.lower().removeprefix("0x")):
             return self._id(span.trace_id, span_id, attribute)
-        if not (_UUID.fullmatch(text) if self._uuids else 0 < len(text) <= ID_CHARACTERS):
+        if not (_UUID.fullmatch(text) if self._uuids else 0 < len(text.encode()) <= ID_CHARACTERS):
             raise BadSpan(f"{attribute} must be a span's id in 16 hex digits, or an outcome's id.")
         return text
 
@@ -144,7 +140,7 @@ def _text(attributes: Attributes, name: str) -> str | None:
 
 
 def _short(value: object) -> str | None:
-    return str(value).strip()[:ID_CHARACTERS] or None if isinstance(value, str | int) else None
+    return str(value)[:ID_CHARACTERS].strip() or None if isinstance(value, str | int) else None
 
 
 def _uuid(text: str) -> str:

@@ -17,8 +17,8 @@ from pipeline.postgres.source import SourceTable
 from pipeline.projections.lineage import LINKS, OUTCOMES
 from pipeline.projections.mapping import mapping_of
 from pipeline.serve.otlp import spans
-from pipeline.serve.otlp.lineage import LINK_COLUMNS, OUTCOME_COLUMNS, BadSpan, Lineage
-from pipeline.serve.otlp.spans import Refused, Span, require_within
+from pipeline.serve.otlp.lineage import LINK_COLUMNS, OUTCOME_COLUMNS, Lineage
+from pipeline.serve.otlp.spans import BadSpan, Refused, Span, require_within
 from pipeline.settings import Settings
 
 
@@ -29,7 +29,7 @@ class Receiver:
         self._settings, self._lend = settings, lend
         self.turns = anyio.CapacityLimiter(2)  # which bounds memory
 
-    def store(self, tenant: str, received: Iterator[Span]) -> tuple[int, str]:
+    def store(self, tenant: str, received: Iterator[Span | BadSpan]) -> tuple[int, str]:
         """Returns how many spans were rejected, and why the first was."""
         outcomes, links, uuids = self._tables
         rows = Lineage(tenant, content=self._settings.otlp_content, uuids=uuids)
@@ -37,6 +37,8 @@ class Receiver:
         for count, span in enumerate(received, 1):
             require_within(count, spans.SPANS, "spans in a request")
             try:
+                if isinstance(span, BadSpan):
+                    raise span
                 rows.add(span)
             except BadSpan as bad:
                 rejected, why = rejected + 1, why or str(bad)

@@ -21,6 +21,10 @@ class Refused(Exception):
         self.status = status
 
 
+class BadSpan(Exception):
+    """This span is rejected, and the others of its request are stored."""
+
+
 def require_within(count: int, limit: int, what: str) -> None:
     if count > limit:
         raise Refused(413, f"The limit is {limit:,} {what}. Send smaller batches.")
