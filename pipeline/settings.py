@@ -20,6 +20,7 @@ from pydantic import (
     ValidationError,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 from pydantic_core import PydanticUseDefault
 from pydantic_settings import (
@@ -145,6 +146,7 @@ class Settings(BaseSettings):
     )
     tables: dict[str, Any] = Field(default_factory=dict)  # read by projections/mapping.py
     neo4j_uri: str | None = _neo4j("uri", None)
+    neo4j_url: str | None = _neo4j("url", None)  # stands in for neo4j_uri
     neo4j_username: str = _neo4j("username", "neo4j")
     neo4j_password: SecretStr | None = _neo4j("password", None)
     neo4j_database: str = _neo4j("database", "neo4j")
@@ -178,7 +180,6 @@ class Settings(BaseSettings):
     mcp_role: str | None = None
     mcp_wait: float = Field(10, ge=0)
     # `lineage mcp` alone reads these, under the names that mcp-neo4j-kg-memory gave them.
-    neo4j_url: str | None = _neo4j("url", None)
     neo4j_transport: Annotated[str, BeforeValidator(_lower)] = _neo4j("transport", "stdio")
     neo4j_mcp_server_host: str = _neo4j("mcp_server_host", "127.0.0.1")
     neo4j_mcp_server_port: int = _neo4j("mcp_server_port", 8000, ge=0, le=65535)
@@ -201,6 +202,12 @@ class Settings(BaseSettings):
         if not value:
             raise PydanticUseDefault
         return value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _either_name(cls, values: dict[str, Any]) -> dict[str, Any]:
+        given = values.get("neo4j_uri") or not values.get("neo4j_url")
+        return values if given else values | {"neo4j_uri": values["neo4j_url"]}
 
     @cached_property
     def results(self) -> dict[str, Result]:

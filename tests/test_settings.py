@@ -80,10 +80,10 @@ def test_quotes_and_spaces_that_an_env_file_passed_on_are_dropped(monkeypatch):
 
 def test_a_misspelt_variable_gets_a_hint_and_other_programs_variables_do_not(tmp_path, monkeypatch):
     (tmp_path / ".env").write_text("LINEAGE_POSTGRESS_URL=x\nLINEAGE_LOCAL_HOME=x\nNEO4J_AUTH=x")
-    monkeypatch.setenv("NEO4J_URL", "x")
+    monkeypatch.setenv("NEO4J_USERNAM", "x")
     assert misspelt_variables() == [
         "LINEAGE_POSTGRESS_URL is not a setting. Did you mean 'LINEAGE_POSTGRES_URL'?",
-        "NEO4J_URL is not a setting. Did you mean 'NEO4J_URI'?",
+        "NEO4J_USERNAM is not a setting. Did you mean 'NEO4J_USERNAME'?",
     ]
 
 

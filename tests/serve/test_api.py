@@ -98,6 +98,7 @@ def test_another_tenants_ids_answer_exactly_like_ids_that_do_not_exist(served):
 
 def test_every_lineage_route_only_reads_and_needs_an_auditors_active_token(served, api):
     paths = api.get("/openapi.json").json()["paths"]
+    assert "post" in paths.pop("/v1/traces")  # the recorder's, which test_otlp.py covers
     lineage = {path: one for path, one in paths.items() if not path.startswith("/v1/memory/")}
     assert {path: "".join(methods) for path, methods in lineage.items()} == ROUTES
     revoked, expired = served.token(), served.token("a", "--expires", "1h", "--note", "old")

@@ -78,7 +78,7 @@ def _role(name: str) -> Role:
 
 def _with_defaults(settings: Settings) -> Settings:
     """Those of mcp-neo4j-kg-memory, so that its clients' configurations carry over."""
-    uri = settings.neo4j_uri or settings.neo4j_url or "bolt://localhost:7687"
+    uri = settings.neo4j_uri or "bolt://localhost:7687"
     password = settings.neo4j_password or SecretStr("password")
     return settings.model_copy(update={"neo4j_uri": uri, "neo4j_password": password})
 
