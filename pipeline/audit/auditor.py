@@ -33,7 +33,7 @@ from pipeline.audit.trace import Trace, trace
 from pipeline.errors import NotFound, PipelineError
 from pipeline.graph import letters
 from pipeline.graph.connection import Graph
-from pipeline.graph.freshness import read_freshness
+from pipeline.graph.freshness import reading_fresh
 from pipeline.graph.letters import Letter
 from pipeline.postgres import dismissals
 from pipeline.postgres.connection import connect
@@ -217,7 +217,7 @@ class Auditor:
             caught_up = bool(wait_until_projected(self._settings, self._graph, timeout=wait))
         with (
             metrics.QUERY_SECONDS.labels(query).time(),
-            self._graph.reading_after(read_freshness, self._settings.query_timeout) as opened,
+            reading_fresh(self._graph, self._settings.query_timeout) as opened,
         ):
             freshness, tx = opened
             honest = Honest(

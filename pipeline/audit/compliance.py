@@ -13,7 +13,7 @@ from pipeline.errors import CannotRun
 from pipeline.graph import schema
 from pipeline.graph.connection import Graph
 from pipeline.graph.cypher import any_type, owned
-from pipeline.graph.freshness import read_freshness
+from pipeline.graph.freshness import reading_fresh
 from pipeline.postgres import bridges
 from pipeline.postgres.connection import connect
 from pipeline.projections.lineage import LINK, LINKS
@@ -65,7 +65,7 @@ def check(
         points = [_postgres_first(settings, tenant, compare, progress)]
         letters = list(dead_letters.select(settings, graph, dead_letters.Selection(tenant=tenant)))
         missing = schema.missing(graph)
-        with graph.reading_after(read_freshness, _SCAN_SECONDS) as (freshness, tx):
+        with reading_fresh(graph, _SCAN_SECONDS) as (freshness, tx):
             through = freshness.complete_through
             agents, unread = _agents(tx, tenant)
             unread += [letter.key or "?" for letter in letters if letter.table == AGENTS.name]

@@ -1,11 +1,14 @@
-"""How complete the graph is. An answer is read after this, through `Graph.reading_after`."""
+"""How complete the graph is. An answer is read through `reading_fresh`."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from neo4j import Transaction
 
 from pipeline.changes.times import to_datetime
+from pipeline.graph.connection import Graph
 from pipeline.projections.shapes import MARKER
 from pipeline.settings import EXTERNAL_LOG
 
@@ -33,6 +36,20 @@ class Freshness:
     def read_through(self) -> datetime | None:
         """Every record that external topics held at this moment is in the graph."""
         return to_datetime(self.through) if self.through and self.external else None
+
+
+@contextmanager
+def reading_fresh(
+    graph: Graph, timeout: float | None = None
+) -> Iterator[tuple[Freshness, Transaction]]:
+    """A transaction that has all that the freshness claims.
+
+    A repair is found through an index, which can lag behind the checkpoint of its own commit.
+    So the second transaction looks for repairs again.
+    """
+    with graph.reading_after(read_freshness, timeout) as (first, tx):
+        held = [at for at in (first.held_at, read_freshness(tx).held_at) if at is not None]
+        yield replace(first, held_at=min(held, default=None)), tx
 
 
 def read_freshness(tx: Transaction) -> Freshness:

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from pipeline.errors import CannotRun, NotFound, PipelineError, TryLater
 from pipeline.graph.connection import Graph
-from pipeline.graph.freshness import read_freshness
+from pipeline.graph.freshness import reading_fresh
 from pipeline.logs import log
 from pipeline.memory.embedder import Embedder
 from pipeline.postgres import catalog
@@ -72,7 +72,7 @@ class Services:
 
     def complete_through(self) -> datetime | None:
         """A read that begins after this finds all that was committed before that moment."""
-        with self.graph.reading_after(read_freshness, self.settings.query_timeout) as (found, _):
+        with reading_fresh(self.graph, self.settings.query_timeout) as (found, _):
             return found.complete_through
 
     def catch_up(self, seconds: float) -> bool:

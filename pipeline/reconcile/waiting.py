@@ -8,7 +8,7 @@ from pipeline.errors import CannotRun, PipelineError, TryLater
 from pipeline.graph import checkpoints, repairs
 from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
-from pipeline.graph.freshness import Freshness, read_freshness
+from pipeline.graph.freshness import Freshness, read_freshness, reading_fresh
 from pipeline.logs import log
 from pipeline.postgres import marks
 from pipeline.postgres.connection import connect
@@ -43,12 +43,11 @@ class Mark:
 
     def passed(self) -> Freshness | None:
         with self._graph.reading() as tx:
-            freshness = read_freshness(tx)
-        # Without Postgres no repair will ever finish.
-        reached = freshness.through if self._settings.has_postgres else freshness.streamed_through
-        if reached >= self.stamp:
-            with self._graph.reading_after(read_freshness):  # until the indexes have it too
-                return freshness
+            likely = self._reached(read_freshness(tx))
+        if likely:
+            with reading_fresh(self._graph) as (freshness, _):
+                if self._reached(freshness):
+                    return freshness
         if self._settings.external:
             return None
         # A stamp that fell into a snapshot shows nothing, but any later one does as well.
@@ -58,6 +57,11 @@ class Mark:
             with connect(self._settings) as postgres:
                 marks.stamp(postgres, self._settings.name)
         return None
+
+    def _reached(self, freshness: Freshness) -> bool:
+        # Without Postgres no repair will ever finish.
+        has_postgres = self._settings.has_postgres
+        return (freshness.through if has_postgres else freshness.streamed_through) >= self.stamp
 
     @property
     def pause(self) -> float:

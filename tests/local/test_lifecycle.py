@@ -113,6 +113,7 @@ def own_stack(tmp_path):
     stack.erase()
 
 
+@pytest.mark.long
 def test_the_stack_comes_back_from_crashes_lost_data_and_a_taken_port(own_stack):
     stack, messages = own_stack
     stack.up()

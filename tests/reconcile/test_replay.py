@@ -77,6 +77,7 @@ def test_a_wiped_graph_catches_up_unaided_even_when_retention_has_removed_the_lo
 
 
 @pytest.mark.extra
+@pytest.mark.long
 def test_a_restored_backup_and_a_lost_volume_catch_up_under_a_running_worker(fresh, tmp_path):
     def while_stopped(action):
         fresh.stack.stop("neo4j")
