@@ -12,12 +12,10 @@ from benchmarks.shapes import APPEND
 from benchmarks.streaming import from_the_start, warm_workers
 from benchmarks.throughput import filled
 from benchmarks.workload import Workload, services, workload
-from pipeline.graph import memory_schema
-from pipeline.graph.connection import Graph
 from pipeline.local.stack import Stack
 from pipeline.memory import Embedder, Memory, configured_embedder
 from pipeline.projections.memory import search
-from pipeline.provision.setup import DEFAULT_DIMENSIONS, setup
+from pipeline.provision.setup import setup
 
 _TENANT = "large"
 _RUNS, _WARMING = 300, 50
@@ -104,9 +102,6 @@ def lineage_ratio(stack: Stack) -> float:
     for _ in range(4):
         for load, own in zip(loads, rates, strict=True):
             with warm_workers(load) as workers:
-                if load.memory:
-                    with Graph(load.settings) as graph:
-                        memory_schema.ensure(graph, DEFAULT_DIMENSIONS)
                 own.append(load.rows / from_the_start(load, workers, wipe=True).seconds)
             print(f"{load.settings.name}: {own[-1]:,.0f} rows/s", flush=True)
     without, with_memory = (statistics.median(own[1:]) for own in rates)

@@ -7,9 +7,10 @@ from contextlib import contextmanager
 import psutil
 
 from benchmarks.workload import Measured, Workload, cpu_seconds, peak_mb, workers_of
-from pipeline.graph import checkpoints, schema
+from pipeline.graph import checkpoints, memory_schema, schema
 from pipeline.graph.checkpoints import Checkpoint, Identity
 from pipeline.graph.connection import Graph
+from pipeline.provision.setup import DEFAULT_DIMENSIONS
 
 _WARM_UP_RECORDS = 10_500
 _LOOK_SECONDS = 1.1  # a worker reads its checkpoints again after a second
@@ -23,6 +24,8 @@ def warm_workers(load: Workload) -> Iterator[list[psutil.Process]]:
     identity = Identity(settings.name, settings.log, topic.partitions, topic.id)
     with Graph(settings) as graph:
         schema.ensure(graph)
+        if load.memory:  # before warming up, since a new index discards every plan
+            memory_schema.ensure(graph, DEFAULT_DIMENSIONS)
         graph.write(lambda tx: checkpoints.lock_partitions(tx, identity, ends))
         for number, end in ends.items():
             near = Checkpoint(number, max(end - _WARM_UP_RECORDS, 0), snapshot=1)
