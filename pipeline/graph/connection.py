@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, LiteralString, Self, TypeVar
 
 import neo4j
@@ -109,6 +110,7 @@ class Graph:
             self._session(mode) as session,
             session.begin_transaction(timeout=timeout or self.timeout) as tx,
         ):
+            tx.run = partial(_run_and_let_go, tx.run)  # type: ignore[method-assign]
             yield tx
 
     @contextmanager
@@ -144,6 +146,16 @@ class Graph:
         # The rest of the message quotes values and ids, which are private and change each time.
         gist = re.sub(r"\(\d+\)", "", re.split(r" = |\. |\n", message)[0])[:200].rstrip(".")
         return Refused("refused", f"Neo4j refused it: {gist} ({code}).")
+
+
+def _run_and_let_go(
+    run: Callable[..., neo4j.Result], /, *arguments: Any, **parameters: Any
+) -> neo4j.Result:
+    """A result keeps its parameters, in a cycle. The collector counts objects and not bytes, so
+    hundreds of megabytes of sent rows would wait for it."""
+    result = run(*arguments, **parameters)
+    (result._metadata or {}).pop("parameters", None)
+    return result
 
 
 def _secured(uri: str, settings: Settings) -> tuple[str, dict[str, Any]]:
