@@ -13,6 +13,7 @@ from pipeline.graph import checkpoints
 from pipeline.graph.checkpoints import Checkpoint, Fenced, Identity
 from pipeline.graph.connection import Graph, Refused
 from pipeline.health import Pulse
+from pipeline.interpreter import collect_early
 from pipeline.logs import log
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster
@@ -67,6 +68,8 @@ class Worker:
                     self._settings, time.monotonic(), backlog
                 ):
                     self._write(partition)
+        if not (backlog or any(p.records for p in self._partitions.values())):
+            collect_early()
         if time.monotonic() >= self._check_at:
             moved = [p for p in self._partitions.values() if p.offset != p.committed]
             self._group.commit(moved, asynchronous=True)
