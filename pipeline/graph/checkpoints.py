@@ -10,11 +10,15 @@ from neo4j import Transaction
 from pipeline.errors import CannotRun, TryLater
 from pipeline.graph.connection import Graph, require_present, scalar
 from pipeline.graph.cypher import STEADY, lock
-from pipeline.graph.formats import require_readable
+from pipeline.graph.formats import whole
 from pipeline.projections.shapes import MARKER
 from pipeline.settings import EXTERNAL_LOG
 
 FORMAT = 1
+_NEEDED = (
+    *("pipeline", "topic", "partitions", "partition"),
+    *("next_offset", "complete_through", "mark", "snapshot", "streaks"),
+)
 
 
 class Fenced(TryLater):
@@ -69,10 +73,11 @@ def _read_all(tx: Transaction) -> list[tuple[Identity, Checkpoint]]:
     nodes = scalar(
         tx, f"MATCH (c:LineageCheckpoint) WHERE c.{MARKER} RETURN collect(properties(c))"
     )
-    for node in nodes:
-        require_readable(node, FORMAT, "checkpoints")
-    # A node that is being deleted can read as empty.
-    return sorted((_parse(node) for node in nodes if node), key=lambda pair: pair[1].partition)
+    return sorted(map(_parse, filter(_whole, nodes)), key=lambda pair: pair[1].partition)
+
+
+def _whole(node: dict[str, Any]) -> bool:
+    return whole(node, _NEEDED, FORMAT, "checkpoints")
 
 
 def _parse(node: dict[str, Any]) -> tuple[Identity, Checkpoint]:
@@ -175,7 +180,13 @@ def rewind(tx: Transaction, identity: Identity, partition: int, offset: int | No
     """Lower a checkpoint to the offset, if there is one and it is lower, and return it."""
     lock_partitions(tx, identity, [partition])
     id_ = identity.checkpoint_id(partition)
-    _, at = _parse(scalar(tx, "MATCH (c:LineageCheckpoint {id: $id}) RETURN properties(c)", id=id_))
+    node = scalar(tx, "MATCH (c:LineageCheckpoint {id: $id}) RETURN properties(c)", id=id_)
+    if not _whole(node):  # under its lock, so nobody is deleting it
+        raise CannotRun(
+            f"The node LineageCheckpoint with the id {id_!r} has lost properties. Delete it, "
+            "and its partition is projected again."
+        )
+    _, at = _parse(node)
     if offset is None or offset >= at.next_offset:
         return at
     # Older records may have other columns, but a mapping that changed must still be noticed.

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from neo4j import Transaction
 
 from pipeline.graph.connection import Graph, scalar
-from pipeline.graph.formats import require_readable
+from pipeline.graph.formats import whole
 from pipeline.limits import ID_CHARACTERS
 from pipeline.projections.edits import Edits, Rejection
 from pipeline.projections.shapes import MARKER
@@ -120,7 +120,7 @@ def find(
             tenant=tenant,
             table=table,
         ):
-            if node:
+            if _whole(node):
                 yield _parse(node)
 
 
@@ -146,7 +146,7 @@ def concerning(
         table=table,
         limit=limit,
     )
-    return [_parse(node) for node in nodes if node]
+    return [_parse(node) for node in nodes if _whole(node)]
 
 
 def count_open(graph: Graph, dismissed: Iterable[tuple[str, str]]) -> int:
@@ -160,6 +160,9 @@ def count_open(graph: Graph, dismissed: Iterable[tuple[str, str]]) -> int:
     return int(row["open"])
 
 
+def _whole(node: dict[str, Any]) -> bool:
+    return whole(node, ("id", "code", "reason", "failed_at"), FORMAT, "dead letters")
+
+
 def _parse(node: dict[str, Any]) -> Letter:
-    require_readable(node, FORMAT, "dead letters")
     return Letter(**{f.name: node[f.name] for f in fields(Letter) if f.name in node})

@@ -9,7 +9,7 @@ from neo4j import Transaction
 from pipeline.changes.marks import Repair
 from pipeline.graph.connection import Graph, require_present, scalar
 from pipeline.graph.cypher import lock
-from pipeline.graph.formats import require_readable
+from pipeline.graph.formats import whole
 from pipeline.projections.shapes import MARKER
 
 FORMAT = 1
@@ -61,7 +61,7 @@ def pending(graph: Graph, limit: int = 500) -> list[Queued]:
         ORDER BY leased, r.unstamped = 0, r.due LIMIT $limit""",
         limit=limit,
     )
-    return [_parse(row["node"], row["leased"]) for row in rows if row["node"]]
+    return [_parse(row["node"], row["leased"]) for row in rows if _whole(row["node"])]
 
 
 def count(graph: Graph) -> int:
@@ -69,8 +69,11 @@ def count(graph: Graph) -> int:
     return int(rows[0]["queued"])
 
 
+def _whole(node: dict[str, Any]) -> bool:
+    return whole(node, ("repair", "requests", "due", "unstamped"), FORMAT, "queued repairs")
+
+
 def _parse(node: dict[str, Any], leased: bool) -> Queued:
-    require_readable(node, FORMAT, "queued repairs")
     repair = Repair.model_validate_json(node["repair"])
     due = None if node["unstamped"] else node["due"]
     return Queued(repair, node["requests"], due, leased, node.get("error"))
@@ -90,7 +93,7 @@ def lease(
         steal=steal,
         seconds=LEASE_SECONDS,
     )
-    return [_parse(node, leased=True) for node in nodes]
+    return [_parse(node, leased=True) for node in nodes if _whole(node)]
 
 
 def renew(tx: Transaction, repairs: Sequence[Repair], owner: str) -> None:

@@ -1,0 +1,43 @@
+"""A reader can meet a node while it is being deleted, and then sees some of its properties."""
+
+import pytest
+
+from pipeline.changes.marks import Repair
+from pipeline.errors import CannotRun
+from pipeline.graph import checkpoints, letters, repairs
+from pipeline.graph.checkpoints import Identity
+from pipeline.graph.connection import Graph
+
+IDENTITY = Identity("ours", "ours.changes", 1)
+READERS = {
+    "LineageCheckpoint": lambda graph: checkpoints.require(graph, IDENTITY),
+    "LineageRepair": repairs.pending,
+    "LineageDeadLetter": lambda graph: list(letters.find(graph)),
+}
+
+
+@pytest.fixture
+def graph(bare):
+    with Graph(bare.settings) as graph:
+        graph.write(lambda tx: checkpoints.lock_partitions(tx, IDENTITY, [0]))
+        graph.write(lambda tx: repairs.enqueue(tx, Repair(reason="why"), held_at=0, due=None))
+        graph.write(lambda tx: letters.record(tx, [letters.Letter("id", "code", "reason", 1)]))
+        yield graph
+
+
+def test_whichever_property_has_gone_the_node_is_read_or_passed_over(bare, graph):
+    for label, read in READERS.items():
+        ((node,),) = bare.cypher(f"MATCH (n:{label}) RETURN properties(n)")
+        assert len(read(graph)) == 1
+        found = set()
+        for gone in node.keys() - {"_lineage"}:
+            rest = {name: value for name, value in node.items() if name != gone}
+            bare.cypher(f"MATCH (n:{label}) SET n = $rest", rest=rest)
+            found.add(len(read(graph)))
+        assert found == {0, 1}
+
+
+def test_a_checkpoint_that_is_damaged_for_good_names_its_cure(bare, graph):
+    bare.cypher("MATCH (c:LineageCheckpoint) REMOVE c.next_offset")
+    with pytest.raises(CannotRun, match=r"'ours\.changes/0' has lost properties\. Delete it"):
+        graph.write(lambda tx: checkpoints.rewind(tx, IDENTITY, 0, None))
