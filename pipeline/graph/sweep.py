@@ -4,7 +4,10 @@ Each function works in the caller's transaction, and none touches a node or an e
 someone else's.
 """
 
+from bisect import bisect_left
 from collections import Counter
+from itertools import accumulate
+from typing import LiteralString
 
 from neo4j import Transaction
 
@@ -16,6 +19,7 @@ from pipeline.projections.registry import ESCALATION
 from pipeline.projections.shapes import EdgeKind, Element, Kind, NodeKind
 
 CHUNK = 5_000
+_CHUNK_CHARACTERS = 4_000_000
 
 
 def remove_extra_labels(tx: Transaction, kind: NodeKind, keys: list[str]) -> None:
@@ -117,21 +121,44 @@ def tenants(graph: Graph, kind: Kind) -> set[str]:
 
 def wipe_some(tx: Transaction, kind: Kind, only: list[str] | None) -> int:
     """Remove up to CHUNK of these tenants' elements, or of all. Returns how many."""
+    return wipe_chunk(tx, kind, only, CHUNK)[0]
+
+
+def wipe_chunk(tx: Transaction, kind: Kind, only: list[str] | None, most: int) -> tuple[int, bool]:
+    """Remove up to `most`, or fewer if they are large. Returns how many, and if more may follow."""
     if isinstance(kind, EdgeKind):
-        query = f"""{all_edges(kind)} AND ($only IS NULL OR r.tenant_id IN $only)
-            WITH r LIMIT $chunk DELETE r RETURN count(*)"""
-        return int(scalar(tx, query, only=only, chunk=CHUNK))
-    count, kept = tx.run(
-        f"""MATCH (n:{kind.label}) WHERE {owned(kind, "n")}
-            AND CASE WHEN n.placeholder = true THEN COUNT {{ (n)--() }} = 0
-                ELSE $only IS NULL OR n.tenant_id IN $only END
-        WITH n, n.{kind.key} AS key LIMIT $chunk
+        match = f"{all_edges(kind)} AND ($only IS NULL OR r.tenant_id IN $only) WITH r AS x"
+        ids, more = _fitting(tx, match, only, most)
+        tx.run("UNWIND $ids AS id MATCH ()-[r]->() WHERE elementId(r) = id DELETE r", ids=ids)
+        return len(ids), more
+    match = f"""MATCH (n:{kind.label}) WHERE {owned(kind, "n")}
+        AND CASE WHEN n.placeholder = true THEN COUNT {{ (n)--() }} = 0
+            ELSE $only IS NULL OR n.tenant_id IN $only END WITH n AS x"""
+    ids, more = _fitting(tx, match, only, most)
+    kept = scalar(
+        tx,
+        f"""UNWIND $ids AS id MATCH (n) WHERE elementId(n) = id
+        WITH n, n.{kind.key} AS key
         SET n = {{{kind.key}: key, placeholder: true}}
         WITH n, key, COUNT {{ (n)--() }} = 0 AS free
         FOREACH (_ IN CASE WHEN free THEN [1] ELSE [] END | DELETE n)
-        RETURN count(*), collect(CASE WHEN NOT free THEN toStringOrNull(key) END)""",
-        only=only,
-        chunk=CHUNK,
-    ).single(strict=True)
+        RETURN collect(CASE WHEN NOT free THEN toStringOrNull(key) END)""",
+        ids=ids,
+    )
     dress(tx, kind, kept)
-    return int(count)
+    return len(ids), more
+
+
+def _fitting(
+    tx: Transaction, match: LiteralString, only: list[str] | None, most: int
+) -> tuple[list[str], bool]:
+    """The element ids of the first `x`s. A commit loads all the text that it removes, outside
+    Neo4j's limits on memory, so too much of it would end the server."""
+    ids, sizes = tx.run(
+        f"""{match} LIMIT $most RETURN collect(elementId(x)), collect(reduce(total = 0,
+            name IN keys(x) | total + coalesce(size(toStringOrNull(x[name])), 0)))""",
+        only=only,
+        most=most,
+    ).single(strict=True)
+    fitting = bisect_left(list(accumulate(sizes)), _CHUNK_CHARACTERS) + 1
+    return ids[:fitting], len(ids) == most or len(ids) > fitting

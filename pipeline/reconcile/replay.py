@@ -123,10 +123,10 @@ def _wipe(
 ) -> None:
     """While the repair is queued, answers claim nothing; if we die, a worker fills in."""
 
-    def wipe_some(kind: Kind, only: list[str] | None, tx: Transaction) -> int:
+    def wipe(kind: Kind, only: list[str] | None, most: int, tx: Transaction) -> tuple[int, bool]:
         checkpoints.lock_partitions(tx, identity, range(identity.partitions))
         lease.queue_and_take(tx, held_at=0)  # each time: if we stall, a worker may finish it
-        return sweep.wipe_some(tx, kind, only)
+        return sweep.wipe_chunk(tx, kind, only, most)
 
     for name, kinds in reversed((ALL_KINDS if stored.holds_memory(graph) else KINDS).items()):
         for kind in reversed(kinds):
@@ -134,8 +134,9 @@ def _wipe(
             if partition is not None:
                 tenants = sweep.tenants(graph, kind)
                 only = [t for t in tenants if partition_of(t, identity.partitions) == partition]
-            removed = sweep.CHUNK
-            while removed == sweep.CHUNK:
-                removed = graph.write(partial(wipe_some, kind, only))
+            most, more = sweep.CHUNK, True
+            while more:
+                removed, more = graph.write(partial(wipe, kind, only, most))
+                most = min(2 * removed, sweep.CHUNK)  # fewer where rows are large
                 progress(f"wiping {name}", removed)
     recount(graph, identity, None)  # workers may have counted on between our chunks

@@ -49,6 +49,15 @@ def test_a_node_and_then_a_tenant_with_200000_edges_go_on_a_small_heap(small_hea
     assert fresh.letters() == []
 
 
+@pytest.mark.long
+def test_a_wipe_removes_more_text_than_the_heap_holds(small_heap, fresh):
+    bulky = "CREATE (:Outcome {outcome_id: $id, tenant_id: 'a', summary: $text})"
+    for number in range(250):
+        fresh.cypher(bulky, id=str(number), text="é!" * 500_000)
+    fresh.ok("replay", "--from", "earliest", "--wipe", "--yes")
+    assert fresh.cypher("MATCH (n:Outcome) RETURN count(n)")[0][0] == 0
+
+
 def test_no_row_of_a_copy_is_lost_when_connect_restarts_in_the_middle(bare):
     rows = 20_000
     bare.create_loose_tables()
