@@ -2,13 +2,16 @@
 
 import argparse
 import itertools
+import statistics
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.workload import WRITTEN, Measured, Workload, workload
 
 _ONE, _TWO, _REBUILD = "streaming, one worker", "streaming, two workers", "rebuild from nothing"
 _FILLED = "until all rows are in"
+_RUNS, _SMALL = 3, 200_000  # a larger run is long enough to even out the machine's speed
 
 
 def rebuild(load: Workload) -> tuple[Measured, float]:
@@ -23,28 +26,32 @@ def rebuild(load: Workload) -> tuple[Measured, float]:
 
 
 def measure(load: Workload, size: int) -> dict[str, float]:
-    """Rows per second. The log must hold no rebuild's mark, which would slow streaming down."""
-    rates = {}
-
-    def show(name: str, measured: Measured) -> None:
-        rates[name] = load.rows / measured.seconds
-        print(f"  {name:<24} {rates[name]:>7,.0f} rows/s {measured.peak_mb:>5.0f} MB", flush=True)
-
-    load.grow_to(min(size, 200_000))
+    """Rows per second. Rebuilds come last, since their marks in the log slow streaming down."""
+    runs = range(_RUNS if size <= _SMALL else 1)
+    seen: defaultdict[str, list[Measured]] = defaultdict(list)
+    load.grow_to(min(size, _SMALL))
     load.stream(workers=2)  # these two warm Neo4j up
     load.compare("verify")
     load.grow_to(size)
-    print(f"{load.rows:,} rows")
-    for name, workers in (_ONE, 1), (_TWO, 2):
+    for _, (name, workers) in itertools.product(runs, ((_ONE, 1), (_TWO, 2))):
         load.wipe()
-        show(name, load.stream(workers))
-    show("verify", load.compare("verify"))
-    load.wipe()
-    whole, filled = rebuild(load)
-    show(_REBUILD, whole)
-    show(_FILLED, Measured(filled, whole.peak_mb))
+        seen[name].append(load.stream(workers))
+    for _ in runs:
+        seen["verify"].append(load.compare("verify"))
+        load.wipe()
+        whole, filled = rebuild(load)
+        seen[_REBUILD].append(whole)
+        seen[_FILLED].append(Measured(filled, whole.peak_mb))
+
+    print(f"{load.rows:,} rows")
+    rates = {}
+    for name, all_runs in seen.items():
+        each = sorted(load.rows / run.seconds for run in all_runs)
+        rates[name], peak = statistics.median(each), max(run.peak_mb for run in all_runs)
+        spread = f"{each[0]:,.0f} to {each[-1]:,.0f}"
+        print(f"  {name:<24} {rates[name]:>7,.0f} rows/s ({spread}) {peak:>5.0f} MB")
     for ours, name in itertools.product((_REBUILD, _FILLED), (_ONE, _TWO)):
-        print(f"  {ours} ÷ {name}: {rates[ours] / rates[name]:.2f}")
+        print(f"  {ours} ÷ {name}: {rates[ours] / rates[name]:.2f}", flush=True)
     return rates
 
 

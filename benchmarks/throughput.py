@@ -104,7 +104,9 @@ def watch(stack: Stack, figures: Figures, runs: int) -> None:
     load = Workload(stack, "live")
     load.set_up()
     with load.running(LINEAGE_METRICS_PORT=str(ports.choose(avoid=()))) as run:
-        latency.delays(load, _WATCH_SECONDS)  # small batches have plans of their own
+        # Small batches have plans of their own, and Java takes a minute to compile their code.
+        first, *_ = [latency.delays(load, _WATCH_SECONDS) for _ in range(3)]
+        figures.add("while warming up, p99 (ms)", first.p99)
         for _ in range(runs):
             delays = latency.delays(load, _WATCH_SECONDS)
             figures.add("commit to graph, median (ms)", delays.median)
