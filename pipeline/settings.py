@@ -1,16 +1,11 @@
 """Typed settings. A flag beats the environment, which beats `.env`, then `lineage.toml`."""
 
-import json
 import os
 import re
-import tomllib
-from collections.abc import Mapping
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from dotenv import dotenv_values
 from pydantic import (
     AfterValidator,
     AliasChoices,
@@ -25,7 +20,6 @@ from pydantic import (
 from pydantic_core import PydanticUseDefault
 from pydantic_settings import (
     BaseSettings,
-    EnvSettingsSource,
     NoDecode,
     PydanticBaseSettingsSource,
     SettingsConfigDict,
@@ -33,31 +27,11 @@ from pydantic_settings import (
 )
 
 from pipeline.errors import CannotRun
-from pipeline.secret_files import read_secret
-from pipeline.text import did_you_mean
+from pipeline.setting_sources import OBJECTS, Sources, misspelt, unwrapped
+from pipeline.setting_sources import TOML_FILE as TOML_FILE
+from pipeline.setting_sources import variable as variable
 
-TOML_FILE = "lineage.toml"
 EXTERNAL_LOG = ".topics"  # ends the name under which someone else's topics count as one log
-_OBJECTS = ("kafka_options", "connector_options")
-# Each of these can also be given as the path of a file, under its name plus `_file`.
-_SECRETS = (
-    *_OBJECTS,
-    "postgres_url",
-    "postgres_password",
-    "kafka_password",
-    "kafka_key_password",
-    "connect_url",
-    "connect_password",
-    "connect_token",
-    "connector_postgres_url",
-    "schema_registry_url",
-    "schema_registry_token",
-    "neo4j_password",
-)
-# Kubernetes sets such variables for every service, so a service's name can make them look ours.
-_SERVICE_LINK = re.compile(
-    r"(?i)\w+_(SERVICE_(HOST|PORT\w*)=|PORT_\d+_(TCP|UDP|SCTP)\w*=|PORT=(tcp|udp|sctp)://)"
-)
 
 Result = Literal["success", "failure", "denial", "unknown"]
 _KNOWN_RESULTS: tuple[Result, ...] = ("success", "failure", "denial")
@@ -87,11 +61,6 @@ def _mechanism(value: object) -> object:
 def _absolute(path: Path | None) -> Path | None:
     # Unlike Path's own method, this leaves an unknown ~user to fail as a missing file.
     return path and Path(os.path.expanduser(path)).absolute()  # noqa: PTH111
-
-
-def _unwrapped(value: str) -> str:
-    """Docker's env files pass on the quotes, spaces and carriage returns around a value."""
-    return re.sub(r"""(?s)^(["'])(.*)\1$""", r"\2", value.strip()).strip()
 
 
 def _tidy(names: frozenset[str]) -> frozenset[str]:
@@ -198,7 +167,7 @@ class Settings(BaseSettings):
         if not isinstance(value, str):
             return value
         if not (info.field_name or "").endswith("_password"):
-            value = _unwrapped(value)
+            value = unwrapped(value)
         if not value:
             raise PydanticUseDefault
         return value
@@ -269,7 +238,7 @@ class Settings(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return (_Sources(settings_cls, init_settings, env_settings, dotenv_settings),)
+        return (Sources(settings_cls, init_settings, env_settings, dotenv_settings),)
 
 
 class GivenSettings(Settings):
@@ -286,86 +255,6 @@ class GivenSettings(Settings):
         return (init_settings,)
 
 
-class _Sources(PydanticBaseSettingsSource):
-    """All sources in their order, with each secret's file read in that secret's place."""
-
-    def __init__(self, settings_cls: type[BaseSettings], *sources: PydanticBaseSettingsSource):
-        super().__init__(settings_cls)
-        self._flags, self._environment, self._dotenv = sources
-
-    def get_field_value(self, field: Any, field_name: str) -> tuple[Any, str, bool]:
-        return None, field_name, False
-
-    def __call__(self) -> dict[str, Any]:
-        merged = self._flags()
-        for place, values in (
-            ("the environment", _with_paths(self._environment)),
-            (".env", _with_paths(self._dotenv)),
-            (TOML_FILE, _read_toml()),
-        ):
-            for field in _SECRETS:
-                path = values.pop(f"{field}_file", "")
-                name = f"{field}_file" if place == TOML_FILE else variable(f"{field}_file")
-                if not isinstance(path, str):
-                    raise CannotRun(f"{name} in {place} must be a path.")
-                if not (path := _unwrapped(path)):
-                    continue
-                if field in values and _unwrapped(str(values[field])):
-                    raise CannotRun(f"Both {name[:-5]} and {name} are set in {place}. Keep one.")
-                if field in _OBJECTS:
-                    values[field] = _json_object(name, read_secret(name, path))
-                elif field not in merged:  # a file that is overridden need not exist here
-                    values[field] = read_secret(name, path)
-            merged = _overlaid(values, merged)
-        return merged
-
-
-def _with_paths(source: PydanticBaseSettingsSource) -> dict[str, Any]:
-    assert isinstance(source, EnvSettingsSource)
-    values = {
-        field: value
-        for field, value in source().items()
-        if not _SERVICE_LINK.match(f"{field}={value}")
-    }
-    for field in _SECRETS:
-        values[f"{field}_file"] = source.env_vars.get(variable(f"{field}_file").lower()) or ""
-    return values
-
-
-def _overlaid(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    """Objects are merged key by key, so that a secret option can be kept apart from the rest."""
-    merged = dict(below)
-    for key, value in above.items():
-        both = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = _overlaid(merged[key], value) if both else value
-    return merged
-
-
-def _json_object(name: str, text: str) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):
-        if isinstance(found := json.loads(text), dict):
-            return found
-    raise CannotRun(f"The file that {name} names must hold a JSON object.")
-
-
-def _read_toml() -> dict[str, Any]:
-    """Unlike the library's own source, this takes a byte-order mark and refuses unknown keys."""
-    try:
-        values = tomllib.loads(Path(TOML_FILE).read_text(encoding="utf-8-sig"))
-    except FileNotFoundError:
-        return {}
-    except (OSError, ValueError) as error:
-        raise CannotRun(f"{TOML_FILE} cannot be read: {error}") from None
-    for key in values.keys() - _keys():
-        hint = did_you_mean(key.lower().removeprefix("lineage_"), _keys())
-        raise CannotRun(f"{TOML_FILE} has the unknown key {key!r}.{hint}")
-    return values
-
-
-def _keys() -> list[str]:
-    return [*Settings.model_fields, *(f"{field}_file" for field in _SECRETS)]
-
-
 def load_settings(**flags: Any) -> Settings:
     """Read the settings from all their sources. A flag that is None was not given."""
     try:
@@ -374,24 +263,12 @@ def load_settings(**flags: Any) -> Settings:
         problem = error.errors(include_input=False)[0]
         raise CannotRun(f"{variable(str(problem['loc'][0]))}: {problem['msg']}.") from None
     except SettingsError as error:
-        field = next((name for name in _OBJECTS if f'"{name}"' in str(error)), "tables")
+        field = next((name for name in OBJECTS if f'"{name}"' in str(error)), "tables")
         raise CannotRun(f"{variable(field)} must be a JSON object.") from None
     except (OSError, UnicodeError) as error:
         raise CannotRun(f".env cannot be read as UTF-8 text: {error}") from None
 
 
 def misspelt_variables() -> list[str]:
-    """A sentence for each. They are not refused, since the environment is not ours alone."""
-    known = [variable(field) for field in _keys()]
-    given = {**dotenv_values(".env", encoding="utf-8-sig"), **os.environ}
-    found = []
-    for name in sorted(name for name in given if not _SERVICE_LINK.match(f"{name}={given[name]}")):
-        ours = re.match(r"(?i)lin\w{2,5}_|neo4?j?_", name) and name.upper() not in known
-        if ours and (hint := did_you_mean(name, known, cutoff=0.85)):
-            found.append(f"{name} is not a setting.{hint}")
-    return found
-
-
-def variable(field: str) -> str:
-    """A setting's name in the environment."""
-    return field.upper() if field.startswith("neo4j_") else f"LINEAGE_{field.upper()}"
+    """A sentence for each variable that looks like a setting and is none."""
+    return misspelt(Settings)
