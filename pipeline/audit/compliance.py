@@ -16,7 +16,10 @@ from pipeline.graph.cypher import any_type, owned
 from pipeline.graph.freshness import reading_fresh
 from pipeline.postgres import bridges
 from pipeline.postgres.connection import connect
+from pipeline.projections import keys
 from pipeline.projections.lineage import LINK, LINKS
+from pipeline.projections.memory.building import MEMORY
+from pipeline.projections.memory.journal import JOURNAL
 from pipeline.projections.registry import AGENTS, ENTRY
 from pipeline.reconcile import dead_letters
 from pipeline.reconcile.sides import Progress, no_progress
@@ -33,9 +36,11 @@ _REQUIRED = [
 _BETWEEN: LiteralString = """MATCH (a:Outcome)-[r]->(b:Outcome)
     WHERE ($tenant IS NULL OR $tenant IN [r.tenant_id, a.tenant_id, b.tenant_id])"""
 _OWN: LiteralString = f"{_BETWEEN} AND coalesce(r.tenant_id = $tenant, true)"
-_HAS_ROWS: LiteralString = """RETURN EXISTS { (:Outcome {tenant_id: $tenant}) }
-    OR EXISTS { (:LineageEntry {tenant_id: $tenant}) }
-    OR EXISTS { (:LineageMemory {tenant_id: $tenant}) } AS found"""
+_HAS_ROWS: LiteralString = f"""RETURN EXISTS {{ (:Outcome {{tenant_id: $tenant}}) }}
+    OR EXISTS {{ (:{ENTRY.label} {{tenant_id: $tenant}}) }}
+    OR EXISTS {{ (:{MEMORY.label} {{tenant_id: $tenant}}) }}
+    OR EXISTS {{ (n:{JOURNAL.label} {{tenant_id: $tenant}}) WHERE {owned(JOURNAL, "n")} }}
+    AS found"""
 _ENDS: LiteralString = "type(r), a.outcome_id, b.outcome_id"
 
 
@@ -151,11 +156,15 @@ def _untenanted(tx: Transaction, tenant: str | None) -> Iterator[str]:
         yield f"The node {key} has no tenant_id."
     for type_, a, b in _some(tx, f"{_OWN} AND r.tenant_id IS NULL RETURN {_ENDS}", tenant):
         yield f"The {type_} edge from {a} to {b} has no tenant_id."
-    memory = """MATCH (n:LineageMemory) WHERE coalesce(n.tenant_id = $tenant, true)
-        AND (n.tenant_id IS NULL OR EXISTS { (n)-[r]->(:LineageMemory) WHERE r.tenant_id IS NULL })
-        RETURN n.memory_key"""
-    for (key,) in _some(tx, memory, tenant):
-        yield f"The node {key}, or an edge from it, has no tenant_id."
+    for kind in MEMORY, JOURNAL:
+        # These keys hold the tenant and a name, which another tenant's report must not show.
+        damaged = f"""MATCH (n:{kind.label}) WHERE {owned(kind, "n")}
+            AND ($tenant IS NULL OR split(toStringOrNull(n.{kind.key}), ':')[1] = $tenant)
+            AND (n.tenant_id IS NULL
+                OR EXISTS {{ (n)-[r]->(m) WHERE {owned(kind, "m")} AND r.tenant_id IS NULL }})
+            RETURN n.{kind.key}"""
+        for (key,) in _some(tx, damaged, tenant and keys.join(tenant)):
+            yield f"The node {key}, or an edge from it, has no tenant_id."
 
 
 def _crossing(tx: Transaction, tenant: str | None) -> Iterator[str]:

@@ -9,6 +9,7 @@ import pytest
 from pydantic import TypeAdapter
 from sknetwork.data import karate_club
 
+from pipeline.audit.compliance import check
 from pipeline.errors import BadInput, NotFound
 from pipeline.memory.journal import analytics
 from pipeline.memory.values import Moment
@@ -277,3 +278,29 @@ def test_a_full_server_takes_room_from_the_tenant_that_holds_most():
 )
 def test_usual_spellings_of_a_time_are_one_moment(given):
     assert TypeAdapter(Moment).validate_python(given) == datetime(2026, 3, 1, tzinfo=UTC)
+
+
+def test_check_shows_a_tenant_its_own_journal_without_a_tenant_id(rig, memory, journal, tenant):
+    other = new_tenant()
+    for one in journal, memory.journal(other):
+        one.create_entities(entities=[entity("Cache"), entity("Twin")])
+        one.create_relations(relations=[relation("Cache", "Twin")])
+    rig.wait()
+
+    def evidence(of):
+        points = check(rig.settings, tenant=of, compare=False).points
+        return " ".join(next(point for point in points if point.number == 9).evidence)
+
+    assert evidence(tenant) == ""
+    rig.cypher(
+        "MATCH ({tenant_id: $tenant})-[r:INFORMING]->(n) REMOVE r.tenant_id, n.tenant_id",
+        tenant=tenant,
+    )
+    try:
+        assert [name in evidence(tenant) for name in ("Cache", "Twin")] == [True, True]
+        assert evidence(other) == ""
+    finally:
+        rig.cypher(
+            "MATCH ({tenant_id: $t})-[r:INFORMING]->(n) SET r.tenant_id = $t, n.tenant_id = $t",
+            t=tenant,
+        )
