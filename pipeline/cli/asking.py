@@ -61,17 +61,22 @@ Output = Annotated[
 
 
 @contextmanager
+def absence_as_finding() -> Iterator[None]:
+    try:
+        yield
+    except NotFound as missing:
+        note(str(missing))
+        raise typer.Exit(FINDING) from None
+
+
+@contextmanager
 def auditor(tenant: str) -> Iterator["Auditor"]:
     from pipeline.audit import Auditor
     from pipeline.graph.connection import Graph
 
     settings = options.settings()
-    try:
-        with Graph(settings) as graph:
-            yield Auditor(settings, graph, tenant)
-    except NotFound as missing:
-        note(str(missing))
-        raise typer.Exit(FINDING) from None
+    with absence_as_finding(), Graph(settings) as graph:
+        yield Auditor(settings, graph, tenant)
 
 
 def reach(direction: Direction, depth: int, all_flows: bool, wait: float | None) -> "Options":

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline.cli import asking, options
-from pipeline.cli.output import FINDING, note, say, say_json, say_table
-from pipeline.errors import NotFound
+from pipeline.cli.output import FINDING, say, say_json, say_table
 from pipeline.text import moment, plural
 
 if TYPE_CHECKING:
@@ -25,13 +24,10 @@ def bundle(
     from pipeline.evidence.bundle import make
     from pipeline.evidence.keys import private_key
 
-    try:
+    with asking.absence_as_finding():
         manifest, data = make(
             options.settings(), tenant, correlation_id, private_key(key), wait or 0
         )
-    except NotFound as missing:
-        note(str(missing))
-        raise typer.Exit(FINDING) from None
     asking.write(data, output)
     if as_json:
         say_json(manifest)

@@ -9,7 +9,6 @@ from pipeline.errors import CannotRun
 from pipeline.evidence import archive, flow_rows
 from pipeline.evidence.archive import Forged, Manifest
 from pipeline.evidence.flow_rows import Change
-from pipeline.postgres import catalog
 from pipeline.postgres.scopes import Scope
 from pipeline.projections.mapping import mapping_of
 from pipeline.reconcile.sides import open_source
@@ -36,8 +35,7 @@ def check(path: Path, key: Ed25519PublicKey, settings: Settings | None = None) -
         return Checked(authentic=True, manifest=manifest)
     then = flow_rows.from_files(files)
     with open_source(settings, mapping_of(settings)) as source:
-        for table in source.tables.values():
-            catalog.require_all_rows(source.postgres, table)
+        source.require_all_rows()
         now = flow_rows.read(source, Scope(manifest.tenant_id, manifest.correlation_id), then)
         changes = list(flow_rows.changes(source, then, now))
     return Checked(authentic=True, manifest=manifest, changes=changes)

@@ -71,14 +71,14 @@ def forget(settings: Settings, scope: Scope, progress: Progress = no_progress) -
         if scope.whole:  # first, so that no more rows come in
             tokens.remove_all(sides.postgres, settings.name, scope.tenant)
         pass_mark(settings, graph)  # so that the rows' dead letters have all been made
-        concerned = _Concerned(sides, scope.tenant)
+        concerned = None if scope.whole else _Concerned(sides, scope.tenant)
         with connect(settings) as scanner:
             for source, conditions in _chosen(sides, scope):
                 # Each refers to the one before, so they can only go with their conversation.
                 for where in conditions if source.table is not MESSAGES else ():
                     for chunk in chunks(rows.keys_where(scanner, source, where)):
                         keys = [source.table.key_of(row) or "" for row in chunk]
-                        if not scope.whole and (ids := concerned.by(source, keys)):
+                        if concerned and (ids := concerned.by(source, keys)):
                             hide(ids)
                         deleted = rows.delete(sides.postgres, source, keys, where)
                         progress(f"deleting {source.table.name}", deleted)

@@ -41,6 +41,10 @@ class Source:
     tables: dict[str, SourceTable]
     identity: Identity
 
+    def require_all_rows(self) -> None:
+        for table in self.tables.values():
+            catalog.require_all_rows(self.postgres, table)
+
 
 @dataclass(frozen=True)
 class Sides(Source):
@@ -126,8 +130,7 @@ def _external_identity(settings: Settings) -> Identity:
 def open_sides(settings: Settings, mapping: ColumnMapping, graph: Graph) -> Iterator[Sides]:
     """Refuses a database that the graph was not built from, or whose rows may be hidden."""
     with open_source(settings, mapping) as source:
-        for table in source.tables.values():
-            catalog.require_all_rows(source.postgres, table)
+        source.require_all_rows()
         checkpoints.require(graph, source.identity)
         yield Sides(settings, source.postgres, source.tables, source.identity, graph)
 
