@@ -7,12 +7,14 @@ import sys
 _GC_THRESHOLD = 50_000
 # How long a database's reply may wait for the thread that prepares the next batch.
 _SWITCH_SECONDS = 0.0002
+# Where several threads all compute, handing over that often costs a tenth of their time.
+_BUSY_SWITCH_SECONDS = 0.002
 
 
-def tune_for_bulk() -> None:
+def tune_for_bulk(*, busy_threads: bool = False) -> None:
     gc.freeze()
     gc.set_threshold(_GC_THRESHOLD)
-    sys.setswitchinterval(_SWITCH_SECONDS)
+    sys.setswitchinterval(_BUSY_SWITCH_SECONDS if busy_threads else _SWITCH_SECONDS)
 
 
 def collect_early() -> None:

@@ -46,7 +46,7 @@ def rebuild(
     from pipeline.reconcile.verify import rebuild
 
     settings = options.settings()
-    tune_for_bulk()
+    tune_for_bulk(busy_threads=True)
     with progress() as advance:
         report = rebuild(settings, tenant=tenant, force=force, limit=limit, progress=advance)
     _conclude(report, as_json, settings.external)

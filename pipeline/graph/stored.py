@@ -26,10 +26,10 @@ from pipeline.projections.shapes import MARKER, Kind, NodeKind
 # What has lost its key or its type goes by this and its element id. No Postgres key holds a NUL.
 STRAY = "\0"
 _SCAN_SECONDS = 24 * 3600
-_PAGE = 1_000  # node ids
+_PAGE = 2_000  # node ids
 _READERS = 2
-_PAGE_ELEMENTS = 10_000
-_PAGE_TEXT = 4_000  # characters in one element
+_PAGE_ELEMENTS = 15_000
+_PAGE_TEXT = 3_000  # characters in one element
 
 
 class Stored(NamedTuple):

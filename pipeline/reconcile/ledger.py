@@ -18,8 +18,9 @@ POSTGRES, GRAPH = 0, 1
 PLACEHOLDER = b""  # the fingerprint of a sound placeholder, which no digest includes
 _AT_ONCE = 100
 
+# Each of a sort's threads takes as much memory again as the cache.
 _SCHEMA = """
-PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -32768;
+PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -12288;
 PRAGMA threads = 2;
 CREATE TABLE entries (tbl TEXT, key TEXT, side INTEGER, tenant TEXT, fingerprint BLOB);
 CREATE TABLE rejections (
