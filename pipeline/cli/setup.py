@@ -35,8 +35,8 @@ def setup(
         say_json(done)
     elif settings.external and dry_run:
         typer.echo(f"-- Setup would create the graph's indexes and the topic {done.topics[-1]}.")
-        typer.echo("-- It leaves Postgres alone. Only `dlq dismiss` and `serve` need this:\n")
-        typer.echo("\n\n".join(["BEGIN;", *done.sql, "COMMIT;"]))
+        typer.echo("-- It leaves Postgres alone. This is for tokens, `dlq dismiss` and `forget`:\n")
+        typer.echo(_script(done.sql))
     elif settings.external:
         say(f"The pipeline {settings.name} is set up for {plural(done.partitions, 'partition')}.")
         say(f"  reads   {', '.join(done.topics[:-1])}")
@@ -44,8 +44,7 @@ def setup(
         say("Start projecting with `lineage run`.")
     elif dry_run:
         # The connector is a comment, so that all of this can go to psql.
-        statements = ["BEGIN;", *done.sql, "COMMIT;"] if done.sql else ["-- Postgres is ready."]
-        typer.echo("\n\n".join(statements))
+        typer.echo(_script(done.sql))
         secrets = f", with each {MASK} filled in," * (MASK in done.connector.values())
         typer.echo(f"\n-- Then{secrets} PUT to /connectors/{settings.name}/config:")
         for line in json.dumps(done.connector, indent=2).splitlines():
@@ -55,3 +54,9 @@ def setup(
         say(f"  tables  {', '.join(done.tables)}")
         say(f"  topics  {done.topics[0]} ({done.partitions} partitions), {done.topics[1]}")
         say("Start projecting with `lineage run`.")
+
+
+def _script(statements: list[str]) -> str:
+    return "\n\n".join(
+        ["BEGIN;", *statements, "COMMIT;"] if statements else ["-- Postgres is ready."]
+    )

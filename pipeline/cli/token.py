@@ -1,5 +1,7 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,8 +11,14 @@ from pipeline.errors import CannotRun
 from pipeline.roles import role_of
 from pipeline.text import moment
 
+if TYPE_CHECKING:
+    from pipeline.postgres.connection import Connection
+    from pipeline.settings import Settings
+
 app = typer.Typer(
-    help="Bearer tokens for the HTTP API, the page, MCP and OTLP.", no_args_is_help=True
+    name="token",
+    help="Bearer tokens for the HTTP API, the page, MCP and OTLP.",
+    no_args_is_help=True,
 )
 
 
@@ -29,15 +37,13 @@ def create(
     as_json: options.Json = False,
 ) -> None:
     """Print a new token. Only its hash is kept, so it cannot be shown again."""
-    from pipeline.postgres import marks, tokens
-    from pipeline.postgres.connection import connect
+    from pipeline.postgres import tokens
 
     given, settings = role_of(role), options.settings()
     until = options.parse_time(expires, ahead=True) if expires else None
     if until and until <= datetime.now(UTC):
         raise CannotRun("--expires lies in the past.")
-    with connect(settings) as postgres:
-        marks.require_layout(postgres, settings.name)
+    with _postgres(settings) as postgres:
         token, secret = tokens.create(
             postgres, settings.name, tenant, given, note=why, expires_at=until
         )
@@ -52,10 +58,9 @@ def create(
 def list_tokens(tenant: options.OnlyTenant = None, as_json: options.Json = False) -> None:
     """List the tokens, without their secrets."""
     from pipeline.postgres import tokens
-    from pipeline.postgres.connection import connect
 
     settings = options.settings()
-    with connect(settings) as postgres:
+    with _postgres(settings) as postgres:
         found = tokens.listed(postgres, settings.name, tenant)
     if as_json:
         say_json({"tokens": found})
@@ -81,10 +86,9 @@ def revoke(
 ) -> None:
     """Make a token useless at once."""
     from pipeline.postgres import tokens
-    from pipeline.postgres.connection import connect
 
     settings = options.settings()
-    with connect(settings) as postgres:
+    with _postgres(settings) as postgres:
         token = tokens.revoke(postgres, settings.name, given.strip())
     if token is None:
         note("There is no such token. `lineage token list` shows the ids.")
@@ -93,3 +97,13 @@ def revoke(
         say_json(token)
     else:
         say(f"Revoked the token {token.id} of {token.tenant_id}.")
+
+
+@contextmanager
+def _postgres(settings: "Settings") -> Iterator["Connection"]:
+    from pipeline.postgres import migrations
+    from pipeline.postgres.connection import connect
+
+    with connect(settings) as postgres:
+        migrations.require_bookkeeping(postgres, settings)
+        yield postgres

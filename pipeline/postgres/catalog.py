@@ -76,6 +76,13 @@ def locate(connection: Connection, table: Table, mapping: TableMapping) -> str |
     return schema
 
 
+def find(connection: Connection, table: Table, mapping: ColumnMapping) -> SourceTable | None:
+    """None if there is no such table, and ours may be created."""
+    theirs = mapping.by_name[table.name]
+    schema = locate(connection, table, theirs)
+    return describe(connection, table, theirs, schema) if schema else None
+
+
 def _no_such_table(connection: Connection, label: str) -> str:
     names = scalar(
         connection,
@@ -115,10 +122,10 @@ def source_tables(connection: Connection, mapping: ColumnMapping) -> dict[str, S
     found = {}
     for name, table in TABLES.items():
         theirs = mapping.by_name[name]
-        schema = recorded(connection, theirs) and locate(connection, table, theirs)
-        if not schema:
+        source = find(connection, table, mapping) if recorded(connection, theirs) else None
+        if source is None:
             raise CannotRun(f"The table {theirs.table} is not set up. {NOT_SET_UP}")
-        found[name] = describe(connection, table, theirs, schema)
+        found[name] = source
     return found | memory_tables(connection)
 
 
@@ -132,9 +139,9 @@ def external_tables(
         theirs = mapping.by_name[name]
         if table is AGENTS and name in uncarried and theirs == REFERENCE.by_name[name]:
             continue
-        if schema := locate(connection, table, theirs):
-            found[name] = describe(connection, table, theirs, schema)
-            _require_whole_key(connection, found[name])
+        if source := find(connection, table, mapping):
+            _require_whole_key(connection, source)
+            found[name] = source
         elif name not in uncarried and (
             table is not AGENTS or theirs in map(mapping.of_topic, topics)
         ):

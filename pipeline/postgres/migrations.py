@@ -1,5 +1,6 @@
 """The SQL that brings a database to where the pipeline needs it: only what is still missing."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from psycopg import sql
@@ -43,11 +44,11 @@ def plan(
     catalog.require_logical(connection)
     if not catalog.installed(connection):
         catalog.require_direct(connection)
-    found = {n: catalog.locate(connection, TABLES[n], mapping.by_name[n]) for n in TABLES}
-    for name, schema in found.items():
-        if schema:
-            table = catalog.describe(connection, TABLES[name], mapping.by_name[name], schema)
-            catalog.require_all_rows(connection, table)
+    found: dict[str, str | None] = dict.fromkeys(TABLES)
+    for name, table in TABLES.items():
+        if source := catalog.find(connection, table, mapping):
+            catalog.require_all_rows(connection, source)
+            found[name] = source.schema
     installed = catalog.installed(connection)
     found[MARKS] = SCHEMA if installed else None
     has_memory = catalog.has_memory(connection)
@@ -108,12 +109,22 @@ def applied_versions(connection: Connection) -> set[int]:
     return applied
 
 
-def bookkeeping() -> list[str]:
+def require_bookkeeping(connection: Connection, settings: Settings) -> None:
+    """For tokens and dismissals. With external topics, setup has left Postgres alone."""
+    if not settings.external:
+        marks.require_layout(connection, settings.name)
+    elif not catalog.installed(connection):
+        raise CannotRun(
+            "This needs tables of our own in Postgres. `lineage setup --dry-run` prints their SQL."
+        )
+
+
+def bookkeeping(applied: Collection[int] = ()) -> list[str]:
     """The SQL for dismissals, tokens and recording, which is all that external topics can use."""
     return [
         statement
         for version, (name, text) in _files().items()
-        if name not in (*TABLES, *_OF_MEMORY)
+        if name not in (*TABLES, *_OF_MEMORY) and version not in applied
         for statement in (text.strip(), _applied(version, name).as_string())
     ]
 

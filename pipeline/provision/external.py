@@ -11,7 +11,7 @@ from pipeline.errors import CannotRun
 from pipeline.graph import checkpoints, repairs, schema
 from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
-from pipeline.postgres import catalog
+from pipeline.postgres import catalog, migrations
 from pipeline.postgres.connection import connect
 from pipeline.projections import TABLES
 from pipeline.provision.sampling import require_right_units, sample, unreadable
@@ -53,6 +53,14 @@ def check(
             raise CannotRun(unreadable(topic, found.unreadable))
     identity = Identity(settings.name, settings.log, log.partitions, log.id)
     return identity, [table.label for table in tables.values()]
+
+
+def optional_sql(settings: Settings) -> list[str]:
+    """What Postgres still lacks for tokens and dismissals; all of it, if it cannot be asked."""
+    if not settings.has_postgres:
+        return migrations.bookkeeping()
+    with connect(settings) as postgres:
+        return migrations.bookkeeping(migrations.applied_versions(postgres))
 
 
 def prepare(settings: Settings, cluster: Cluster, identity: Identity) -> None:

@@ -48,7 +48,7 @@ def plan(
         identity, tables = external.check(
             settings, mapping, external.cluster_for(settings, partitions)
         )
-        return _describe_external(settings, identity, tables, migrations.bookkeeping())
+        return _describe_external(settings, identity, tables, external.optional_sql(settings))
     with connect(settings) as postgres:
         count = _partitions(_layout(postgres, settings), None, partitions, mapping)
         dimensions = _dimensions(postgres, memory, dimensions)

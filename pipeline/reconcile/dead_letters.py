@@ -11,10 +11,9 @@ from pydantic import BaseModel
 
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.times import to_datetime
-from pipeline.errors import CannotRun
 from pipeline.graph import letters
 from pipeline.graph.connection import Graph
-from pipeline.postgres import catalog, dismissals
+from pipeline.postgres import dismissals, migrations
 from pipeline.postgres.connection import connect
 from pipeline.projections.mapping import mapping_of
 from pipeline.reconcile.hiding import Hidden
@@ -154,8 +153,5 @@ def retry(
 
 def dismiss(settings: Settings, chosen: list[DeadLetter], note: str | None = None) -> None:
     with connect(settings) as postgres:
-        if settings.external and not catalog.installed(postgres):
-            raise CannotRun(
-                "Dismissals are rows in Postgres. `lineage setup --dry-run` prints their SQL."
-            )
+        migrations.require_bookkeeping(postgres, settings)
         dismissals.dismiss(postgres, settings.name, [(c.id, c.reason) for c in chosen], note)

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from pipeline.errors import CannotRun, PipelineError
 from pipeline.graph import letters
 from pipeline.graph.connection import Graph
-from pipeline.postgres import catalog, dismissals, rows, tokens
+from pipeline.postgres import catalog, dismissals, migrations, rows, tokens
 from pipeline.postgres.connection import connect
 from pipeline.postgres.scopes import Scope
 from pipeline.postgres.source import SourceTable
@@ -58,10 +58,7 @@ def preview(settings: Settings, scope: Scope) -> Forgetting:
 def forget(settings: Settings, scope: Scope, progress: Progress = no_progress) -> Forgetting:
     """Can be interrupted and run again. Rows that are written meanwhile may stay."""
     with Graph(settings) as graph, open_sides(settings, mapping_of(settings), graph) as sides:
-        if not catalog.installed(sides.postgres):
-            raise CannotRun(
-                "This needs our own tables. `lineage setup --dry-run` prints their SQL."
-            )
+        migrations.require_bookkeeping(sides.postgres, settings)
         counted = _counted(sides, scope)
 
         def hide(ids: set[str]) -> None:

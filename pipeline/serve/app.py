@@ -14,7 +14,7 @@ from pipeline.graph.connection import Graph
 from pipeline.logs import log
 from pipeline.memory import Memory, configured_embedder, tenant_name
 from pipeline.memory.services import NOT_SET_UP
-from pipeline.postgres import catalog, marks, migrations, tokens
+from pipeline.postgres import catalog, migrations, tokens
 from pipeline.postgres.connection import connect
 from pipeline.serve import bridge, listening, memory, otlp, probes
 from pipeline.serve.access import Access
@@ -91,7 +91,7 @@ def _check(settings: Settings, needs_memory: bool) -> None:
     try:
         with connect(settings) as postgres, Graph(settings) as graph:
             migrations.applied_versions(postgres)
-            marks.require_layout(postgres, settings.name)
+            migrations.require_bookkeeping(postgres, settings)
             tokens.find_active(postgres, settings.name, "")
             if needs_memory and not catalog.has_memory(postgres):
                 raise CannotRun(NOT_SET_UP)

@@ -11,6 +11,7 @@ from pipeline.changes.envelope import UNAVAILABLE
 from tests.support.events import event
 from tests.support.load import Load
 from tests.support.rig import until
+from tests.support.served import Served
 from tests.support.theirs import drain, start_connector
 
 NO_POSTGRES = {"LINEAGE_POSTGRES_URL": "", "LINEAGE_CONNECT_URL": ""}
@@ -141,3 +142,20 @@ def test_with_postgres_a_wrong_unit_and_a_table_without_a_topic_are_found(blind)
     assert blind.cli("verify", "--json").json["counts"] == {"missing": 2}
     blind.use(unit % "milli" + 'tables.links.schema = "public"')
     assert "is that of agent_lineage_links" in blind.cli("setup").err
+
+
+def test_tokens_and_the_api_work_once_the_printed_sql_is_applied(blind):
+    blind.create_loose_tables()
+    blind.outcome("x", correlation_id="f")
+    blind.produce(outcome("c", "x", correlation_id="f"))
+    blind.use(LINEAGE_POSTGRES_URL=blind.url)
+    for command in "token create --tenant a", "token list", "dlq dismiss --all", "serve --port 0":
+        assert "`lineage setup --dry-run` prints" in blind.cli(*command.split()).err, command
+    blind.sql(blind.ok("setup", "--dry-run").out)
+    assert blind.ok("setup", "--dry-run", "--json").json["sql"] == []
+
+    blind.start_worker()
+    served = Served(blind)
+    with served.client(served.token()) as client:
+        flows = client.get("/v1/flows", params={"wait": 30}).json()
+    assert [flow["correlation_id"] for flow in flows["flows"]] == ["f"]

@@ -1,26 +1,7 @@
-import re
-
-import httpx
 import pytest
 
 from tests.support.cases import record_hostile, record_loan
-from tests.support.rig import free_port, until
-
-
-class Served:
-    def __init__(self, rig, **env):
-        self.rig, self.metrics_port = rig, free_port()
-        self.process = rig.spawn(
-            "serve", "--port", "0", "--metrics-port", str(self.metrics_port), **env
-        )
-        self.url = until(lambda: re.search(r"http://127.0.0.1:\d+", self.process.log))[0]
-
-    def token(self, tenant="a", *flags):
-        return self.rig.ok("token", "create", "--tenant", tenant, *flags).out.strip()
-
-    def client(self, token):
-        headers = {"Authorization": f"Bearer {token}"}
-        return httpx.Client(base_url=self.url, headers=headers, timeout=60, trust_env=False)
+from tests.support.served import Served
 
 
 @pytest.fixture(scope="module")
