@@ -8,7 +8,7 @@ from neo4j import Transaction
 from pydantic import BaseModel
 
 from pipeline.audit.contract import Honest
-from pipeline.audit.subgraph import as_time
+from pipeline.audit.subgraph import as_time, result_of
 from pipeline.changes.times import EARLIEST, to_microseconds
 from pipeline.errors import CannotRun
 from pipeline.graph.cypher import microseconds
@@ -81,7 +81,7 @@ def recent_flows(
     for flow, workflow, summary, outcomes, started, latest, statuses in tx.run(
         _RECENT, tenant=tenant, text=text, before=before, after=after, never=EARLIEST, limit=limit
     ):
-        meant = [(results.get(status.strip().casefold()), count) for status, count in statuses]
+        meant = [(result_of(status, results), count) for status, count in statuses]
         flows.append(
             Flow(
                 correlation_id=flow,

@@ -165,7 +165,7 @@ class Subgraph:
         return Node(
             **named | {"outcome_id": named["outcome_id"] or ""},
             depth=depth,
-            result=self._results.get((named["status"] or "").strip().casefold(), "unknown"),
+            result=result_of(named["status"], self._results),
             summary=self._text(summary),
             created_at=as_time(created_at),
             ended_at=as_time(ended_at),
@@ -188,6 +188,10 @@ class Subgraph:
             self.cut.add("text")
             return text[:MAX_TEXT]
         return text
+
+
+def result_of(status: str | None, results: Mapping[str, Result]) -> Result:
+    return results.get((status or "").strip().casefold(), "unknown")
 
 
 def as_time(microseconds: object) -> datetime | None:

@@ -77,10 +77,10 @@ def _tables(
         with found.checking("mapping"):
             tables += catalog.external_tables(postgres, mapping, settings.topics).values()
         return tables
-    for name, table in TABLES.items():
+    for table in TABLES.values():
         with found.checking("mapping"):
-            if schema := catalog.locate(postgres, table, mapping.by_name[name]):
-                tables.append(catalog.describe(postgres, table, mapping.by_name[name], schema))
+            if source := catalog.find(postgres, table, mapping):
+                tables.append(source)
     with found.checking("mapping"):
         tables += catalog.memory_tables(postgres).values()
     return tables

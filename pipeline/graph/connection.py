@@ -154,7 +154,7 @@ def _run_and_let_go(
     """A result keeps its parameters, in a cycle. The collector counts objects and not bytes, so
     hundreds of megabytes of sent rows would wait for it."""
     result = run(*arguments, **parameters)
-    (result._metadata or {}).pop("parameters", None)
+    (getattr(result, "_metadata", None) or {}).pop("parameters", None)
     return result
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 
 from pipeline.changes.mapping import Row
 from pipeline.errors import BadRecord
@@ -99,19 +100,27 @@ class Expected:
 
     def _bad(self) -> dict[str, list[str]]:
         """The keys of the rows that are bad now, among those that ever were known to be."""
-        known: defaultdict[str | None, set[str | None]] = defaultdict(set)
-        for rejection in self._ledger.rejections():
-            known[rejection.table].add(rejection.key)
-        for letter in letters.find(self._sides.graph, state="open"):
-            known[letter.table].add(letter.key)
+        known = once_bad(self._sides, self._ledger)
         bad: dict[str, list[str]] = {}
         for name, source in self._sides.tables.items():
             bad[name] = []
-            keys = [key for key in known[name] if key is not None]
-            for row in rows.read(self._sides.postgres, source, keys):
+            for row in rows.read(self._sides.postgres, source, known[name]):
                 key = source.table.key_of(row) or ""
                 try:
                     self._projection(source.table, key, row)
                 except BadRecord:
                     bad[name].append(key)
         return bad
+
+
+def once_bad(
+    sides: Sides, ledger: Ledger, *, table: str | None = None, tenant: str | None = None
+) -> defaultdict[str | None, set[str]]:
+    """By table, the keys that the ledger has rejected, and those of the chosen open letters."""
+    keys: defaultdict[str | None, set[str]] = defaultdict(set)
+    opened = letters.find(sides.graph, state="open", table=table, tenant=tenant)
+    failures: Iterable[Rejection | letters.Letter] = chain(ledger.rejections(), opened)
+    for failure in failures:
+        if failure.key is not None:
+            keys[failure.table].add(failure.key)
+    return keys

@@ -1,6 +1,5 @@
 """The one repair operation, behind queued repairs, `verify --repair`, `rebuild` and `dlq retry`."""
 
-from collections import defaultdict
 from functools import partial
 from itertools import chain
 
@@ -8,13 +7,14 @@ from neo4j import Transaction
 
 from pipeline.changes.marks import Repair, repairs_of
 from pipeline.errors import CannotRun
-from pipeline.graph import letters, memory_schema, repairs, schema, stored, sweep, writer
+from pipeline.graph import memory_schema, repairs, schema, stored, sweep, writer
 from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
 from pipeline.postgres.catalog import SourceTable
 from pipeline.projections import ALL_TABLES
 from pipeline.projections.shapes import EdgeKind, NodeKind
 from pipeline.reconcile.comparison import Comparison, chunks
+from pipeline.reconcile.expected import once_bad
 from pipeline.reconcile.lease import announced
 from pipeline.reconcile.ledger import Ledger
 from pipeline.reconcile.mend import CHUNK, mend
@@ -66,13 +66,9 @@ def remove_strays(sides: Sides, ledger: Ledger) -> None:
 
 def mend_letters(sides: Sides, ledger: Ledger, repair: Repair, progress: Progress) -> None:
     """Open a letter for each bad row, and resolve those whose row is good or gone."""
-    keys: defaultdict[str | None, set[str | None]] = defaultdict(set)
-    for rejection in ledger.rejections():
-        keys[rejection.table].add(rejection.key)
-    for letter in letters.find(sides.graph, state="open", table=repair.table, tenant=repair.tenant):
-        keys[letter.table].add(letter.key)
+    keys = once_bad(sides, ledger, table=repair.table, tenant=repair.tenant)
     for name, source in sides.tables.items():
-        for chunk in chunks(key for key in keys[name] if key is not None):
+        for chunk in chunks(keys[name]):
             mend(sides, source, chunk)
             progress("dead letters", len(chunk))
 

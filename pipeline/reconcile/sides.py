@@ -108,12 +108,15 @@ def open_source(settings: Settings, mapping: ColumnMapping) -> Iterator[Source]:
             tables = catalog.external_tables(postgres, mapping, settings.topics)
             yield Source(settings, postgres, tables, _external_identity(settings))
             return
-        layout = marks.require_layout(postgres, settings.name)
+        identity = recorded_identity(settings, postgres)
         read_slot(postgres, settings.slot)  # refuses a copy of the database on the same server
-        identity = Identity(
-            settings.name, settings.changes_topic, layout.partitions, source=layout.source
-        )
         yield Source(settings, postgres, catalog.source_tables(postgres, mapping), identity)
+
+
+def recorded_identity(settings: Settings, postgres: Connection) -> Identity:
+    """Of our own log, as setup noted it in Postgres."""
+    layout = marks.require_layout(postgres, settings.name)
+    return Identity(settings.name, settings.changes_topic, layout.partitions, source=layout.source)
 
 
 def _external_identity(settings: Settings) -> Identity:

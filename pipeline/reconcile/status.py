@@ -12,11 +12,12 @@ from pipeline.graph import checkpoints, repairs
 from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
 from pipeline.graph.freshness import read_freshness
-from pipeline.postgres import catalog, marks, migrations
+from pipeline.postgres import catalog, migrations
 from pipeline.postgres.connection import connect
 from pipeline.postgres.slot import Slot, read_slot, slot_trouble
 from pipeline.projections.mapping import mapping_of
 from pipeline.reconcile import dead_letters
+from pipeline.reconcile.sides import recorded_identity
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster, Member
 from pipeline.stream.connect import Connector, ConnectorStatus, connector_trouble
@@ -127,17 +128,16 @@ def _ask_graph(
 
 def _ask_postgres(settings: Settings, found: Status) -> list[Identity]:
     with connect(settings) as postgres:
-        layout = marks.require_layout(postgres, settings.name)
+        ours = recorded_identity(settings, postgres)
         found.slot = read_slot(postgres, settings.slot)
-        if migrations.plan(postgres, settings, mapping_of(settings), layout.partitions).statements:
+        if migrations.plan(postgres, settings, mapping_of(settings), ours.partitions).statements:
             found.problems.append(
                 "A table, its replica identity or the publication is not as setup leaves it, so "
                 "changes may not reach Kafka. Run `lineage setup`."
             )
     if trouble := slot_trouble(settings.slot, found.slot):
         found.problems.append(trouble)
-    topic = settings.changes_topic
-    return [Identity(settings.name, topic, layout.partitions, source=layout.source)]
+    return [ours]
 
 
 def _ask_kafka(

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from pipeline.errors import CannotRun, PipelineError, TryLater
 from pipeline.graph import checkpoints, repairs
-from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
 from pipeline.graph.freshness import Freshness, read_freshness, reading_fresh
 from pipeline.logs import log
 from pipeline.postgres import marks
 from pipeline.postgres.connection import connect
+from pipeline.reconcile.sides import recorded_identity
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster
 
@@ -35,10 +35,7 @@ class Mark:
             self.stamp = graph.now() + 1
             return
         with connect(settings) as postgres:
-            layout = marks.require_layout(postgres, settings.name)
-            topic = settings.changes_topic
-            identity = Identity(settings.name, topic, layout.partitions, source=layout.source)
-            checkpoints.require(graph, identity)
+            checkpoints.require(graph, recorded_identity(settings, postgres))
             self.stamp = marks.stamp(postgres, settings.name)
 
     def passed(self) -> Freshness | None:

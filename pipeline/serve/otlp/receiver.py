@@ -13,7 +13,6 @@ from pipeline.errors import CannotRun
 from pipeline.postgres import catalog
 from pipeline.postgres.connection import Connection
 from pipeline.postgres.inserting import Inserter
-from pipeline.postgres.source import SourceTable
 from pipeline.projections.lineage import LINKS, OUTCOMES
 from pipeline.projections.mapping import mapping_of
 from pipeline.serve.otlp import spans
@@ -52,13 +51,9 @@ class Receiver:
         """With whether an outcome's id has to be a UUID."""
         mapping = mapping_of(self._settings)
         with self._lend() as connection:
-            found: list[SourceTable] = []
-            for table in OUTCOMES, LINKS:
-                theirs = mapping.by_name[table.name]
-                if not (schema := catalog.locate(connection, table, theirs)):
-                    raise CannotRun(f"Postgres has no table {theirs.table}. Run `lineage setup`.")
-                found.append(catalog.describe(connection, table, theirs, schema))
-            outcomes, links = found
+            outcomes, links = (catalog.find(connection, one, mapping) for one in (OUTCOMES, LINKS))
+            if not (outcomes and links):
+                raise CannotRun("Postgres has no table for outcomes or links. Run `lineage setup`.")
             types = outcomes.types["outcome_id"], links.types["source_id"], links.types["target_id"]
             return (
                 Inserter(connection, outcomes, OUTCOME_COLUMNS),
