@@ -8,15 +8,17 @@ from fastapi import APIRouter, Depends, Query, Request
 from pipeline.memory import Curator, Memory, Reader
 from pipeline.memory.curator import WRITES
 from pipeline.memory.reader import READS
+from pipeline.memory.traits import traits_of
 from pipeline.memory.values import arguments_of
-from pipeline.roles import Role
 from pipeline.serve import routes
 from pipeline.serve.routes import Caller, Waiting
 
 router = APIRouter(prefix="/v1/memory", tags=["memory"], responses=routes.router.responses)
 
 
-def _add(method: Callable[..., Any], bind: Callable[..., object], role: Role) -> None:
+def _add(method: Callable[..., Any], bind: Callable[..., object]) -> None:
+    role = traits_of(method).role
+
     def admitted(request: Request, token: Caller) -> Iterator[str]:
         with request.state.access.admit(token, role):
             yield token.tenant_id
@@ -41,7 +43,6 @@ def _add(method: Callable[..., Any], bind: Callable[..., object], role: Role) ->
 
 
 for _name in WRITES:
-    _add(getattr(Curator, _name), Memory.curator, Role.curator)
+    _add(getattr(Curator, _name), Memory.curator)
 for _name in READS:
-    _role = Role.reflector if _name == "duplicates" else Role.curator
-    _add(getattr(Reader, _name), Memory.reader, _role)
+    _add(getattr(Reader, _name), Memory.reader)

@@ -176,7 +176,13 @@ def test_every_tool_of_the_curator_works_and_a_rebuild_changes_no_answer(rig, cu
     assert {name for name in tools if not name.startswith("memory_")} == set(TWENTY.split())
     hints = {name: tool.annotations for name, tool in tools.items()}
     assert hints["time_travel"].read_only_hint and not hints["measure"].read_only_hint  # noqa: PT018
+    assert not hints["gds_create_projection"].read_only_hint
     assert hints["delete_entities"].destructive_hint
+    assert hints["memory_forget_entity"].destructive_hint
+    assert (hints["memory_add_fact"].idempotent_hint, hints["advance_frame"].idempotent_hint) == (
+        True,
+        False,
+    )
     assert tools["time_travel"].input_schema["properties"]["limit"]["maximum"] == 200
 
 

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator
 from pipeline.errors import BadInput
 from pipeline.memory.curator.base import Calls, Stored, write
 from pipeline.memory.curator.rows import Row, Rows, fingerprint
+from pipeline.memory.traits import Traits
 from pipeline.memory.values import (
     Confidence,
     Count,
@@ -28,6 +29,7 @@ Speaker = Annotated[Literal["user", "assistant", "system", "tool"], BeforeValida
 
 class ConversationCalls(Calls):
     @write
+    @Traits(destroys=True)
     def upsert_user(
         self, *, user_identifier: UserIdentifier, attributes: JsonObject | None = None
     ) -> Stored:
@@ -41,6 +43,7 @@ class ConversationCalls(Calls):
         return Stored(id=user_uuid(keys.join(self.tenant, subject)), merged=bool(found))
 
     @write
+    @Traits(destroys=True)
     def upsert_conversation(
         self,
         *,
@@ -57,6 +60,7 @@ class ConversationCalls(Calls):
         return Stored(id=row["id"], merged=merged)
 
     @write
+    @Traits(repeat_adds=True)
     def add_message(
         self,
         *,

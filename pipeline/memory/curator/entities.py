@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from pipeline.errors import BadInput
 from pipeline.memory.curator.base import Calls, Stored, write
 from pipeline.memory.curator.rows import Row, Rows
+from pipeline.memory.traits import Traits
 from pipeline.memory.values import (
     PARTS,
     Confidence,
@@ -67,6 +68,7 @@ class Relationship(TypedDict):
 
 class EntityCalls(Calls):
     @write
+    @Traits(destroys=True)
     def upsert_entity(
         self,
         *,

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from pipeline.memory.curator.base import Calls, Stored, write
 from pipeline.memory.curator.rows import Rows, fingerprint
+from pipeline.memory.traits import Traits
 from pipeline.memory.values import (
     PARTS,
     Count,
@@ -54,6 +55,7 @@ class StoredTrace(Stored):
 
 class ReasoningCalls(Calls):
     @write
+    @Traits(repeat_adds=True)
     def add_trace(
         self,
         *,
@@ -100,6 +102,7 @@ class ReasoningCalls(Calls):
         return StoredTrace(id=id_, merged=False, step_ids=step_ids)
 
     @write
+    @Traits(repeat_adds=True)
     def add_step(
         self,
         *,
@@ -136,6 +139,7 @@ class ReasoningCalls(Calls):
         return Stored(id=id_, merged=False)
 
     @write
+    @Traits(repeat_adds=True)
     def record_tool_call(
         self,
         *,

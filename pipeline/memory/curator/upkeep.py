@@ -6,6 +6,7 @@ from pydantic import Field
 
 from pipeline.memory.curator.base import Calls, Stored, Written, write
 from pipeline.memory.curator.rows import Row, Rows, fingerprint
+from pipeline.memory.traits import Traits
 from pipeline.memory.values import (
     Count,
     JsonObject,
@@ -24,6 +25,7 @@ class Forgotten(Written):
 
 class UpkeepCalls(Calls):
     @write
+    @Traits(repeat_adds=True)
     def record_run(
         self,
         *,
@@ -39,6 +41,7 @@ class UpkeepCalls(Calls):
             return _record(rows, "runs", key, values | {"kind": kind})
 
     @write
+    @Traits(repeat_adds=True)
     def record_read(
         self,
         *,
@@ -55,6 +58,7 @@ class UpkeepCalls(Calls):
             return _record(rows, "reads", key, values | {"user_id": rows.user(user_identifier)})
 
     @write
+    @Traits(destroys=True)
     def forget_subject(self, *, user_identifier: UserIdentifier) -> Forgotten:
         """Remove a user, all that is theirs, and what they alone asserted."""
         subject = subject_of(self.tenant, user_identifier)
@@ -62,6 +66,7 @@ class UpkeepCalls(Calls):
             return Forgotten(found=bool(rows.delete("users", user_id=subject)))
 
     @write
+    @Traits(destroys=True)
     def forget_entity(self, *, entity_id: UUID) -> Forgotten:
         """Remove an entity, its edges, the preferences on it, and the facts about its name."""
         with self._rows() as rows:

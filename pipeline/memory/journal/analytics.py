@@ -15,6 +15,7 @@ from pipeline.errors import BadInput, NotFound
 from pipeline.memory.journal.base import JournalCalls, Reply, call, edges_of, nodes_of
 from pipeline.memory.journal.experience import among
 from pipeline.memory.services import Services
+from pipeline.memory.traits import Traits
 from pipeline.memory.values import Name
 from pipeline.projections import keys
 from pipeline.projections.memory import journal
@@ -118,6 +119,7 @@ class AnalyticsCalls(JournalCalls):
         self._projections = projections
 
     @call("computes")
+    @Traits(holds_state=True)
     def gds_create_projection(
         self,
         *,
@@ -162,6 +164,7 @@ class AnalyticsCalls(JournalCalls):
         return projection.described(name)
 
     @call("computes")
+    @Traits(holds_state=True)
     def gds_drop_projection(self, *, name: Name) -> Reply:
         """Free a projection. The journal stays as it is."""
         return self._projections.get(self.tenant, name, drop=True).described(name)

@@ -11,6 +11,7 @@ from pipeline.errors import BadInput, NotFound
 from pipeline.memory.curator.rows import Row, Rows
 from pipeline.memory.journal.base import JournalCalls, Reply, call
 from pipeline.memory.journal.rows import EDGES, NODES, join, node
+from pipeline.memory.traits import Traits
 from pipeline.memory.values import Name, Unset, Words, lower
 
 OPEN_LISTED = 200
@@ -70,6 +71,7 @@ class ProcessCalls(JournalCalls):
             return Reply(result=_envisioning(_envision(rows, genesis, "name", name, description)))
 
     @call("adds")
+    @Traits(repeat_adds=True)
     def advance_frame(
         self,
         *,

@@ -14,8 +14,10 @@ from pipeline.memory.reader.answers import Noun
 from pipeline.memory.reader.lookups import ALSO_TOUCHED, Lookups
 from pipeline.memory.reader.recall import NEIGHBOURS, Recall
 from pipeline.memory.services import Services
+from pipeline.memory.traits import Traits
 from pipeline.memory.values import Kind, Moment, Name, UserIdentifier, Words, checked, subject_of
 from pipeline.projections import keys
+from pipeline.roles import Role
 
 Limit = Annotated[int, Field(ge=1, le=1_000)]
 Few = Annotated[int, Field(ge=1, le=100)]
@@ -185,6 +187,7 @@ class Reader:
         return answer
 
     @read
+    @Traits(role=Role.reflector)
     def duplicates(
         self, *, entity_type: Kind | None = None, limit: Limit = 100
     ) -> answers.Duplicates:

@@ -20,15 +20,13 @@ from pipeline.memory.journal import CALLS
 from pipeline.memory.journal.base import Effect
 from pipeline.memory.journal.describing import RAW
 from pipeline.memory.reader import READS
+from pipeline.memory.traits import traits_of
 from pipeline.memory.values import arguments_of
 from pipeline.roles import Role
 from pipeline.serve import failures
 from pipeline.serve.access import AT_ONCE
 from pipeline.serve.mcp import auditing, replies
 from pipeline.serve.mcp.auditing import Auditing
-
-_HOLD_STATE = ("gds_create_projection", "gds_drop_projection")
-_REPEATS_ADD = ("advance_frame", "add_message", "add_step", "add_trace", "record_")
 
 
 class Offer(NamedTuple):
@@ -69,27 +67,27 @@ class Toolbox:
                 journal = partial(memory.journal, wait=wait)
                 yield Offer(name, Role.curator, effect, getattr(Journal, name), journal)
         for name in WRITES:
-            effect = "removes" if name.startswith(("forget_", "upsert_")) else "adds"
-            curator = partial(memory.curator, wait=wait)
-            yield Offer(f"memory_{name}", Role.curator, effect, getattr(Curator, name), curator)
+            method, curator = getattr(Curator, name), partial(memory.curator, wait=wait)
+            effect = "removes" if traits_of(method).destroys else "adds"
+            yield Offer(f"memory_{name}", Role.curator, effect, method, curator)
         for name in READS:
-            role = Role.reflector if name == "duplicates" else Role.curator
-            yield Offer(f"memory_{name}", role, "reads", getattr(Reader, name), memory.reader)
+            method = getattr(Reader, name)
+            yield Offer(f"memory_{name}", traits_of(method).role, "reads", method, memory.reader)
 
     def _auditing(self, tenant: str) -> Auditing:
         return Auditing(Auditor(self._settings, self._memory.services.graph, tenant))
 
     def _tool(self, offer: Offer) -> Tool:
         namespace, method = (self._settings.neo4j_namespace or "").removesuffix("-"), offer.method
+        traits = traits_of(method)
         return _Tool(
             name=f"{namespace}-{offer.name}" if namespace else offer.name,
             description=" ".join((inspect.getdoc(method) or "").split()),
             parameters=arguments_of(method).model_json_schema(),
             annotations=ToolAnnotations(
-                read_only_hint=offer.effect in ("reads", "computes")
-                and offer.name not in _HOLD_STATE,
+                read_only_hint=offer.effect in ("reads", "computes") and not traits.holds_state,
                 destructive_hint=offer.effect == "removes",
-                idempotent_hint=not method.__name__.startswith(_REPEATS_ADD),
+                idempotent_hint=not traits.repeat_adds,
                 open_world_hint=False,
             ),
             # Not asked over stdio, where the server has only one role's tools.
