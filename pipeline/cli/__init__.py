@@ -1,6 +1,7 @@
 """The `lineage` command. Each command imports what it needs when it runs, so help is quick."""
 
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
@@ -39,32 +40,24 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (
-    demo.demo,
-    init.init,
-    setup.setup,
-    doctor.doctor,
-    run.run,
-    wait.wait,
-    status.status,
-    trace.trace,
-    check.check,
-    serve.serve,
-    mcp.mcp,
-    verify.verify,
-    verify.rebuild,
-    replay.replay,
-    recover.recover,
-    grow.grow,
-    forget.forget,
-):
-    app.command()(command)
 audit.app.command()(bundle.bundle)
 audit.app.command()(bundle.check_bundle)
-app.add_typer(audit.app, name="audit")
-app.add_typer(token.app, name="token")
-app.add_typer(dlq.app, name="dlq")
-app.add_typer(local.app, name="local")
+_PANELS: dict[str, list[Callable[..., None] | typer.Typer]] = {
+    "Try it": [demo.demo, local.app],
+    "Set up": [init.init, setup.setup, doctor.doctor, grow.grow],
+    "Run": [run.run, status.status, wait.wait, serve.serve, mcp.mcp, token.app],
+    "Ask": [trace.trace, check.check, audit.app],
+    "Prove, mend and erase": [
+        *(verify.verify, verify.rebuild, replay.replay, recover.recover),
+        *(forget.forget, dlq.app),
+    ],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, rich_help_panel=panel)
+        else:
+            app.command(rich_help_panel=panel)(command)
 
 
 def _print_version(asked: bool) -> None:

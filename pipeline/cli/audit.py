@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from pipeline.audit.contract import QueryType
     from pipeline.audit.escalation import Escalation
 
-app = typer.Typer(help="Ask why something happened, for one tenant.", no_args_is_help=True)
+app = typer.Typer(
+    name="audit", help="Ask why something happened, for one tenant.", no_args_is_help=True
+)
 
 _QUERIES: dict["QueryType", str] = {
     "lineage_trace": "What led to an outcome or followed from it; without one, the whole flow.",
@@ -144,8 +146,10 @@ def escalation(
 
 @app.command()
 def dependencies(
-    type_: Annotated[EntryType, typer.Argument(metavar="TYPE")],
-    id_: Annotated[str, typer.Argument(metavar="ID", callback=options.identifier)],
+    type_: Annotated[
+        EntryType, typer.Argument(metavar="TYPE", help="agent, workflow, tool or policy.")
+    ],
+    id_: Annotated[str, typer.Argument(metavar="ID", callback=options.identifier, help="Its id.")],
     tenant: options.Tenant,
     wait: asking.Wait = None,
     as_json: options.Json = False,

@@ -14,7 +14,11 @@ if TYPE_CHECKING:
     from pipeline.reconcile.dead_letters import DeadLetter, Selection
     from pipeline.settings import Settings
 
-app = typer.Typer(help="Records and rows that could not be projected.", no_args_is_help=True)
+app = typer.Typer(
+    name="dlq",
+    help="Dead letters: records and rows that could not be projected.",
+    no_args_is_help=True,
+)
 
 _SHOWN_CHARACTERS = 4_000
 
@@ -77,7 +81,9 @@ def list_letters(
 
 @app.command()
 def show(
-    letter_id: Annotated[str, typer.Argument(metavar="ID", callback=options.text)],
+    letter_id: Annotated[
+        str, typer.Argument(metavar="ID", callback=options.text, help="As `dlq list` shows it.")
+    ],
     as_json: options.Json = False,
 ) -> None:
     """Show one dead letter with its original record."""

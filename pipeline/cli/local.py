@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pipeline.cli import options
+
 if TYPE_CHECKING:
     from pipeline.local.stack import Stack
 
 app = typer.Typer(
+    name="local",
     help="Run Postgres, Kafka, Kafka Connect and Neo4j on this machine, without Docker.",
     no_args_is_help=True,
 )
@@ -38,7 +41,7 @@ def up() -> None:
 @app.command()
 def down(
     erase: Annotated[bool, typer.Option("--erase", help="Delete the stack's data too.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Erase without asking.")] = False,
+    yes: options.Yes = False,
 ) -> None:
     """Stop the stack. Its data is kept, unless you erase it."""
     stack = _stack()
@@ -46,8 +49,7 @@ def down(
         stack.down()
         typer.echo("The local stack is down.")
         return
-    if not yes:
-        typer.confirm(f"Delete all of the stack's data in {stack.home}?", abort=True, err=True)
+    options.confirm(f"Delete all of the stack's data in {stack.home}?", yes)
     stack.erase()
     typer.echo("The local stack is down and its data is erased.")
 

@@ -14,18 +14,29 @@ def _option(help_: str) -> Any:
 def mcp(
     tenant: Annotated[
         str | None,
-        typer.Option(callback=options.identifier, help="Over HTTP, admit only its tokens."),
+        typer.Option(
+            callback=options.identifier,
+            help="The tenant. Over HTTP or SSE it is optional, and admits only its tokens.",
+        ),
     ] = None,
-    role: Annotated[str | None, _option("auditor, curator or reflector. Likewise.")] = None,
+    role: Annotated[
+        str | None, _option("auditor, curator or reflector. Optional like --tenant.")
+    ] = None,
     transport: Annotated[str | None, _option("stdio (the default), http or sse.")] = None,
-    server_host: Annotated[str | None, _option("By default 127.0.0.1.")] = None,
-    server_port: Annotated[int | None, _option("By default 8000. 0 takes a free one.")] = None,
-    server_path: Annotated[str | None, _option("By default /mcp/.")] = None,
-    allow_origins: Annotated[str | None, _option("Web origins, separated by commas.")] = None,
-    allowed_hosts: Annotated[str | None, _option("By default localhost,127.0.0.1.")] = None,
+    server_host: Annotated[str | None, _option("For HTTP or SSE; 127.0.0.1 by default.")] = None,
+    server_port: Annotated[int | None, _option("8000 by default; 0 takes a free one.")] = None,
+    server_path: Annotated[str | None, _option("The URL's path; /mcp/ by default.")] = None,
+    allow_origins: Annotated[
+        str | None, _option("Web origins to admit, separated by commas.")
+    ] = None,
+    allowed_hosts: Annotated[
+        str | None, _option("Host headers to admit; localhost,127.0.0.1 by default.")
+    ] = None,
     namespace: Annotated[str | None, _option("Tools are then named NAMESPACE-TOOL.")] = None,
-    read_timeout: Annotated[float | None, _option("Seconds for raw Cypher; 30.")] = None,
-    schema_sample_size: Annotated[int | None, _option("Nodes looked at per label; 1000.")] = None,
+    read_timeout: Annotated[float | None, _option("Seconds for raw Cypher; 30 by default.")] = None,
+    schema_sample_size: Annotated[
+        int | None, _option("Nodes that get_neo4j_schema looks at per label; 1000 by default.")
+    ] = None,
     db_url: Annotated[str | None, _option("In place of NEO4J_URI.")] = None,
     username: Annotated[str | None, _option("In place of NEO4J_USERNAME.")] = None,
     password: Annotated[str | None, _option("NEO4J_PASSWORD is safer: flags are public.")] = None,
