@@ -13,6 +13,7 @@ import yaml
 
 from tests.deploy.rendered import KUBERNETES, KUSTOMIZATIONS, containers, objects
 from tests.deploy.tools import ROOT, output, prometheus_program
+from tests.support.manual import anchors
 from tests.support.rig import free_port, until
 
 pytestmark = pytest.mark.extra
@@ -26,11 +27,6 @@ TARGETS = [target for panel in DASHBOARD["panels"] for target in panel.get("targ
 
 def promtool(*arguments):
     return output(prometheus_program("promtool"), *arguments, cwd=FOLDER)
-
-
-def anchors(page):
-    headings = re.findall(r"^#+ (.+)$", page.read_text(), re.M)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_promtool_accepts_the_configuration_and_its_rules():

@@ -1,0 +1,29 @@
+"""The README and the pages under docs/, as data."""
+
+import re
+from pathlib import Path
+
+import typer
+
+from pipeline.cli import app
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)$", re.sub(r"(?s)```.*?```", "", page.read_text()), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def examples(page, language):
+    return re.findall(f"(?s)```{language}\n(.*?)```", (ROOT / page).read_text())
+
+
+def commands(command=None, words=()):
+    """Every command and group of `lineage`, by the words that lead to it."""
+    command = command or typer.main.get_command(app)
+    found = {words: command}
+    for name, inner in getattr(command, "commands", {}).items():
+        found |= commands(inner, (*words, name))
+    return found

@@ -1,0 +1,89 @@
+"""The manual agrees with the program, and its examples run."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from pipeline.settings import Settings, variable
+from tests.support.manual import PAGES, ROOT, anchors, commands, examples
+
+COMMANDS = commands()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]+))?\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    table = PAGES[0].read_text().partition("## Pages")[2]
+    assert set(re.findall(r"docs/([\w.-]+)", table)) == {page.name for page in PAGES[1:]}
+
+
+def test_the_commands_and_flags_that_docs_and_messages_name_exist():
+    named = 0
+    for file in *PAGES, *(ROOT / "pipeline").rglob("*.py"):
+        for line in re.findall(r"(?m)(?:^|`|\$\()lineage ([a-z][^`#)\n]*)", file.read_text()):
+            first, second, *_ = *re.findall(r"[\w-]+", line), ""
+            command = COMMANDS[first,]
+            if hasattr(command, "commands") and second:
+                command = COMMANDS[first, second]
+            flags = {flag for parameter in command.params for flag in parameter.opts}
+            assert set(re.findall(r"(?<= )--[\w-]+", line)) <= flags, f"{file.name}: {line}"
+            named += 1
+    assert named > 200
+
+
+def test_every_command_and_parameter_has_help():
+    for words, command in COMMANDS.items():
+        assert command.help, words
+        for parameter in command.params:
+            assert parameter.help, (words, parameter.name)
+
+
+def test_every_setting_is_described():
+    text = "".join(page.read_text() for page in PAGES)
+    for name in map(variable, Settings.model_fields):
+        # A row may give `NAME_URL`, `_TOKEN`.
+        stem, _, last = name.rpartition("_")
+        assert name in text or re.search(f"`{stem}_.*`_{last}`", text), name
+
+
+def python(rig, code):
+    done = subprocess.run([sys.executable, "-c", code], env=rig.env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_examples_run_in_the_order_in_which_a_reader_meets_them(bare):
+    (own_services,) = (text for text in examples("README.md", "sh") if "lineage setup" in text)
+    lines = [shlex.split(line, comments=True) for line in own_services.splitlines()]
+    init, setup, run, trace, verify, doctor = (line[1:] for line in lines if line[0] == "lineage")
+    assert set(re.findall(r"(\w+)=", own_services)) <= bare.env.keys()
+    bare.ok(*init)
+    bare.ok(*setup)
+    bare.spawn(*run)
+
+    (recording,) = examples("README.md", "python")
+    _, *printed = shlex.split(python(bare, recording))
+    assert printed[::2] == trace[::2]
+    bare.wait()
+    assert "Order 7731 arrived damaged" in bare.ok(*printed).out
+    assert "The graph equals Postgres." in bare.ok(*verify).out
+    bare.ok(*doctor)
+
+    connected = f"import psycopg\nconnection = psycopg.connect({bare.url!r}, autocommit=True)\n"
+    python(bare, connected + examples("docs/recording.md", "python")[0])
+    for statement in examples("docs/recording.md", "sql"):
+        bare.sql(statement)
+    asking = examples("docs/audit.md", "python")[0].replace('"refund"', '"run-8"')
+    assert "'denial': 1" in python(bare, f"{asking}print(summary.by_result)")
+    (match,) = examples("docs/data-model.md", "cypher")
+    (held,) = bare.sql("SELECT outcome_id FROM lineage.outcomes WHERE source_id = 'hold'")
+    assert len(bare.cypher(match, id=held["outcome_id"], tenant="acme", flow="run-8")) == 3
