@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from datetime import datetime
-from typing import LiteralString
+from typing import Any, LiteralString
 
 from neo4j import Transaction
 from pydantic import BaseModel, ValidationError, computed_field
@@ -41,7 +41,11 @@ _HAS_ROWS: LiteralString = f"""RETURN EXISTS {{ (:Outcome {{tenant_id: $tenant}}
     OR EXISTS {{ (:{MEMORY.label} {{tenant_id: $tenant}}) }}
     OR EXISTS {{ (n:{JOURNAL.label} {{tenant_id: $tenant}}) WHERE {owned(JOURNAL, "n")} }}
     AS found"""
-_ENDS: LiteralString = "type(r), a.outcome_id, b.outcome_id"
+# One tenant's report may be handed to it, so it names only what its own rows name.
+_ENDS: LiteralString = """type(r), [n IN [a, b] |
+    CASE WHEN $tenant IS NULL OR $tenant IN [r.tenant_id, n.tenant_id] THEN n.outcome_id
+    ELSE 'an outcome that is not shown' END]"""
+_KEY_HAS_TENANT: LiteralString = "($tenant IS NULL OR split(toStringOrNull(key), ':')[1] = $tenant)"
 
 
 class Compliance(BaseModel):
@@ -137,33 +141,38 @@ def _agents(tx: Transaction, tenant: str | None) -> tuple[list[Agent], list[str]
     return agents, damaged
 
 
-def _some(tx: Transaction, query: LiteralString, tenant: str | None) -> Iterator[list[object]]:
+def _some(tx: Transaction, query: LiteralString, tenant: str | None) -> Iterator[list[Any]]:
     found = tx.run(f"{query} LIMIT $limit", tenant=tenant, limit=EVIDENCE + 1)
     return (record.values() for record in found)
 
 
 def _fifth(tx: Transaction, tenant: str | None) -> Iterator[str]:
-    for type_, a, b in _some(tx, f"{_OWN} AND NOT r:{any_type(LINK)} RETURN {_ENDS}", tenant):
+    for type_, (a, b) in _some(tx, f"{_OWN} AND NOT r:{any_type(LINK)} RETURN {_ENDS}", tenant):
         yield f"An edge of the type {type_} runs from {a} to {b}."
 
 
 def _untenanted(tx: Transaction, tenant: str | None) -> Iterator[str]:
     # A placeholder outcome is nobody's by design: a tenant on it could change another's answers.
-    nodes = f"""MATCH (n:Outcome|{ENTRY.label}) WHERE n.tenant_id IS NULL
-        AND (n:Outcome AND n.placeholder IS NULL OR {owned(ENTRY, "n")})
-        RETURN coalesce(n.outcome_id, n.{ENTRY.key})"""
-    for (key,) in _some(tx, nodes, tenant):
+    outcomes = """MATCH (n:Outcome) WHERE n.tenant_id IS NULL AND n.placeholder IS NULL
+        RETURN n.outcome_id"""
+    for (key,) in _some(tx, outcomes, tenant):
+        if tenant is not None:
+            yield "An outcome has no tenant_id. A check of all tenants names it."
+            break
         yield f"The node {key} has no tenant_id."
-    for type_, a, b in _some(tx, f"{_OWN} AND r.tenant_id IS NULL RETURN {_ENDS}", tenant):
+    in_keys = tenant and keys.join(tenant)
+    entries = f"""MATCH (n:{ENTRY.label}) WHERE n.tenant_id IS NULL AND {owned(ENTRY, "n")}
+        WITH n.{ENTRY.key} AS key WHERE {_KEY_HAS_TENANT} RETURN key"""
+    for (key,) in _some(tx, entries, in_keys):
+        yield f"The node {key} has no tenant_id."
+    for type_, (a, b) in _some(tx, f"{_OWN} AND r.tenant_id IS NULL RETURN {_ENDS}", tenant):
         yield f"The {type_} edge from {a} to {b} has no tenant_id."
     for kind in MEMORY, JOURNAL:
-        # These keys hold the tenant and a name, which another tenant's report must not show.
         damaged = f"""MATCH (n:{kind.label}) WHERE {owned(kind, "n")}
-            AND ($tenant IS NULL OR split(toStringOrNull(n.{kind.key}), ':')[1] = $tenant)
-            AND (n.tenant_id IS NULL
+            WITH n, n.{kind.key} AS key WHERE {_KEY_HAS_TENANT} AND (n.tenant_id IS NULL
                 OR EXISTS {{ (n)-[r]->(m) WHERE {owned(kind, "m")} AND r.tenant_id IS NULL }})
-            RETURN n.{kind.key}"""
-        for (key,) in _some(tx, damaged, tenant and keys.join(tenant)):
+            RETURN key"""
+        for (key,) in _some(tx, damaged, in_keys):
             yield f"The node {key}, or an edge from it, has no tenant_id."
 
 
@@ -172,7 +181,6 @@ def _crossing(tx: Transaction, tenant: str | None) -> Iterator[str]:
         WITH r, CASE WHEN a.tenant_id <> r.tenant_id THEN a ELSE b END AS n
         RETURN r.link_id, r.tenant_id, n.outcome_id, n.tenant_id"""
     for link, ours, outcome, theirs in _some(tx, query, tenant):
-        # One tenant's report may be handed to it, so it names nothing of another's.
         if tenant is None:
             yield f"The link {link} of {ours} reaches the outcome {outcome} of {theirs}."
         elif ours == tenant:

@@ -1,6 +1,9 @@
 import pytest
 
 from pipeline.audit.checklist import Agent, registry_points
+from pipeline.audit.compliance import check
+from pipeline.projections.registry import ENTRY, entry_key
+from pipeline.projections.shapes import MARKER
 
 SOUND = {
     "os-agt-008": {"systems_allowed": ["Neo4j"], "graph_access": "read"},
@@ -74,3 +77,27 @@ def test_a_sound_pipeline_passes_and_each_breach_in_the_graph_gives_evidence(liv
         9: "The node z has no tenant_id.",
         11: f"The link {crossing} of a reaches the outcome o2 of b.",
     }
+
+
+def test_one_tenants_report_names_nothing_of_another_whatever_has_lost_its_tenant(live):
+    live.wait()
+    live.cypher(
+        """CREATE (:Outcome {outcome_id: 'ours', tenant_id: 'a'})
+            -[:caused]->(:Outcome {outcome_id: 'secret-end', tenant_id: 'b'}),
+            (:Outcome {outcome_id: 'secret-outcome'})"""
+    )
+    for key in entry_key("agent", "a", "clerk"), entry_key("agent", "b", "secret-agent"):
+        entry = {ENTRY.key: key, MARKER: True, "placeholder": True}
+        live.cypher(f"CREATE (n:{ENTRY.label}) SET n = $entry", entry=entry)
+
+    def evidence(tenant):
+        points = check(live.settings, tenant=tenant, compare=False).points
+        return [line for point in points if point.status == "fail" for line in point.evidence]
+
+    assert evidence("a") == [
+        "An edge of the type caused runs from ours to an outcome that is not shown.",
+        "An outcome has no tenant_id. A check of all tenants names it.",
+        "The node agent:a:clerk has no tenant_id.",
+        "The caused edge from ours to an outcome that is not shown has no tenant_id.",
+    ]
+    assert " ".join(evidence(None)).count("secret") == 4
