@@ -121,7 +121,11 @@ def tenants(graph: Graph, kind: Kind) -> set[str]:
 
 def wipe_some(tx: Transaction, kind: Kind, only: list[str] | None) -> int:
     """Remove up to CHUNK of these tenants' elements, or of all. Returns how many."""
-    return wipe_chunk(tx, kind, only, CHUNK)[0]
+    total, more = 0, True
+    while more and total < CHUNK:
+        removed, more = wipe_chunk(tx, kind, only, CHUNK - total)
+        total += removed
+    return total
 
 
 def wipe_chunk(tx: Transaction, kind: Kind, only: list[str] | None, most: int) -> tuple[int, bool]:
@@ -156,7 +160,8 @@ def _fitting(
     Neo4j's limits on memory, so too much of it would end the server."""
     ids, sizes = tx.run(
         f"""{match} LIMIT $most RETURN collect(elementId(x)), collect(reduce(total = 0,
-            name IN keys(x) | total + coalesce(size(toStringOrNull(x[name])), 0)))""",
+            name IN keys(x) | total + reduce(own = 0, item IN [] + x[name] |
+                own + CASE WHEN item IS :: STRING THEN size(item) ELSE 8 END)))""",
         only=only,
         most=most,
     ).single(strict=True)
