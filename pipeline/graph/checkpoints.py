@@ -239,6 +239,8 @@ def adopt(tx: Transaction, identity: Identity, ends: Mapping[int, int]) -> None:
         f"MATCH (c:LineageCheckpoint) WHERE c.{MARKER} AND c.topic <> $ours DELETE c",
         ours=identity.topic,
     )
+    for partition in range(identity.partitions):
+        rewind(tx, identity, partition, None)  # refuses a damaged one, which would keep its offset
     for stored, checkpoint in _read_all(tx):
         if stored.topic_id != identity.topic_id or checkpoint.next_offset > ends.get(
             checkpoint.partition, 0

@@ -1,5 +1,7 @@
 """A reader can meet a node while it is being deleted, and then sees some of its properties."""
 
+from dataclasses import replace
+
 import pytest
 
 from pipeline.changes.marks import Repair
@@ -41,3 +43,9 @@ def test_a_checkpoint_that_is_damaged_for_good_names_its_cure(bare, graph):
     bare.cypher("MATCH (c:LineageCheckpoint) REMOVE c.next_offset")
     with pytest.raises(CannotRun, match=r"'ours\.changes/0' has lost properties\. Delete it"):
         graph.write(lambda tx: checkpoints.rewind(tx, IDENTITY, 0, None))
+
+
+def test_a_damaged_checkpoint_does_not_carry_its_offset_into_a_new_topic(bare, graph):
+    bare.cypher("MATCH (c:LineageCheckpoint) SET c.next_offset = 7 REMOVE c.partitions")
+    with pytest.raises(CannotRun, match="has lost properties"):
+        graph.write(lambda tx: checkpoints.adopt(tx, replace(IDENTITY, topic_id="new"), {0: 9}))
