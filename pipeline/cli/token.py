@@ -43,7 +43,7 @@ def create(
     until = options.parse_time(expires, ahead=True) if expires else None
     if until and until <= datetime.now(UTC):
         raise CannotRun("--expires lies in the past.")
-    with _postgres(settings) as postgres:
+    with _postgres(settings, creating=True) as postgres:
         token, secret = tokens.create(
             postgres, settings.name, tenant, given, note=why, expires_at=until
         )
@@ -100,10 +100,12 @@ def revoke(
 
 
 @contextmanager
-def _postgres(settings: "Settings") -> Iterator["Connection"]:
-    from pipeline.postgres import migrations
+def _postgres(settings: "Settings", *, creating: bool = False) -> Iterator["Connection"]:
+    """Revoking is urgent, so it asks for no more than the table."""
+    from pipeline.postgres import catalog, migrations
     from pipeline.postgres.connection import connect
 
     with connect(settings) as postgres:
-        migrations.require_bookkeeping(postgres, settings)
+        if creating or not catalog.installed(postgres):
+            migrations.require_bookkeeping(postgres, settings)
         yield postgres

@@ -1,9 +1,11 @@
 """Setup and recovery for someone else's topics, which touch neither Postgres nor Connect."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 
 from neo4j import Transaction
+from psycopg.errors import InsufficientPrivilege
 
 from pipeline.changes.mapping import REFERENCE, ColumnMapping
 from pipeline.changes.marks import Repair
@@ -57,10 +59,10 @@ def check(
 
 def optional_sql(settings: Settings) -> list[str]:
     """What Postgres still lacks for tokens and dismissals; all of it, if it cannot be asked."""
-    if not settings.has_postgres:
-        return migrations.bookkeeping()
-    with connect(settings) as postgres:
-        return migrations.bookkeeping(migrations.applied_versions(postgres))
+    if settings.has_postgres:
+        with connect(settings) as postgres, suppress(InsufficientPrivilege):
+            return migrations.bookkeeping(migrations.applied_versions(postgres))
+    return migrations.bookkeeping()
 
 
 def prepare(settings: Settings, cluster: Cluster, identity: Identity) -> None:

@@ -6,6 +6,7 @@ import secrets
 import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import NewPartitions
+from psycopg.conninfo import make_conninfo
 
 from pipeline.changes.envelope import UNAVAILABLE
 from tests.support.events import event
@@ -159,3 +160,21 @@ def test_tokens_and_the_api_work_once_the_printed_sql_is_applied(blind):
     with served.client(served.token()) as client:
         flows = client.get("/v1/flows", params={"wait": 30}).json()
     assert [flow["correlation_id"] for flow in flows["flows"]] == ["f"]
+
+    (token,) = blind.ok("token", "list", "--json").json["tokens"]
+    blind.ok("token", "revoke", token["id"], LINEAGE_TOPICS="")
+
+
+def test_a_dry_run_needs_no_right_to_our_schema(blind):
+    blind.create_loose_tables()
+    everything = blind.ok("setup", "--dry-run").out
+    blind.sql(everything)
+    blind.sql(f"CREATE ROLE {blind.name} LOGIN PASSWORD 'p'")
+    blind.sql(f"GRANT SELECT ON outcomes, agent_lineage_links TO {blind.name}")
+    blind.create_topics(links := f"{blind.name}.public.agent_lineage_links", partitions=1)
+    blind.use(
+        'tables.outcomes.schema = "public"\ntables.links.schema = "public"',
+        LINEAGE_TOPICS=f"{blind.topic},{links}",
+        LINEAGE_POSTGRES_URL=make_conninfo(blind.url, user=blind.name, password="p"),
+    )
+    assert blind.ok("setup", "--dry-run").out == everything
