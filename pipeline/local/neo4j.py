@@ -15,6 +15,8 @@ from pipeline.local.ports import HOST
 USER = DATABASE = "neo4j"
 _HASH_ROUNDS = 1024
 _BRIEF: dict[str, object] = {"dbms.cypher.min_replan_interval": "1h"}
+# The quick compiler alone gets a code cache of 48 MB, from which Cypher's planner is evicted.
+_BRIEF_JAVA = ("-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=240m")
 _CALENDAR: dict[str, object] = {"db.query.default_language": "CYPHER_25"}
 
 
@@ -53,7 +55,7 @@ def launch(home: Home, jvm: Jvm, heap: str, brief: bool) -> None:
         f"-Xms{heap}",
         f"-Xmx{heap}",
         "-XX:+UseParallelGC",
-        *(["-XX:TieredStopAtLevel=1"] if brief else []),
+        *(_BRIEF_JAVA if brief else ()),
         *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in opened),
         f"org.neo4j.server.{entry}",
         f"--home-dir={folder}",
