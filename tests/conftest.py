@@ -25,6 +25,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "stack" in item.fixturenames:
             item.add_marker("services")
+    # Its timeouts of a few seconds are less than a cold Neo4j needs to plan on a busy machine.
+    items.sort(key=lambda item: item.path.name == "test_faults.py")
 
 
 @pytest.fixture(scope="session")

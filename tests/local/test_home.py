@@ -82,7 +82,8 @@ def test_env_prints_lines_that_a_shell_can_evaluate(stopped):
 
 
 def test_erasing_asks_first(stopped):
-    CliRunner().invoke(app, ["down", "--erase"], input="n\n")
+    declined = CliRunner().invoke(app, ["down", "--erase"], input="n\n")
+    assert "Not confirmed" in str(declined.exception)
     assert Home(stopped.home).exists()
     CliRunner().invoke(app, ["down", "--erase", "--yes"])
     assert not Home(stopped.home).exists()

@@ -146,8 +146,7 @@ class Rig:
             print(f"--- {process.args[3:]}\n{process.log[-6000:]}")
         self.stack.up()
         self.connect("DELETE", "")
-        self.drop_slot()
-        self.on_server(f"DROP DATABASE {self.name} WITH (FORCE)")
+        until(self._drop_database)
         topics = [name for name in self.admin.list_topics(timeout=60).topics if self.name in name]
         for deleting in (self.admin.delete_topics(topics) if topics else {}).values():
             deleting.exception()
@@ -249,6 +248,13 @@ class Rig:
                 return True
 
         until(dropped)
+
+    def _drop_database(self):
+        """A connector that was still starting can make its slot again, before it stops."""
+        self.drop_slot()
+        with suppress(psycopg.errors.ObjectInUse):
+            self.on_server(f"DROP DATABASE {self.name} WITH (FORCE)")
+            return True
 
     def create_loose_tables(self):
         self.sql(LOOSE_TABLES)
