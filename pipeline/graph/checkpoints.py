@@ -66,13 +66,9 @@ class Checkpoint:
 
 def read_all(graph: Graph) -> list[tuple[Identity, Checkpoint]]:
     with graph.reading() as tx:
-        return _read_all(tx)
-
-
-def _read_all(tx: Transaction) -> list[tuple[Identity, Checkpoint]]:
-    nodes = scalar(
-        tx, f"MATCH (c:LineageCheckpoint) WHERE c.{MARKER} RETURN collect(properties(c))"
-    )
+        nodes = scalar(
+            tx, f"MATCH (c:LineageCheckpoint) WHERE c.{MARKER} RETURN collect(properties(c))"
+        )
     return sorted(map(_parse, filter(_whole, nodes)), key=lambda pair: pair[1].partition)
 
 
@@ -176,8 +172,9 @@ def lock_partitions(tx: Transaction, identity: Identity, partitions: Iterable[in
     return int(expected or identity.partitions)
 
 
-def rewind(tx: Transaction, identity: Identity, partition: int, offset: int | None) -> Checkpoint:
-    """Lower a checkpoint to the offset, if there is one and it is lower, and return it."""
+def _read_locked(
+    tx: Transaction, identity: Identity, partition: int
+) -> tuple[Identity, Checkpoint]:
     lock_partitions(tx, identity, [partition])
     id_ = identity.checkpoint_id(partition)
     node = scalar(tx, "MATCH (c:LineageCheckpoint {id: $id}) RETURN properties(c)", id=id_)
@@ -186,13 +183,19 @@ def rewind(tx: Transaction, identity: Identity, partition: int, offset: int | No
             f"The node LineageCheckpoint with the id {id_!r} has lost properties. Delete it, "
             "and its partition is projected again."
         )
-    _, at = _parse(node)
+    return _parse(node)
+
+
+def rewind(tx: Transaction, identity: Identity, partition: int, offset: int | None) -> Checkpoint:
+    """Lower a checkpoint to the offset, if there is one and it is lower, and return it."""
+    _, at = _read_locked(tx, identity, partition)
     if offset is None or offset >= at.next_offset:
         return at
     # Older records may have other columns, but a mapping that changed must still be noticed.
     digests = {table: known.partition(",")[0] for table, known in at.columns.items()}
     to = Checkpoint(partition, offset, snapshot=at.snapshot, columns=digests)
-    tx.run("MATCH (c:LineageCheckpoint {id: $id}) SET c += $to", id=id_, to=_properties(to))
+    query = "MATCH (c:LineageCheckpoint {id: $id}) SET c += $to"
+    tx.run(query, id=identity.checkpoint_id(partition), to=_properties(to))
     return to
 
 
@@ -240,12 +243,9 @@ def adopt(tx: Transaction, identity: Identity, ends: Mapping[int, int]) -> None:
         ours=identity.topic,
     )
     for partition in range(identity.partitions):
-        rewind(tx, identity, partition, None)  # refuses a damaged one, which would keep its offset
-    for stored, checkpoint in _read_all(tx):
-        if stored.topic_id != identity.topic_id or checkpoint.next_offset > ends.get(
-            checkpoint.partition, 0
-        ):
-            rewind(tx, identity, checkpoint.partition, 0)
+        stored, at = _read_locked(tx, identity, partition)
+        if stored.topic_id != identity.topic_id or at.next_offset > ends.get(partition, 0):
+            rewind(tx, identity, partition, 0)
     tx.run(
         f"""MATCH (c:LineageCheckpoint) WHERE c.{MARKER} SET c += $identity
         WITH c WHERE c.partition >= c.partitions DELETE c""",
