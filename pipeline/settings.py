@@ -172,6 +172,20 @@ class Settings(BaseSettings):
             raise PydanticUseDefault
         return value
 
+    @field_validator("tables")
+    @classmethod
+    def _no_stray_setting(cls, tables: dict[str, Any]) -> dict[str, Any]:
+        """TOML gives a line that is added to the file's end to the last heading."""
+        for name, table in tables.items():
+            for part, keys in table.items() if isinstance(table, dict) else ():
+                for key in (f"{result}_statuses" for result in _KNOWN_RESULTS):
+                    if key == part or (isinstance(keys, dict) and key in keys):
+                        raise CannotRun(
+                            f"{TOML_FILE} has {key} within [tables.{name}]. Move it above the "
+                            "first heading."
+                        )
+        return tables
+
     @model_validator(mode="before")
     @classmethod
     def _either_name(cls, values: dict[str, Any]) -> dict[str, Any]:

@@ -96,10 +96,13 @@ class Auditor:
         cursor: str | None = None,
         limit: int = flows.LISTED,
         wait: float | None = None,
+        failed: bool = False,
     ) -> Flows:
         with self._reading("flows", wait) as reading:
             results = self._settings.results
-            found = flows.recent_flows(reading.tx, self.tenant, results, search, cursor, limit + 1)
+            found = flows.recent_flows(
+                reading.tx, self.tenant, results, search, cursor, limit + 1, failed=failed
+            )
             more = len(found) > limit
             return Flows(
                 **_cut(reading, "flows", more),
@@ -252,6 +255,8 @@ class Auditor:
 
     def _missing(self, reading: _Reading, what: str) -> NotFound:
         hint = "If it is new, ask again and wait."
+        if not (reading.honest.complete_through or reading.honest.read_through):
+            hint = "The graph is still being filled, or its data was lost: see `lineage status`."
         if reading.honest.dead_letters:
             letter = reading.honest.dead_letters[0]
             hint = f"A row of it could not be projected: {letter.reason} (dead letter {letter.id})"

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from pipeline.audit.contract import Answer, Edge, Node
-from pipeline.audit.order import following, reach
+from pipeline.audit.order import first_failure, following, ranks, reach
 from pipeline.text import clip, plural
 
 _QUOTED_CHARACTERS = 200
@@ -27,7 +27,10 @@ class Explanation(Answer):
 
     query_type: Literal["decision_explanation"]
     outcome: Node
-    root_causes: list[Node]
+    root_causes: list[Node] = Field(description="Its causes that have none themselves.")
+    first_failure: Node | None = Field(
+        None, description="Of it and its causes, the failure that finished first."
+    )
     invoked_by: list[Step]
     contributed: list[Step]
     policies: list[Step] = Field(description="Those that governed it, or anything before it.")
@@ -35,7 +38,10 @@ class Explanation(Answer):
     sentences: list[str]
 
     def findings(self) -> dict[str, list[str]]:
-        return {node.outcome_id: ["root cause"] for node in self.root_causes}
+        said = {node.outcome_id: ["root cause"] for node in self.root_causes}
+        if self.first_failure:
+            said.setdefault(self.first_failure.outcome_id, []).append("first failure")
+        return said
 
 
 def explain(found: Answer, subject: str) -> Explanation:
@@ -56,6 +62,8 @@ def explain(found: Answer, subject: str) -> Explanation:
     steps = [_step(edge, known[edge.source], known[edge.target], subject) for edge in links]
     caused = {subject, *(edge.target for edge in found.edges)}
     roots = [nodes[id_] for id_ in nodes if id_ in before and id_ not in caused]
+    rank = ranks(nodes, [(e.source, e.target) for e in found.edges if e.source != e.target])
+    failure = first_failure((nodes[id_] for id_ in nodes if id_ in before), rank)
 
     def of(relation: str) -> list[Step]:
         return [step for step in steps if step.relation == relation]
@@ -64,18 +72,23 @@ def explain(found: Answer, subject: str) -> Explanation:
         **dict(found),
         outcome=nodes[subject],
         root_causes=roots,
+        first_failure=failure,
         invoked_by=of("invoked"),
         contributed=of("contributed-to"),
         policies=of("governed-by"),
         escalations=of("escalated-to"),
-        sentences=_story(found, nodes[subject], roots, steps),
+        sentences=_story(found, nodes[subject], roots, failure, steps),
     )
 
 
-def _story(found: Answer, subject: Node, roots: list[Node], steps: list[Step]) -> list[str]:
+def _story(
+    found: Answer, subject: Node, roots: list[Node], failure: Node | None, steps: list[Step]
+) -> list[str]:
     partial = bool({"depth", "edges"} & {*found.truncated_by})
     start = "The earliest cause that was reached is" if partial else "It goes back to"
     told = [f"{start} {_named(root)}{_quoted(root)}" for root in roots]
+    if failure and failure is not subject:
+        told.insert(0, f"The first failure among its causes is {_named(failure)}{_quoted(failure)}")
     told += [step.sentence for step in steps]
     if (more := len(told) - _MOST_SENTENCES) > 0:
         told[_MOST_SENTENCES:] = [f"The data has {plural(more, 'more step')}."]

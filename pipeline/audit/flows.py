@@ -24,7 +24,11 @@ _RECENT = f"""MATCH (n:Outcome) USING INDEX n:Outcome(tenant_id)
             n.source_id, n.status, n.summary] WHERE toLower(toStringOrNull(value)) CONTAINS $text))
     WITH n.correlation_id AS flow, max(n.created_at) AS latest
     WITH flow, latest, coalesce({microseconds("latest")}, $never) AS place
-    WHERE $before IS NULL OR place < $before OR place = $before AND flow > $after
+    WHERE ($before IS NULL OR place < $before OR place = $before AND flow > $after)
+        AND CASE WHEN $failures IS NULL THEN true ELSE EXISTS {{
+            MATCH (f:Outcome) USING INDEX f:Outcome(correlation_id)
+            WHERE f.correlation_id = flow AND f.tenant_id = $tenant AND f.status IN $failures
+        }} END
     WITH flow, latest, place ORDER BY place DESC, flow LIMIT $limit
     CALL (flow) {{
         MATCH (n:Outcome) USING INDEX n:Outcome(correlation_id)
@@ -37,6 +41,9 @@ _RECENT = f"""MATCH (n:Outcome) USING INDEX n:Outcome(tenant_id)
     }}
     RETURN flow, workflow, summary, outcomes, {microseconds("started")}, {microseconds("latest")},
         COLLECT {{ UNWIND statuses AS status WITH status, count(*) AS n RETURN [status, n] }}"""
+
+_STATUSES = """MATCH (n:Outcome) USING INDEX n:Outcome(tenant_id)
+    WHERE n.tenant_id = $tenant AND n.status IS :: STRING NOT NULL RETURN DISTINCT n.status"""
 
 
 class Flow(BaseModel):
@@ -73,13 +80,20 @@ def recent_flows(
     search: str | None,
     cursor: str | None,
     limit: int,
+    *,
+    failed: bool = False,
 ) -> list[Flow]:
     """Latest first. `search` is looked for in the outcomes' ids, sources, statuses, summaries."""
     text = (search or "").strip().lower() or None
     before, after = _place(cursor) if cursor else (None, None)
+    failures = None
+    if failed:  # as they are spelled, since Cypher cannot fold case as we do
+        seen = tx.run(_STATUSES, tenant=tenant)
+        failures = [status for (status,) in seen if result_of(status, results) == "failure"]
+    given = {"text": text, "before": before, "after": after, "failures": failures}
     flows = []
     for flow, workflow, summary, outcomes, started, latest, statuses in tx.run(
-        _RECENT, tenant=tenant, text=text, before=before, after=after, never=EARLIEST, limit=limit
+        _RECENT, given, tenant=tenant, never=EARLIEST, limit=limit
     ):
         meant = [(result_of(status, results), count) for status, count in statuses]
         flows.append(

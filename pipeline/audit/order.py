@@ -68,3 +68,9 @@ def in_order(nodes: Iterable[Node], links: Links) -> list[Node]:
         effects = (time.get(effect, NEVER) for effect in onward[id_])
         time[id_] = by_id[id_].created_at or min(effects, default=NEVER)
     return sorted(by_id.values(), key=lambda node: (time[node.outcome_id], rank[node.outcome_id]))
+
+
+def first_failure(nodes: Iterable[Node], rank: Mapping[str, int]) -> Node | None:
+    """The one that finished first, and a cause before its effect where times do not tell."""
+    failures = (node for node in nodes if node.result == "failure")
+    return min(failures, key=lambda n: (n.finished_at or NEVER, rank[n.outcome_id]), default=None)

@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from pipeline.audit.contract import Answer, Node
-from pipeline.audit.order import NEVER, following, ranks, reach
+from pipeline.audit.order import first_failure, following, ranks, reach
 
 _ALWAYS = datetime.min.replace(tzinfo=UTC)
 
@@ -69,8 +69,7 @@ def summarise(found: Answer) -> RunSummary:
     critical_path = onward(last, causes, -1)[::-1] + onward(last, effects, 1)[1:]
 
     failure = None
-    if failures := [node for node in rows if node.result == "failure"]:
-        first = min(failures, key=lambda node: (node.finished_at or NEVER, rank[node.outcome_id]))
+    if first := first_failure(rows, rank):
         affected = reach([first.outcome_id], effects).keys() - {first.outcome_id}
         failure = Failure(outcome=first, affected=[id_ for id_ in nodes if id_ in affected])
 

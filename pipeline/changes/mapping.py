@@ -107,6 +107,10 @@ class TableMapping:
         }
         return renamed | dict(self.fields)
 
+    @property
+    def label(self) -> str:
+        return f"{self.schema}.{self.table}" if self.schema else self.table
+
     @cached_property
     def plain(self) -> bool:
         return not (self.mapped or self.extras)

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 from pipeline.cli.output import say, say_table
 from pipeline.cli.trace import show_trace
-from pipeline.text import moment, plural
+from pipeline.text import clip, moment, plural
 
 if TYPE_CHECKING:
     from pipeline.audit.auditor import AnyAnswer
+    from pipeline.audit.contract import Node
     from pipeline.audit.policy import PolicyAudit
     from pipeline.audit.summary import RunSummary
 
@@ -67,10 +68,16 @@ def _show_summary(summary: "RunSummary") -> None:
         "roots": _some(summary.roots),
         "ends": _some(summary.ends),
         "critical path": _some(summary.critical_path, " → "),
-        "first failure": failure and f"{failure.outcome.outcome_id}  {failure.outcome.who}",
+        "first failure": failure and _named(failure.outcome),
         "it affected": failure and _some(failure.affected),
     }.items():
         say(f"{name:<14} {value or 'none'}")
+    if summary.by_status and summary.by_result.get("unknown") and not failure:
+        say("A status counts as a failure only if the setting failure_statuses lists it.")
+
+
+def _named(node: "Node") -> str:
+    return "  ".join(filter(None, (node.outcome_id, node.who, clip(node.summary or "", 100))))
 
 
 def _counts(counts: dict[str, int]) -> str:

@@ -98,10 +98,13 @@ def flows(
     limit: Annotated[int, typer.Option(min=1, max=500, help="The most to list.")] = 20,
     wait: asking.Wait = None,
     as_json: options.Json = False,
+    failed: Annotated[
+        bool, typer.Option("--failed", help="Only flows in which an outcome failed.")
+    ] = False,
 ) -> None:
     """List or search the tenant's flows, latest first."""
     with asking.auditor(tenant) as auditor:
-        found = auditor.flows(search, cursor=cursor, limit=limit, wait=wait)
+        found = auditor.flows(search, cursor=cursor, limit=limit, wait=wait, failed=failed)
     if as_json:
         say_json(found)
     else:

@@ -38,6 +38,7 @@ def demo(
         _suggest(link)
     else:
         say("`lineage demo --keep` leaves it all running, for you to try.")
+        say("Its data stays in the local stack until `lineage local down --erase`.")
 
 
 def _play(settings: "Settings") -> None:

@@ -32,7 +32,9 @@ class State(StrEnum):
 
 Ids = Annotated[list[str] | None, typer.Argument(help="Dead letters' ids.", show_default=False)]
 All = Annotated[bool, typer.Option("--all", help="Every open dead letter.")]
-Table = Annotated[str | None, typer.Option(callback=options.text, help="Only this table.")]
+Table = Annotated[
+    str | None, typer.Option(callback=options.text, help="Only this table, by your name or ours.")
+]
 Reason = Annotated[str | None, typer.Option(help="Only this reason, such as no-tenant.")]
 Since = Annotated[str | None, typer.Option(help="Only from this ISO time, or age such as 2h.")]
 Until = Annotated[str | None, typer.Option(help="Only before this time.")]
@@ -107,6 +109,7 @@ def show(
         "what to do": letter.advice,
         "failed at": moment(letter.failed_at),
         "table": letter.table,
+        "in Postgres": letter.mapped_from,
         "key": letter.key,
         "tenant": letter.tenant,
         "origin": "found by a repair" if letter.offset is None else origin,
@@ -135,10 +138,13 @@ def retry(
 ) -> None:
     """Read the letters' rows from Postgres again, and project them."""
     from pipeline.graph.connection import Graph
+    from pipeline.reconcile import workers
     from pipeline.reconcile.dead_letters import retry
 
     settings = options.settings()
     wanted = _explicit(ids, every, tenant, table, reason, since, until)
+    if trouble := workers.mapping_trouble(settings, workers.running(settings)):
+        raise CannotRun(trouble)
     with Graph(settings) as graph:
         after = retry(settings, graph, _choose(settings, graph, wanted))
     failing = [letter for letter in after if letter.state != "resolved"]
@@ -190,22 +196,35 @@ def _explicit(ids: list[str] | None, every: bool, *filters: str | None) -> "Sele
 
 
 def _selection(ids: list[str] | None, state: State, *filters: str | None) -> "Selection":
-    from pipeline.projections import ALL_TABLES
     from pipeline.reconcile.dead_letters import ADVICE, Selection
 
     tenant, table, reason, since, until = filters
-    for option, value, known in (("--table", table, ALL_TABLES), ("--reason", reason, ADVICE)):
-        if value is not None and value not in known:
-            raise CannotRun(f"{option} must be one of: {', '.join(known)}.")
+    if reason is not None and reason not in ADVICE:
+        raise CannotRun(f"--reason must be one of: {', '.join(ADVICE)}.")
     return Selection(
         ids=ids,
         state=None if state == State.all else state.value,
         code=reason,
         tenant=tenant,
-        table=table,
+        table=None if table is None else _our_table(table),
         since=options.parse_time(since) if since else None,
         until=options.parse_time(until) if until else None,
     )
+
+
+def _our_table(given: str) -> str:
+    from pipeline.projections import ALL_TABLES
+    from pipeline.projections.mapping import mapping_of
+
+    if given in ALL_TABLES:
+        return given
+    theirs = [
+        one for one in mapping_of(options.settings()).by_name.values() if one.name in ALL_TABLES
+    ]
+    for one in theirs:
+        if given in (one.table, one.label):
+            return one.name
+    raise CannotRun(f"--table must be one of: {', '.join(one.table for one in theirs)}.")
 
 
 def _choose(settings: "Settings", graph: "Graph", wanted: "Selection") -> list["DeadLetter"]:
@@ -225,7 +244,10 @@ def _show_table(letters: list["DeadLetter"]) -> None:
     say_table(
         ("id", "state", "failed at", "table", "key", "tenant", "why"),
         [
-            (e.id, e.state, moment(e.failed_at), e.table, _short(e.key), _short(e.tenant), e.reason)
+            (
+                *(e.id, e.state, moment(e.failed_at), e.mapped_from or e.table),
+                *(_short(e.key), _short(e.tenant), e.reason),
+            )
             for e in letters
         ],
     )

@@ -63,6 +63,9 @@ def _show(found: "Status") -> None:
                 for p in found.partitions
             ],
         )
+    if found.pending_repairs is not None and all(p.checkpoint is None for p in found.partitions):
+        say()
+        say("The graph has no checkpoint: it is new, or its data was lost. Workers fill it.")
     if found.repairs:
         say()
         say_table(

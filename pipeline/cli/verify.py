@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline.cli import options
-from pipeline.cli.output import FINDING, progress, say, say_json, say_table
+from pipeline.cli.output import FINDING, note, progress, say, say_json, say_table
 from pipeline.interpreter import tune_for_bulk
 from pipeline.text import moment, plural
 
 if TYPE_CHECKING:
     from pipeline.reconcile.report import Finding, Report
+    from pipeline.settings import Settings
 
 Force = Annotated[
     bool, typer.Option("--force", help="Sweep even if Postgres has far fewer rows than the graph.")
@@ -33,7 +34,7 @@ def verify(
         report = verify(
             settings, tenant=tenant, repair=repair, force=force, limit=limit, progress=advance
         )
-    _conclude(report, as_json, settings.external)
+    _conclude(report, as_json, settings)
 
 
 def rebuild(
@@ -49,16 +50,23 @@ def rebuild(
     tune_for_bulk(busy_threads=True)
     with progress() as advance:
         report = rebuild(settings, tenant=tenant, force=force, limit=limit, progress=advance)
-    _conclude(report, as_json, settings.external)
+    _conclude(report, as_json, settings)
 
 
-def _conclude(report: "Report", as_json: bool, external: bool) -> None:
+def _conclude(report: "Report", as_json: bool, settings: "Settings") -> None:
+    from pipeline.reconcile import workers
+
+    drifted = report.counts.keys() - {"unprojectable"}
     if as_json:
         say_json(report)
     else:
         _show(report)
-        if external and report.counts.keys() - {"unprojectable"}:
+        if settings.external and drifted:
             say("A lagging connector or a wrong sent_as looks the same. See `lineage doctor`.")
+    if drifted and report.caught_up:  # else there is no worker, or Kafka is away
+        trouble = workers.mapping_trouble(settings, workers.running(settings))
+        if trouble:
+            note(trouble)
     if not report.ok:
         raise typer.Exit(FINDING)
 

@@ -10,6 +10,7 @@ from pipeline.postgres.connection import connect
 from pipeline.postgres.source import SourceTable
 from pipeline.projections.mapping import mapping_of
 from pipeline.projections.memory import MEMORY_TABLES
+from pipeline.reconcile import workers
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Topic
 
@@ -26,6 +27,8 @@ def checkup(settings: Settings) -> Checkup:
             tables = postgres.check(found, settings, mapping, connection)
     with found.asking("Kafka"):
         log = kafka.check(found, settings, mapping, tables)
+        if log and (trouble := workers.mapping_trouble(settings, workers.running(settings))):
+            found.problem("mapping", trouble)
     if not settings.external:
         with found.asking("Kafka Connect"):
             connector.check_ours(found, settings, mapping, tables, log)

@@ -5,11 +5,12 @@ from psycopg import sql
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.doctor.findings import Checkup
 from pipeline.errors import CannotRun
-from pipeline.postgres import catalog, marks, migrations
+from pipeline.postgres import catalog, marks, migrations, rows
 from pipeline.postgres.connection import Connection, scalar
 from pipeline.postgres.slot import read_slot, slot_trouble
 from pipeline.postgres.source import SourceTable
 from pipeline.projections import TABLES
+from pipeline.projections.lineage import OUTCOMES
 from pipeline.projections.mapping import RELATIONS
 from pipeline.provision.connector import connector_login
 from pipeline.settings import TOML_FILE, Settings
@@ -53,6 +54,8 @@ def check(
             catalog.require_all_rows(postgres, table)
         if table.types.get("relation") == "enum":
             _relations(found, postgres, table)
+        if table.table is OUTCOMES and "status" in table.types:
+            _statuses(found, settings, postgres, table)
     for table, roles in postgres.execute(_EXPOSED, {"oids": [table.oid for table in tables]}):
         found.problem(
             "exposed",
@@ -94,6 +97,22 @@ def _relations(found: Checkup, postgres: Connection, table: SourceTable) -> None
             "mapping",
             f"Links whose {column} is {' or '.join(unknown)} become dead letters. "
             f"Give the relation aliases in {TOML_FILE}; their case counts.",
+        )
+
+
+def _statuses(found: Checkup, settings: Settings, postgres: Connection, table: SourceTable) -> None:
+    """Some are unknown everywhere, such as `running`. It matters if no failure is recognised."""
+    seen = rows.some_values(postgres, table.identifier, table.as_text("status"))
+    meant = {status: settings.results.get(status.strip().casefold()) for status in seen}
+    unknown = [repr(status) for status, result in meant.items() if result is None]
+    if unknown and not (
+        "failure" in meant.values() or "failure_statuses" in settings.model_fields_set
+    ):
+        found.warning(
+            "statuses",
+            f"No status in the first rows of {table.label} counts as a failure, and these have no "
+            f"meaning: {', '.join(unknown)}. Set failure_statuses, success_statuses and "
+            f"denial_statuses at the top of {TOML_FILE}.",
         )
 
 

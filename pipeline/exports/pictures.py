@@ -16,9 +16,19 @@ def to_svg(answer: Answer, *, captioned: bool = True) -> str:
     cards += [_outcome(link.outside, f"other {link.leaves}") for link in outside.values()]
     arrows = [_link(edge, dashed=False) for edge in answer.edges]
     arrows += [_link(edge, dashed=True) for edge in answer.crossings]
+    said = answer.findings()
     about = answer.entity_id or answer.correlation_id or answer.workflow_id or ""
-    title = f"{answer.query_type} of {clip(about, 60)}, for {clip(answer.tenant_id, 40)}"
-    return draw(cards, arrows, [title, *answer.caveats()] if captioned else [])
+    flow = answer.entity_id and answer.correlation_id
+    within = f" in the flow {clip(flow, 60)}" if flow else ""
+    caption = [
+        f"{answer.query_type} of {clip(about, 60)}{within}, for {clip(answer.tenant_id, 40)}"
+    ]
+    caption += [
+        f"The first failure is {clip(node.outcome_id, 60)}. {clip(node.summary or '', 80)}".strip()
+        for node in nearest_first
+        if "first failure" in said.get(node.outcome_id, ())
+    ]
+    return draw(cards, arrows, [*caption, *answer.caveats()] if captioned else [])
 
 
 def escalation_map(found: Escalation, *, captioned: bool = True) -> str:

@@ -16,6 +16,7 @@ from pipeline.postgres.connection import Connection
 
 VERSION = "xmin"  # differs between any two versions of a row
 _DOUBLE = Unreadable("bad-value", "is the same in several rows")
+_ROWS_SEEN, _VALUES_SEEN = 10_000, 30
 _ROWS_AT_ONCE = 50 if psycopg.capabilities.has_stream_chunked() else 1
 
 
@@ -101,6 +102,18 @@ def _marking_doubles(
 def count(connection: Connection, source: SourceTable) -> int:
     query = sql.SQL("SELECT count(*) FROM {}").format(source.identifier)
     return int(connection.execute(query).fetchall()[0][0])
+
+
+def some_values(connection: Connection, table: sql.Composable, value: sql.Composable) -> list[str]:
+    """A few distinct ones from the first rows. None without the right to read, as doctor says."""
+    query = sql.SQL(
+        "SELECT DISTINCT left(value::text, 200) FROM (SELECT {} AS value FROM {} LIMIT {}) seen "
+        "WHERE value IS NOT NULL ORDER BY 1 LIMIT {}"
+    ).format(value, table, _ROWS_SEEN, _VALUES_SEEN)
+    try:
+        return [found for (found,) in connection.execute(query)]
+    except psycopg.errors.InsufficientPrivilege:
+        return []
 
 
 def _of_tenant(source: SourceTable, tenant: str | None) -> sql.Composable:

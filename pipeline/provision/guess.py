@@ -20,8 +20,8 @@ _COLUMN_WORDS = {
     | {
         "correlation_id": "flow trace run session thread conversation",
         "causation_id": "cause caused_by parent",
-        "source_type": "actor_type",
-        "source_id": "actor agent",
+        "source_type": "actor_type actor_kind",
+        "source_id": "actor agent actor_name agent_name",
         "status": "state result outcome",
         "workflow_id": "pipeline",
         "summary": "description message title name",
@@ -107,7 +107,7 @@ def columns_of(table: Table, candidate: Candidate) -> dict[str, list[str]]:
 def _means(column: str, word: str) -> bool:
     stem = re.escape(word.removesuffix("_id"))
     of_what = "(_(outcome|run|step|node|task))?" if stem in _ENDS else ""
-    return bool(re.fullmatch(f"{stem}{of_what}(_id|_uuid|_key)?", snake(column)))
+    return bool(re.fullmatch(f"{stem}{of_what}(_id|_uuid|_key|_slug)?", snake(column)))
 
 
 def snake(name: str) -> str:

@@ -3,13 +3,12 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 
-from psycopg import errors, sql
+from psycopg import sql
 
 from pipeline.errors import CannotRun
-from pipeline.postgres import catalog, fitting
+from pipeline.postgres import catalog, fitting, rows
 from pipeline.postgres.connection import Connection, connect
 from pipeline.projections import TABLES, lineage, registry
 from pipeline.projections.mapping import RELATIONS, is_property_name
@@ -25,8 +24,6 @@ _HEAD = """\
 # or lie inside JSON, { column = "data", path = "result.status" }.
 """
 _FLAGS = {"outcomes": "--outcomes", "agent_lineage_links": "--links", "agents": "--agents"}
-_ROWS_SEEN = 10_000
-_ALIASES = 30
 
 
 @dataclass(frozen=True)
@@ -49,6 +46,9 @@ def starter(settings: Settings, named: Mapping[str, str | None]) -> Starter:
             "\n".join(_section(postgres, table, chosen.get(name), questions)) + "\n"
             for name, table in TABLES.items()
         ]
+        if unknown := _unknown_statuses(settings, postgres, chosen.get(lineage.OUTCOMES.name)):
+            sections.insert(0, _statuses(settings, unknown))
+            questions.append(f"Say what these statuses mean: {', '.join(map(repr, unknown))}.")
     return Starter("\n".join([_HEAD, *sections]), questions)
 
 
@@ -84,6 +84,7 @@ def _section(
             yield f"{ours} = {_quoted(columns[0] if len(columns) == 1 else columns)}"
         elif ours == "tenant_id":
             yield 'tenant_id = { value = "default" }  # no column looks like a tenant'
+            questions.append(f"Say which column of {theirs.name} is the tenant, if it has several.")
         elif ours in table.required:
             yield f'# {ours} = ""  # required'
             questions.append(f"Say which column of {theirs.name} is the {ours}.")
@@ -105,21 +106,37 @@ def _section(
             yield f'# {_key(column)} = {{ type = "{type_}" }}'
 
 
+def _unknown_statuses(
+    settings: Settings, postgres: Connection, theirs: Candidate | None
+) -> list[str]:
+    if not (theirs and (columns := columns_of(lineage.OUTCOMES, theirs).get("status"))):
+        return []
+    values = _values(postgres, theirs, columns[0])
+    return [value for value in values if value.strip().casefold() not in settings.results]
+
+
+def _statuses(settings: Settings, unknown: list[str]) -> str:
+    lines = [
+        f"# The meaning of these statuses is unknown: {_quoted(unknown)}",
+        "# Add each to its list, which must stand above the first [heading] of this file.",
+    ]
+    for name in "success_statuses", "failure_statuses", "denial_statuses":
+        lines.append(f"# {name} = {_quoted(sorted(getattr(settings, name)))}")
+    return "\n".join(lines) + "\n"
+
+
+def _values(postgres: Connection, theirs: Candidate, column: str) -> list[str]:
+    """An enum's labels, or else those of the first rows."""
+    labels = catalog.enum_labels(postgres, theirs.schema, theirs.name, column)
+    table = sql.Identifier(theirs.schema, theirs.name)
+    return labels or rows.some_values(postgres, table, sql.Identifier(column))
+
+
 def _aliases(
     postgres: Connection, theirs: Candidate, column: str, questions: list[str]
 ) -> Iterator[str]:
-    """For an enum's labels, or else the first rows' values, that are not our relations."""
-    query = sql.SQL(
-        "SELECT DISTINCT left(value::text, 200) FROM (SELECT {} AS value FROM {} LIMIT {}) seen "
-        "WHERE value IS NOT NULL ORDER BY 1 LIMIT {}"
-    ).format(
-        sql.Identifier(column), sql.Identifier(theirs.schema, theirs.name), _ROWS_SEEN, _ALIASES
-    )
-    values = catalog.enum_labels(postgres, theirs.schema, theirs.name, column)
-    if not values:
-        with suppress(errors.InsufficientPrivilege):  # doctor explains
-            values = [value for (value,) in postgres.execute(query)]
-    for value in (value for value in values if value not in RELATIONS):
+    """For the values that are not our relations."""
+    for value in (value for value in _values(postgres, theirs, column) if value not in RELATIONS):
         spelled = snake(value).replace("_", "-")
         if spelled in RELATIONS:
             yield f'relation.aliases.{_key(value)} = "{spelled}"'

@@ -1,6 +1,7 @@
 """`lineage dlq`: what failed, why, and what to do about it."""
 
 import base64
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -40,7 +41,7 @@ ADVICE = {
     "no-tenant": f"Set the row's tenant_id. {_FIX_THE_ROW}",
     "missing-value": f"Give the column a value. {_FIX_THE_ROW}",
     "unknown-relation": f"Use one of the four relations. {_FIX_THE_ROW} Or give it an alias in "
-    "lineage.toml, and retry.",
+    "lineage.toml, restart the workers, and retry.",
     "bad-ends": f"Correct source_type and target_type, or the relation. {_FIX_THE_ROW}",
     "bad-value": f"Correct the value. {_FIX_THE_ROW}",
     "too-large": f"Shorten the value; bulk belongs in an outcome's payload. {_FIX_THE_ROW}",
@@ -64,6 +65,7 @@ class DeadLetter(BaseModel):
     copy_partition: int | None
     copy_offset: int | None
     topic: str | None = None
+    mapped_from: str | None = None  # the table, and the column at fault, if they have other names
 
 
 class Contents(BaseModel):
@@ -91,7 +93,7 @@ def select(settings: Settings, graph: Graph, wanted: Selection) -> Iterator[Dead
     if settings.has_postgres:
         with connect(settings) as postgres:
             dismissed = dismissals.dismissed(postgres, settings.name)
-    hidden = Hidden(dismissed)
+    hidden, mapping = Hidden(dismissed), mapping_of(settings)
     indexed_as = "open" if wanted.state == "dismissed" else wanted.state
     for found in letters.find(
         graph, ids=wanted.ids, state=indexed_as, tenant=wanted.tenant, table=wanted.table
@@ -104,6 +106,7 @@ def select(settings: Settings, graph: Graph, wanted: Selection) -> Iterator[Dead
             | {
                 "state": "dismissed" if is_dismissed else found.state,
                 "advice": _advice(found),
+                "mapped_from": _mapped_from(mapping, found),
                 "failed_at": to_datetime(found.failed_at),
             }
         )
@@ -119,6 +122,17 @@ def select(settings: Settings, graph: Graph, wanted: Selection) -> Iterator[Dead
 def _advice(letter: letters.Letter) -> str:
     advice = ADVICE.get(letter.code, _FIX_THE_ROW)
     return advice if letter.key or "schema" in letter.code or advice == _WRONG_SCHEMA else _FOREIGN
+
+
+def _mapped_from(mapping: ColumnMapping, letter: letters.Letter) -> str | None:
+    """A reason has our names, since dismissals refer to it and must outlast a new mapping."""
+    table = mapping.by_name.get(letter.table or "")
+    if table is None:
+        return None
+    named = [word for word in re.findall(r"\w+", letter.reason) if word in table.mapped][:1]
+    if (theirs := table.columns(named)) and theirs != named:
+        return f"{table.label} ({', '.join(theirs)})"
+    return table.label if table.table != table.name else None
 
 
 def contents(settings: Settings, letter: DeadLetter) -> Contents:

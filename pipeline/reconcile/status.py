@@ -16,7 +16,7 @@ from pipeline.postgres import catalog, migrations
 from pipeline.postgres.connection import connect
 from pipeline.postgres.slot import Slot, read_slot, slot_trouble
 from pipeline.projections.mapping import mapping_of
-from pipeline.reconcile import dead_letters
+from pipeline.reconcile import dead_letters, workers
 from pipeline.reconcile.sides import recorded_identity
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster, Member
@@ -157,6 +157,8 @@ def _ask_kafka(
                 f"The graph is past the end of partition {number}. Run `lineage recover`."
             )
     found.members = cluster.members()
+    if trouble := workers.mapping_trouble(settings, found.members):
+        found.problems.append(trouble)
     return [Identity(settings.name, settings.log, topic.partitions, topic.id)]
 
 

@@ -4,16 +4,16 @@ import threading
 import time
 from dataclasses import replace
 
-from pipeline.errors import CannotRun, PipelineError, TryLater
+from pipeline.errors import CannotRun, TryLater
 from pipeline.graph import checkpoints, repairs
 from pipeline.graph.connection import Graph
 from pipeline.graph.freshness import Freshness, read_freshness, reading_fresh
 from pipeline.logs import log
 from pipeline.postgres import marks
 from pipeline.postgres.connection import connect
+from pipeline.reconcile import workers
 from pipeline.reconcile.sides import recorded_identity
 from pipeline.settings import Settings
-from pipeline.stream.cluster import Cluster
 
 _HINT_SECONDS = 15
 _STALL_SECONDS = 20
@@ -26,6 +26,7 @@ class Mark:
     def __init__(self, settings: Settings, graph: Graph) -> None:
         self._settings = settings
         self._graph = graph
+        self.streamed = False  # whether only a repair was missing at the last look
         self._stamped_at = self._began = time.monotonic()
         if settings.external:
             for stored, _ in checkpoints.read_all(graph):
@@ -40,8 +41,9 @@ class Mark:
 
     def passed(self) -> Freshness | None:
         with self._graph.reading() as tx:
-            likely = self._reached(read_freshness(tx))
-        if likely:
+            likely = read_freshness(tx)
+        self.streamed = likely.streamed_through >= self.stamp
+        if self._reached(likely):
             with reading_fresh(self._graph) as (freshness, _):
                 if self._reached(freshness):
                     return freshness
@@ -87,6 +89,8 @@ def wait_until_projected(
             mark = mark or Mark(settings, graph)
             if freshness := mark.passed():
                 return freshness
+            if mark.streamed:
+                why = "a repair is not finished; see `lineage status`"
         except TryLater as error:
             if mark is None and time.monotonic() - began >= min(start_within, timeout or 1e9):
                 raise
@@ -103,7 +107,7 @@ def wait_until_projected(
 
 def pass_mark(settings: Settings, graph: Graph) -> int | None:
     """Wait for a new mark while the graph gets closer to it. None if nothing is working on it."""
-    if not _has_workers(settings):
+    if not workers.running(settings):
         return None
     if settings.external:
         time.sleep(_CONNECTOR_SECONDS)
@@ -122,10 +126,3 @@ def pass_mark(settings: Settings, graph: Graph) -> int | None:
             return None
         time.sleep(mark.pause)
     return mark.stamp
-
-
-def _has_workers(settings: Settings) -> bool:
-    try:
-        return bool(Cluster(settings).members())
-    except PipelineError:
-        return False

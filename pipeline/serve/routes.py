@@ -64,6 +64,7 @@ class FlowsOptions(Waiting):
     search: Annotated[str, Field(max_length=200)] | None = None
     cursor: str | None = Field(None, pattern=CURSOR, description="An earlier `next_cursor`.")
     limit: int = Field(LISTED, ge=1, le=MOST_LISTED)
+    failed: bool = Field(False, description="Only flows in which an outcome failed.")
 
 
 class EscalationOptions(Waiting):

@@ -51,6 +51,7 @@ class Member:
     id: str
     host: str
     partitions: list[int]
+    client: str = ""
 
 
 class Cluster:
@@ -215,7 +216,12 @@ class Cluster:
     def members(self) -> list[Member]:
         group = self._describe_group()
         return [
-            Member(m.member_id, m.host, sorted(map(self._number, m.assignment.topic_partitions)))
+            Member(
+                m.member_id,
+                m.host,
+                sorted(map(self._number, m.assignment.topic_partitions)),
+                m.client_id,
+            )
             for m in (group.members if group else [])
         ]
 

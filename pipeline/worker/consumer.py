@@ -15,6 +15,7 @@ from pipeline.graph.connection import Graph, Refused
 from pipeline.health import Pulse
 from pipeline.interpreter import collect_early
 from pipeline.logs import log
+from pipeline.reconcile.workers import client_id
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster
 from pipeline.worker import linger
@@ -46,7 +47,9 @@ class Worker:
         self._projector = Projector(
             settings, mapping, graph, identity, in_turns=in_turns, pulse=self._pulse
         )
-        self._group = Membership(settings, identity, self._projector.forget)
+        self._group = Membership(
+            settings, identity, self._projector.forget, client_id(settings, mapping)
+        )
         self._partitions = self._group.partitions
         self._check_at = 0.0
         self._outage: str | None = None

@@ -37,9 +37,12 @@ _CLASSIC = {
 }
 
 
-def consumer_config(settings: Settings, *, external: bool) -> dict[str, Any]:
+def consumer_config(
+    settings: Settings, *, external: bool, client_id: str | None = None
+) -> dict[str, Any]:
     protocol = str(settings.kafka_options.get("group.protocol", "classic")).lower()
     tunable = _FETCHING | (_CLASSIC if protocol == "classic" else {})
+    tunable |= {"client.id": client_id or settings.name}
     return client_config(settings, tunable) | {
         "group.id": settings.name,
         "enable.auto.commit": False,
@@ -54,7 +57,11 @@ class Membership:
     """`dropped` is told the number of each partition that goes."""
 
     def __init__(
-        self, settings: Settings, identity: Identity, dropped: Callable[[int], None]
+        self,
+        settings: Settings,
+        identity: Identity,
+        dropped: Callable[[int], None],
+        client_id: str | None = None,
     ) -> None:
         self.partitions: dict[int, Partition] = {}
         self._settings, self._dropped = settings, dropped
@@ -63,7 +70,7 @@ class Membership:
             if identity.external
             else Lanes({identity.topic: identity.partitions})
         )
-        config = consumer_config(settings, external=identity.external)
+        config = consumer_config(settings, external=identity.external, client_id=client_id)
         # Otherwise a rebalance names all partitions, rather than those that move.
         strategy = config.get("partition.assignment.strategy", "cooperative")
         self._incremental = "cooperative" in str(strategy)

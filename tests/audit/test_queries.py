@@ -86,6 +86,7 @@ def test_an_explanation_names_causes_policies_and_escalations_in_order(loan):
     assert ends(found["escalations"]) == [("hold", "approve")]
     assert found["sentences"] == [
         "hold, by agent clerk, has the status “pending”, of unknown meaning.",
+        "The first failure among its causes is credit (tool bureau, FAILED): “Timed out”.",
         "It goes back to apply (workflow loans, success): “Asks for a loan”.",
         "It goes back to cap (policy cap, denied): “Over the cap”.",
         "The policy kyc governed apply, with the result “allowed”.",
@@ -101,6 +102,19 @@ def test_an_explanation_without_an_outcome_is_of_the_flows_last(loan):
     assert found["sentences"][0] == "pay, by tool bank, failed (error): “Account closed”."
     assert ends(found["invoked_by"]) == [("approve", "pay")]
     assert ends(found["contributed"]) == [("ghost", "pay")]
+
+
+def test_an_explanation_and_its_picture_name_a_failure_that_lies_far_back(loan):
+    assert ask(loan, "decision-explanation")["first_failure"]["outcome_id"] == "credit"
+    flags = "--tenant", "a", "--correlation-id", "loan", "--format", "svg"
+    picture = loan.ok("audit", "decision-explanation", *flags).out
+    assert "of pay in the flow loan" in picture
+    assert "The first failure is credit. Timed out" in picture
+    # A failure beside or after an outcome does not explain it, and its own is told once.
+    assert ask(loan, "decision-explanation", "--entity-id", "income")["first_failure"] is None
+    own = ask(loan, "decision-explanation", "--entity-id", "credit")
+    assert own["first_failure"]["outcome_id"] == "credit"
+    assert "first failure" not in " ".join(own["sentences"])
 
 
 @pytest.mark.parametrize("subject", ["cap", "apply", "notify"])
@@ -179,6 +193,9 @@ def test_a_summary_counts_and_finds_the_critical_path_and_the_first_failure(loan
 def test_what_statuses_mean_is_a_setting(loan):
     found = ask(loan, "run-summary", LINEAGE_FAILURE_STATUSES=" Pending , error")
     assert found["first_failure"]["outcome"]["outcome_id"] == "hold"
+    flags = "--tenant", "a", "--correlation-id", "loan"
+    none = loan.ok("audit", "run-summary", *flags, LINEAGE_FAILURE_STATUSES="crashed").out
+    assert "only if the setting failure_statuses lists it" in none
     clash = loan.cli("trace", "pay", "--tenant", "a", LINEAGE_FAILURE_STATUSES="denied")
     assert clash.code == 2
     assert "both LINEAGE_FAILURE_STATUSES and LINEAGE_DENIAL_STATUSES" in clash.err
@@ -199,6 +216,9 @@ def test_flows_are_listed_latest_first_and_can_be_searched_and_paged(loan):
     assert first["truncated_by"] == ["flows"]
     assert names(flows("--cursor", first["next_cursor"])) == ["onboarding"]
     assert names(flows(tenant="b")) == []
+    assert names(flows("--failed")) == ["loan"]
+    assert names(flows("--failed", "--search", "earns")) == ["loan"]  # in one that succeeded
+    assert names(flows("--failed", "--search", "kyc")) == []
 
 
 def test_an_answer_waits_on_request_and_names_the_open_dead_letters_of_its_flow(loan):

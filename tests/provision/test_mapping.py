@@ -79,9 +79,14 @@ def test_other_names_uuid_keys_an_enum_and_a_partitioned_table(bare):
     assert (bare.node(ID[4])["status"], bare.node(ID[5])["cost"]) == ("success", "1.25")
     assert "repairing" not in worker.log  # each tenant's rows met in one partition
     live = bare.digests()
-    assert "whose kind is mystery become dead letters" in bare.ok("doctor").out
+    checked = bare.ok("doctor").out
+    assert "whose kind is mystery become dead letters" in checked
+    assert "App.Runs counts as a failure, and these have no meaning: '0%', " in checked
+    assert "(statuses)" not in bare.ok("doctor", LINEAGE_FAILURE_STATUSES="crashed").out
     worker.stop()
     bare.wipe_neo4j()
+    assert "or its data was lost" in bare.cli("trace", ID[4], "--tenant", ID[1]).err
+    assert "The graph has no checkpoint" in bare.ok("status").out
     assert bare.digests("rebuild") == live
 
     bare.sql('INSERT INTO "App"."Runs" ("Id", "OrgId") VALUES (%s, %s)', ID[5], ID[2])
@@ -91,6 +96,34 @@ def test_other_names_uuid_keys_an_enum_and_a_partitioned_table(bare):
     unprepared = bare.start_worker()
     assert unprepared.wait(60) == 2
     assert "does not capture App.Runs.status. Run `lineage setup`" in unprepared.log
+
+
+def test_dead_letters_have_their_names_and_a_new_alias_needs_a_restart(bare):
+    bare.sql(THEIRS)
+    bare.use(MAPPING)
+    bare.setup()
+    worker = bare.start_worker()
+    edge = {"workspace": ID[0], '"From"': ID[1], '"To"': ID[2]}
+    bare.insert('"App"."Edges"', "id", **edge, kind="mystery")
+    bare.insert('"App"."Edges"', "id", **edge | {'"From"': None}, kind="CALLED")
+    bare.wait()
+    for name in "Edges", "App.Edges", "agent_lineage_links":
+        places = [letter["mapped_from"] for letter in bare.letters("--table", name)]
+        assert sorted(places) == ["App.Edges (From)", "App.Edges (kind)"]
+    assert bare.letters("--table", "Runs") == []
+
+    bare.use(MAPPING.replace("{ CALLED", '{ mystery = "invoked", CALLED'))
+    retry = "dlq", "retry", "--reason", "unknown-relation"
+    for command, code in (retry, 2), (["status"], 1), (["doctor"], 1), (["verify"], 1):
+        result = bare.cli(*command)
+        assert (result.code, "with another mapping" in result.out + result.err) == (code, True)
+    worker.stop()
+    bare.start_worker()
+    bare.balanced(1)
+    bare.ok(*retry)
+    bare.wait()
+    assert [letter["code"] for letter in bare.letters()] == ["missing-value"]
+    bare.ok("status")
 
 
 def test_composite_keys_and_a_constant_tenant(bare):
@@ -197,3 +230,22 @@ def test_init_writes_a_mapping_that_setup_takes_and_asks_what_it_cannot_guess(ba
     assert "Did you mean 'App.Runs'" in bare.cli("init", "--dry-run", "--outcomes", "app.runs").err
     bare.use(bare.toml.read_text().replace("# cost", "cost"))
     assert "ALTER TABLE" in bare.setup("--dry-run").out
+
+
+def test_init_asks_about_statuses_and_a_tenant_that_it_does_not_find(bare):
+    bare.sql("""CREATE TABLE runs (id int PRIMARY KEY, org_slug text, state text, actor_name text);
+        INSERT INTO runs VALUES (1, 'a', 'crashed'), (2, 'a', ' OK');
+        CREATE TABLE run_edges (id int PRIMARY KEY, shop text, parent int, child int, kind text)""")
+    assert bare.cli("init").err.splitlines() == [
+        "to do: Say which column of run_edges is the tenant, if it has several.",
+        "to do: Say what these statuses mean: 'crashed'.",
+    ]
+    written = bare.toml.read_text()
+    columns = tomllib.loads(written)["tables"]["outcomes"]["columns"]
+    assert (columns["tenant_id"], columns["source_id"]) == ("org_slug", "actor_name")
+    bare.use(written.replace("# failure_statuses = [", 'failure_statuses = ["crashed", '))
+    assert [bare.settings.results[word] for word in ("crashed", "error")] == ["failure"] * 2
+
+    bare.toml.write_text(written + 'failure_statuses = ["crashed"]')
+    refused = bare.cli("audit", "flows", "--tenant", "a")
+    assert (refused.code, "Move it above the first heading" in refused.err) == (2, True)
