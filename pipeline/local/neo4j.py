@@ -14,7 +14,11 @@ from pipeline.local.ports import HOST
 
 USER = DATABASE = "neo4j"
 _HASH_ROUNDS = 1024
-_BRIEF: dict[str, object] = {"dbms.cypher.min_replan_interval": "1h"}
+_BRIEF: dict[str, object] = {
+    "dbms.cypher.min_replan_interval": "1h",
+    # Otherwise a query is planned again for each order of magnitude of each list and string.
+    "internal.cypher.use_parameter_size": "false",
+}
 # The quick compiler alone gets a code cache of 48 MB, from which Cypher's planner is evicted.
 _BRIEF_JAVA = ("-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=240m")
 _CALENDAR: dict[str, object] = {"db.query.default_language": "CYPHER_25"}
