@@ -1,5 +1,6 @@
 """Topics, offsets and the consumer group, as seen from outside it."""
 
+import math
 import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, wait
@@ -27,10 +28,11 @@ from pipeline.limits import RECORD_BYTES
 from pipeline.settings import Settings
 from pipeline.stream.clients import Refusals, client_config, kafka_errors
 from pipeline.stream.lanes import Lanes, log_id
-from pipeline.stream.security import denied, refusal
+from pipeline.stream.security import KafkaRefused, denied, refusal
 from pipeline.text import did_you_mean
 
 _TIMEOUT = 5
+_NEVER = 3_600  # the longest timeout that librdkafka takes
 _TOPIC_CONFIG = {
     # Long enough for a replay, and finite so that deleted rows do leave Kafka.
     "retention.ms": str(30 * 24 * 60 * 60 * 1000),
@@ -64,14 +66,18 @@ class Cluster:
         self._external = sorted(settings.topics)
         self._lanes: Lanes | None = None
         self._refusals = Refusals()
+        self._config = client_config(settings, {"error_cb": self._refusals})
         with kafka_errors():
-            self._admin = AdminClient(client_config(settings, {"error_cb": self._refusals}))
+            self._admin = AdminClient(self._config)
 
-    def _answer(self, asked: Future[Any], right: str) -> Any:
+    def _answer(self, asked: Future[Any], right: str, deadline: float = math.inf) -> Any:
         """Raises KafkaRefused as soon as that is certain. `right` is the ACL that it takes."""
         while not wait([asked], timeout=0.05).done:
             self._admin.poll(0)
-            self._refusals.check(waiting=True)
+            overdue = time.monotonic() > deadline
+            self._refusals.check(waiting=not overdue)
+            if overdue:
+                raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
         self._admin.poll(0)  # or its queue of log lines would grow
         try:
             answer = asked.result()
@@ -85,6 +91,16 @@ class Cluster:
             raise
         self._refusals.forget()
         return answer
+
+    def _group_answer(self, asked: Mapping[str, Future[Any]], right: str) -> Any:
+        """librdkafka aborts the process if it finds a group's coordinator after the request has
+        timed out. So it is given _NEVER, and a request that we give up goes with its client."""
+        try:
+            needed = f"{right} on the group {self._group}"
+            return self._answer(asked[self._group], needed, time.monotonic() + _TIMEOUT)
+        finally:
+            if not asked[self._group].done():
+                self._admin = AdminClient(self._config)
 
     def topic(self, name: str) -> Topic | None:
         found = self._describe_topic(name)
@@ -204,10 +220,10 @@ class Cluster:
     def _describe_group(self, *, rights: bool = False) -> Any:
         with kafka_errors():
             asked = self._admin.describe_consumer_groups(
-                [self._group], request_timeout=_TIMEOUT, include_authorized_operations=rights
+                [self._group], request_timeout=_NEVER, include_authorized_operations=rights
             )
             try:
-                return self._answer(asked[self._group], f"Describe on the group {self._group}")
+                return self._group_answer(asked, "Describe")
             except KafkaException as error:
                 if error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
                     return None
@@ -229,10 +245,10 @@ class Cluster:
         """Set the group's offsets. Returns False if Kafka refuses, as it does for a live group."""
         wanted = [TopicPartition(*self.place(p), offset) for p, offset in offsets.items()]
         request = ConsumerGroupTopicPartitions(self._group, wanted)
-        asked = self._admin.alter_consumer_group_offsets([request], request_timeout=_TIMEOUT)
+        asked = self._admin.alter_consumer_group_offsets([request], request_timeout=_NEVER)
         try:
-            answer = asked[self._group].result()
-        except KafkaException:
+            answer = self._group_answer(asked, "Read")
+        except (KafkaException, KafkaRefused):
             return False
         return not any(partition.error for partition in answer.topic_partitions)
 
