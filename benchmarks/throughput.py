@@ -148,6 +148,7 @@ def main() -> None:
                 peak = from_the_start(bulky, workers, wipe=True).peak_mb
             figures.add("memory with records of 1 MB (MB)", peak)
             bulky.compare("verify")
+            bulky.wipe()  # another workload would delete more at once than Neo4j's heap holds
         if "large" in parts:
             large = filled(stack, "large", shapes.APPEND, 10 * arguments.events)
             for _ in range(runs):
