@@ -179,7 +179,7 @@ class Settings(BaseSettings):
         for name, table in tables.items():
             for part, keys in table.items() if isinstance(table, dict) else ():
                 for key in (f"{result}_statuses" for result in _KNOWN_RESULTS):
-                    if key == part or (isinstance(keys, dict) and key in keys):
+                    if key == part or (isinstance(keys, dict) and isinstance(keys.get(key), list)):
                         raise CannotRun(
                             f"{TOML_FILE} has {key} within [tables.{name}]. Move it above the "
                             "first heading."

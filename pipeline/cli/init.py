@@ -38,6 +38,8 @@ def init(
         except OSError as error:
             raise CannotRun(f"{TOML_FILE} cannot be written: {error.strerror}.") from None
         say(f"Wrote {TOML_FILE}. Check its guesses, then run `lineage doctor` and `lineage setup`.")
+    for doubt in made.doubts:
+        note(f"check: {doubt}")
     for question in made.open_questions:
         note(f"to do: {question}")
     if made.open_questions:

@@ -12,7 +12,8 @@ _TABLE_WORDS = {
     "agent_lineage_links": "lineage link edge relation dependenc cause",
 }
 _BOTH = {
-    "tenant_id": "tenant org organization organisation workspace account customer company team",
+    "tenant_id": "tenant org organization organisation workspace account customer company team "
+    "tenant_slug org_slug workspace_slug",
     "created_at": "started_at inserted_at occurred_at created start_time timestamp",
 }
 _COLUMN_WORDS = {
@@ -107,7 +108,7 @@ def columns_of(table: Table, candidate: Candidate) -> dict[str, list[str]]:
 def _means(column: str, word: str) -> bool:
     stem = re.escape(word.removesuffix("_id"))
     of_what = "(_(outcome|run|step|node|task))?" if stem in _ENDS else ""
-    return bool(re.fullmatch(f"{stem}{of_what}(_id|_uuid|_key|_slug)?", snake(column)))
+    return bool(re.fullmatch(f"{stem}{of_what}(_id|_uuid|_key)?", snake(column)))
 
 
 def snake(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from psycopg import sql
@@ -30,6 +30,7 @@ _FLAGS = {"outcomes": "--outcomes", "agent_lineage_links": "--links", "agents": 
 class Starter:
     text: str
     open_questions: list[str]
+    doubts: Sequence[str] = ()  # the mapping works as it is, but may not be what was meant
 
 
 def starter(settings: Settings, named: Mapping[str, str | None]) -> Starter:
@@ -46,10 +47,15 @@ def starter(settings: Settings, named: Mapping[str, str | None]) -> Starter:
             "\n".join(_section(postgres, table, chosen.get(name), questions)) + "\n"
             for name, table in TABLES.items()
         ]
+        doubts = [
+            f"No column of {theirs.name} looks like a tenant, so all its rows get the same."
+            for name, theirs in chosen.items()
+            if "tenant_id" not in columns_of(TABLES[name], theirs)
+        ]
         if unknown := _unknown_statuses(settings, postgres, chosen.get(lineage.OUTCOMES.name)):
             sections.insert(0, _statuses(settings, unknown))
-            questions.append(f"Say what these statuses mean: {', '.join(map(repr, unknown))}.")
-    return Starter("\n".join([_HEAD, *sections]), questions)
+            doubts.append(f"These statuses have no meaning yet: {', '.join(map(repr, unknown))}.")
+    return Starter("\n".join([_HEAD, *sections]), questions, doubts)
 
 
 def _named(given: str, among: list[Candidate]) -> Candidate:
@@ -84,7 +90,6 @@ def _section(
             yield f"{ours} = {_quoted(columns[0] if len(columns) == 1 else columns)}"
         elif ours == "tenant_id":
             yield 'tenant_id = { value = "default" }  # no column looks like a tenant'
-            questions.append(f"Say which column of {theirs.name} is the tenant, if it has several.")
         elif ours in table.required:
             yield f'# {ours} = ""  # required'
             questions.append(f"Say which column of {theirs.name} is the {ours}.")

@@ -13,7 +13,8 @@ _MAPPING = ".mapping-"
 
 def client_id(settings: Settings, mapping: ColumnMapping) -> str:
     """A worker's name in the group, which shows others the mapping that it runs with."""
-    digests = (mapping.by_name[name].digest for name in TABLES if name in mapping.by_name)
+    tables = (mapping.by_name[name] for name in TABLES if name in mapping.by_name)
+    digests = (f"{table.label} {table.digest}" for table in tables)
     return f"{settings.name}{_MAPPING}{short_id(*digests)[:8]}"
 
 

@@ -232,13 +232,13 @@ def test_init_writes_a_mapping_that_setup_takes_and_asks_what_it_cannot_guess(ba
     assert "ALTER TABLE" in bare.setup("--dry-run").out
 
 
-def test_init_asks_about_statuses_and_a_tenant_that_it_does_not_find(bare):
+def test_init_points_out_statuses_and_a_tenant_that_it_does_not_find(bare):
     bare.sql("""CREATE TABLE runs (id int PRIMARY KEY, org_slug text, state text, actor_name text);
         INSERT INTO runs VALUES (1, 'a', 'crashed'), (2, 'a', ' OK');
         CREATE TABLE run_edges (id int PRIMARY KEY, shop text, parent int, child int, kind text)""")
-    assert bare.cli("init").err.splitlines() == [
-        "to do: Say which column of run_edges is the tenant, if it has several.",
-        "to do: Say what these statuses mean: 'crashed'.",
+    assert bare.ok("init").err.splitlines() == [
+        "check: No column of run_edges looks like a tenant, so all its rows get the same.",
+        "check: These statuses have no meaning yet: 'crashed'.",
     ]
     written = bare.toml.read_text()
     columns = tomllib.loads(written)["tables"]["outcomes"]["columns"]
@@ -249,3 +249,7 @@ def test_init_asks_about_statuses_and_a_tenant_that_it_does_not_find(bare):
     bare.toml.write_text(written + 'failure_statuses = ["crashed"]')
     refused = bare.cli("audit", "flows", "--tenant", "a")
     assert (refused.code, "Move it above the first heading" in refused.err) == (2, True)
+
+    bare.use("")
+    bare.sql("ALTER TABLE runs RENAME org_slug TO tenant_slug; ALTER TABLE runs ADD tenant_id text")
+    assert 'tenant_id = "tenant_id"' in bare.ok("init", "--dry-run").out
