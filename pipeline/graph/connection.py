@@ -78,9 +78,9 @@ class Graph:
         transaction waits for that.
         """
         with self._session(neo4j.READ_ACCESS) as session:
-            with session.begin_transaction(timeout=timeout or self.timeout) as tx:
+            with _begun(session, timeout or self.timeout) as tx:
                 seen = first(tx)
-            with session.begin_transaction(timeout=timeout or self.timeout) as tx:
+            with _begun(session, timeout or self.timeout) as tx:
                 yield seen, tx
 
     def read(self, query: LiteralString, **parameters: Any) -> list[dict[str, Any]]:
@@ -106,11 +106,7 @@ class Graph:
 
     @contextmanager
     def _transaction(self, mode: str, timeout: float | None) -> Iterator[Transaction]:
-        with (
-            self._session(mode) as session,
-            session.begin_transaction(timeout=timeout or self.timeout) as tx,
-        ):
-            tx.run = partial(_run_and_let_go, tx.run)  # type: ignore[method-assign]
+        with self._session(mode) as session, _begun(session, timeout or self.timeout) as tx:
             yield tx
 
     @contextmanager
@@ -146,6 +142,20 @@ class Graph:
         # The rest of the message quotes values and ids, which are private and change each time.
         gist = re.sub(r"\(\d+\)", "", re.split(r" = |\. |\n", message)[0])[:200].rstrip(".")
         return Refused("refused", f"Neo4j refused it: {gist} ({code}).")
+
+
+@contextmanager
+def _begun(session: neo4j.Session, timeout: float) -> Iterator[Transaction]:
+    """Commits, or leaves the rollback to the closing session.
+
+    A failed query returns its connection to the pool at once. The driver's own `with` block
+    would still roll back on it, in the middle of whatever another thread does there by then.
+    """
+    tx = session.begin_transaction(timeout=timeout)
+    tx.run = partial(_run_and_let_go, tx.run)  # type: ignore[method-assign]
+    yield tx
+    if not tx.closed():
+        tx.commit()
 
 
 def _run_and_let_go(

@@ -1,7 +1,10 @@
 import gc
 import weakref
+from contextlib import ExitStack
 
-from pipeline.graph.connection import Graph
+import pytest
+
+from pipeline.graph.connection import Graph, Refused, scalar
 from pipeline.graph.wire import Rows
 
 
@@ -16,3 +19,30 @@ def test_sent_rows_are_freed_without_waiting_for_the_collector(bare):
             assert left() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("opening", ["reading", "reading_after"])
+def test_a_failed_transaction_leaves_alone_the_next_user_of_its_connection(bare, opening):
+    with Graph(bare.settings) as graph, ExitStack() as other_thread:
+        failing = graph.reading() if opening == "reading" else graph.reading_after(lambda _: None)
+        with pytest.raises(Refused, match="by zero"), failing as opened:
+            try:
+                scalar(opened if opening == "reading" else opened[1], "RETURN 1 / $n", n=0)
+            finally:
+                # The pool has the connection back already, and lends it again.
+                other = other_thread.enter_context(graph.reading())
+                begun = scalar(other, "RETURN datetime.transaction()")
+        assert scalar(other, "RETURN datetime.transaction()") == begun
+
+
+def test_work_that_raises_is_undone_and_gives_its_locks_back(bare):
+    def work(tx):
+        scalar(tx, "MATCH (n:Counted) SET n.count = 2 RETURN n.count")
+        raise LookupError
+
+    with Graph(bare.settings) as graph:
+        graph.write(lambda tx: tx.run("CREATE (:Counted {count: 1})").consume())
+        with pytest.raises(LookupError):
+            graph.write(work)
+        added = "MATCH (n:Counted) SET n.count = n.count + 10 RETURN n.count"
+        assert graph.write(lambda tx: scalar(tx, added), timeout=5) == 11

@@ -214,7 +214,11 @@ class Rig:
 
     def wait(self, timeout=120):
         with Graph(self.settings) as graph:
-            assert wait_until_projected(self.settings, graph, timeout=timeout, start_within=30)
+            arrived = wait_until_projected(self.settings, graph, timeout=timeout, start_within=30)
+        assert arrived, (
+            self.cypher("MATCH (n:LineageRepair|LineageCheckpoint) RETURN properties(n)"),
+            self.cypher("SHOW TRANSACTIONS YIELD status, elapsedTime, currentQuery"),
+        )
 
     def letters(self, *filters):
         return self.ok("dlq", "list", "--json", *filters).json["dead_letters"]
