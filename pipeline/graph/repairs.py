@@ -16,6 +16,8 @@ FORMAT = 1
 LEASE_SECONDS = 10
 
 _EACH = f"UNWIND $each AS one MATCH (r:LineageRepair {{id: one.id}}) {lock('r')} WITH r, one"
+_DAMAGED = f"""r.{MARKER} AND coalesce(r.format, 0) <= $format AND any(value IN [r.id, r.repair,
+    r.requests, r.due, r.unstamped, r.held_at, r.lease_until] WHERE value IS NULL)"""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,15 @@ def enqueue(tx: Transaction, repair: Repair, *, held_at: int, due: int | None) -
         due=due,
     )
     require_present(queued)
+
+
+def replace_damaged(tx: Transaction) -> None:
+    """One that has lost properties would never run. Its rows are unknown, so all are repaired."""
+    # Looking again under the lock tells it from one that was only being deleted.
+    query = f"""MATCH (r:LineageRepair) WHERE {_DAMAGED} {lock("r")}
+        WITH r WHERE {_DAMAGED} DELETE r RETURN count(*)"""
+    if scalar(tx, query, format=FORMAT):
+        enqueue(tx, Repair(reason="a queued repair was damaged"), held_at=0, due=None)
 
 
 def pending(graph: Graph, limit: int = 500) -> list[Queued]:

@@ -1,6 +1,7 @@
 """Runs queued repairs beside the consumer loop, which must go on polling."""
 
 import threading
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -18,6 +19,8 @@ from pipeline.reconcile.repair import run_repair
 from pipeline.reconcile.sides import open_sides
 from pipeline.settings import Settings
 
+_DAMAGE_CHECK_SECONDS = 60
+
 
 def run_queued_repairs(
     settings: Settings, mapping: ColumnMapping, graph: Graph, stop: threading.Event
@@ -25,9 +28,12 @@ def run_queued_repairs(
     """Until `stop` is set. A repair that fails stays queued, with its error for `status`."""
     if not settings.has_postgres:
         stop.wait()  # a worker that has it may run them
-    pause, last_problem = 1.0, None
+    pause, last_problem, check_at = 1.0, None, 0.0
     while not stop.wait(pause):
         try:
+            if time.monotonic() >= check_at:
+                graph.write(repairs.replace_damaged)
+                check_at = time.monotonic() + _DAMAGE_CHECK_SECONDS
             queue = repairs.pending(graph)
             pause = 0.1 if any(not queued.leased for queued in queue) else 1.0
             if queue:

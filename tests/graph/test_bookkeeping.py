@@ -39,6 +39,20 @@ def test_whichever_property_has_gone_the_node_is_read_or_passed_over(bare, graph
         assert found == {0, 1}
 
 
+def test_only_a_repair_that_could_never_run_is_replaced(bare, graph):
+    ((node,),) = bare.cypher("MATCH (r:LineageRepair) RETURN properties(r)")
+    for gone in "nothing", *node.keys() - {"_lineage"}:
+        rest = {name: value for name, value in node.items() if name != gone}
+        bare.cypher("MATCH (r:LineageRepair) SET r = $rest", rest=rest)
+        graph.write(repairs.replace_damaged)
+        (queued,) = repairs.pending(graph)
+        assert (queued.repair.reason == "why") == (gone in ("nothing", "format")), gone
+        assert repairs.count(graph) == 1
+    bare.cypher("MATCH (r:LineageRepair) SET r.format = 99 REMOVE r.due")
+    graph.write(repairs.replace_damaged)
+    assert [tuple(row) for row in bare.cypher("MATCH (r:LineageRepair) RETURN r.format")] == [(99,)]
+
+
 def test_a_checkpoint_that_is_damaged_for_good_names_its_cure(bare, graph):
     bare.cypher("MATCH (c:LineageCheckpoint) REMOVE c.next_offset")
     with pytest.raises(CannotRun, match=r"'ours\.changes/0' has lost properties\. Delete it"):

@@ -7,8 +7,11 @@ from datetime import datetime
 import pytest
 
 from pipeline.changes.mapping import REFERENCE
-from pipeline.graph import checkpoints
+from pipeline.changes.marks import Repair
+from pipeline.graph import checkpoints, repairs
 from pipeline.graph.connection import Graph
+from pipeline.reconcile.lease import Lease
+from pipeline.reconcile.waiting import Mark
 from pipeline.worker.projector import Projector
 from tests.support.events import event
 from tests.support.rig import until
@@ -93,6 +96,25 @@ def test_replaying_a_partition_that_never_saw_the_event_does_not_undo_its_repair
     fresh.ok("replay", "--from", "earliest", "--partition", "1")
     fresh.wait()
     assert fresh.graph() == ([], [])
+
+
+def test_a_repair_that_no_longer_names_its_rows_is_replaced_by_one_of_everything(fresh):
+    fresh.outcome("damaged", status="true")
+    fresh.catch_up()
+    repair = Repair(reason="why", table="outcomes", keys=("damaged",))
+    with Graph(fresh.settings) as graph:
+        graph.write(lambda tx: repairs.enqueue(tx, repair, held_at=0, due=0))
+        fresh.cypher("MATCH (r:LineageRepair), (n:Outcome) SET n.status = 'forged' REMOVE r.repair")
+        fresh.start_worker()
+        fresh.converges()
+
+        # While someone holds a repair, `wait` can tell that the stream is not what it waits for.
+        with Lease(graph, repair) as lease:
+            graph.write(lease.queue_and_take)
+            mark = Mark(fresh.settings, graph)
+            until(lambda: mark.passed() or mark.streamed)
+            assert mark.passed() is None
+        until(mark.passed)
 
 
 def test_events_without_a_full_replica_identity_are_repaired_from_postgres(fresh):
