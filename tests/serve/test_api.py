@@ -53,6 +53,16 @@ def test_http_and_the_command_line_give_one_answer(served, api, query):
     assert over_http == {name: v for name, v in printed.items() if name != "complete_through"}
 
 
+def test_flows_can_be_narrowed_to_those_with_a_failure(api):
+    def names(**options):
+        return [
+            one["correlation_id"] for one in api.get("/v1/flows", params=options).json()["flows"]
+        ]
+
+    assert names(failed=True) == ["loan"]
+    assert {"loan"} < set(names(failed=False))
+
+
 def test_another_tenants_ids_answer_exactly_like_ids_that_do_not_exist(served):
     rig = served.rig
 
@@ -68,6 +78,7 @@ def test_another_tenants_ids_answer_exactly_like_ids_that_do_not_exist(served):
         replies += [
             client.get("/v1/flows"),
             client.get("/v1/flows", params={"search": "secret"}),
+            client.get("/v1/flows", params={"failed": True}),
             client.get("/v1/escalation"),
             client.get("/v1/dependencies", params={"type": "agent", "id": "secret"}),
         ]
@@ -86,6 +97,7 @@ def test_another_tenants_ids_answer_exactly_like_ids_that_do_not_exist(served):
                 workflow_id="w",
                 source_type="agent",
                 source_id="secret",
+                status="failed",
             )
         rig.outcome("bad", "d", correlation_id="mine", status="x" * 2000)
         for ends in ("secret", "seen"), ("secret", "own"), ("own", "twin"):

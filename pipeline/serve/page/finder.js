@@ -12,7 +12,8 @@ let typing;
 export async function findFlows({ earlier = false } = {}) {
   const isLatest = takeTurn();
   try {
-    const found = await ask("flows", { search: $("search").value, cursor: earlier && cursor });
+    const wanted = { search: $("search").value, failed: $("failed").checked };
+    const found = await ask("flows", { ...wanted, cursor: earlier && cursor });
     if (!isLatest()) return;
     flows = [...(earlier ? flows : []), ...found.flows];
     cursor = found.next_cursor;
@@ -52,4 +53,5 @@ $("search").oninput = () => {
   clearTimeout(typing);
   typing = setTimeout(findFlows, 250);
 };
+$("failed").onchange = () => findFlows();
 $("earlier").onclick = () => findFlows({ earlier: true });
