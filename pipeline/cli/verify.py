@@ -124,7 +124,8 @@ def _show_finding(finding: "Finding") -> None:
     tenant = f" of {finding.tenant}" if finding.tenant else ""
     letter = f" (dead letter {finding.dead_letter})" if finding.dead_letter else ""
     reason = f": {finding.reason}{letter}" if finding.reason else ""
-    say(f"{finding.kind} {finding.element} {finding.key}{tenant}{reason}")
+    table = f" in {finding.table}" if finding.element == "row" else ""
+    say(f"{finding.kind} {finding.element} {finding.key}{tenant}{table}{reason}")
     for difference in finding.differences if finding.kind == "different" else []:
         ours, theirs = (
             "nothing" if value is None else json.dumps(value, ensure_ascii=False)

@@ -124,7 +124,9 @@ def test_a_value_that_neo4j_refuses_is_found_by_halving_and_can_be_retried(live,
     assert (letter["key"], letter["code"]) == ("o333", "refused")
     assert len(copies(live, letter)) == 1
     assert len(live.graph()[0]) == 499
-    assert live.cli("verify", "--json").json["counts"] == {"unprojectable": 1}
+    printed = live.cli("verify").out
+    assert "unprojectable row o333 of a in outcomes: Neo4j refused it" in printed
+    assert "Findings: 1 unprojectable.\n" in printed
     assert live.cli("dlq", "retry", "--all").code == 1
 
     live.cypher("DROP INDEX theirs")
