@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -35,6 +36,10 @@ EXTERNAL_LOG = ".topics"  # ends the name under which someone else's topics coun
 
 Result = Literal["success", "failure", "denial", "unknown"]
 _KNOWN_RESULTS: tuple[Result, ...] = ("success", "failure", "denial")
+
+
+def result_of(status: str | None, results: Mapping[str, Result]) -> Result:
+    return results.get((status or "").strip().casefold(), "unknown")
 
 
 def _neo4j(name: str, default: Any, **bounds: Any) -> Any:

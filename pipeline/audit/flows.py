@@ -8,11 +8,11 @@ from neo4j import Transaction
 from pydantic import BaseModel
 
 from pipeline.audit.contract import Honest
-from pipeline.audit.subgraph import as_time, result_of
+from pipeline.audit.subgraph import as_time
 from pipeline.changes.times import EARLIEST, to_microseconds
 from pipeline.errors import CannotRun
 from pipeline.graph.cypher import microseconds
-from pipeline.settings import Result
+from pipeline.settings import Result, result_of
 
 LISTED = 50
 MOST_LISTED = 500

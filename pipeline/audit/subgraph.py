@@ -12,7 +12,7 @@ from pipeline.changes.times import to_datetime
 from pipeline.graph.connection import scalar
 from pipeline.graph.cypher import any_type, microseconds
 from pipeline.projections.lineage import LINK
-from pipeline.settings import Result
+from pipeline.settings import Result, result_of
 
 _IDS: tuple[LiteralString, ...] = (
     "outcome_id",
@@ -188,10 +188,6 @@ class Subgraph:
             self.cut.add("text")
             return text[:MAX_TEXT]
         return text
-
-
-def result_of(status: str | None, results: Mapping[str, Result]) -> Result:
-    return results.get((status or "").strip().casefold(), "unknown")
 
 
 def as_time(microseconds: object) -> datetime | None:

@@ -14,7 +14,7 @@ from pipeline.projections import TABLES, lineage, registry
 from pipeline.projections.mapping import RELATIONS, is_property_name
 from pipeline.projections.shapes import Table
 from pipeline.provision.guess import Candidate, best_table, candidates, columns_of, snake
-from pipeline.settings import Settings
+from pipeline.settings import Settings, result_of
 from pipeline.text import did_you_mean
 
 _HEAD = """\
@@ -117,7 +117,7 @@ def _unknown_statuses(
     if not (theirs and (columns := columns_of(lineage.OUTCOMES, theirs).get("status"))):
         return []
     values = _values(postgres, theirs, columns[0])
-    return [value for value in values if value.strip().casefold() not in settings.results]
+    return [value for value in values if result_of(value, settings.results) == "unknown"]
 
 
 def _statuses(settings: Settings, unknown: list[str]) -> str:
