@@ -17,10 +17,11 @@ _SHAPES = {"mixed": shapes.MIXED, "late": shapes.LATE, "skewed": shapes.SKEWED, 
 _PARTS = ["append", *_SHAPES, "large", "memory", "latency"]
 _BULKY_PARTITIONS, _BULKY_ROWS = 32, 600
 _WATCH_SECONDS = 20
+_BEFORE_LARGE = "append, before large"
 # Each rate is shown as a ratio to this one of the same run, and otherwise to "append".
 _RELATIVE_TO = dict.fromkeys(
     ("ceiling", "append", "append, with start-up", "official connector", "row by row"), "ceiling"
-)
+) | {"large": _BEFORE_LARGE}
 
 
 class Figures(defaultdict[str, list[float]]):
@@ -63,8 +64,8 @@ def filled(
     return load
 
 
-def stream(load: Workload, figures: Figures, *, replay: bool = False) -> None:
-    name, events = load.settings.name, sum(load.ends().values())
+def stream(load: Workload, figures: Figures, *, replay: bool = False, name: str = "") -> None:
+    name, events = name or load.settings.name, sum(load.ends().values())
     with warm_workers(load) as workers:
         measured = from_the_start(load, workers, wipe=True)
         figures.add(name, events / measured.seconds)
@@ -100,6 +101,16 @@ def one_round(loads: dict[str, Workload], figures: Figures, *, with_peer: bool) 
             stream(loads[name], figures)
 
 
+def at_ten_times(append: Workload, events: int, figures: Figures, runs: int) -> None:
+    """In turns with the usual size. Wiping a large graph restarts Neo4j, so each turn warms it."""
+    large = filled(append.stack, "large", shapes.APPEND, 10 * events)
+    for _ in range(runs):
+        print("warming up")
+        stream(append, Figures())
+        stream(append, figures, name=_BEFORE_LARGE)
+        stream(large, figures)
+
+
 def watch(stack: Stack, figures: Figures, runs: int) -> None:
     load = Workload(stack, "live")
     load.set_up()
@@ -133,6 +144,7 @@ def main() -> None:
         if parts - {"memory", "latency"}:
             wanted = {"append": shapes.APPEND} | {n: s for n, s in _SHAPES.items() if n in parts}
             loads = {n: filled(stack, n, shape, arguments.events) for n, shape in wanted.items()}
+        if parts - {"memory", "latency", "large"}:
             with_peer = bool(arguments.peer_plugin)
             print("warming up")
             warming = {name: loads[name] for name in ("append", "mixed") if name in loads}
@@ -150,9 +162,7 @@ def main() -> None:
             bulky.compare("verify")
             bulky.wipe()  # another workload would delete more at once than Neo4j's heap holds
         if "large" in parts:
-            large = filled(stack, "large", shapes.APPEND, 10 * arguments.events)
-            for _ in range(runs):
-                stream(large, figures)
+            at_ten_times(loads["append"], arguments.events, figures, runs)
     figures.show()
     print("After each run of ours, the graph equalled Postgres.")
     if arguments.json:
