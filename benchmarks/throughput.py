@@ -17,6 +17,7 @@ _SHAPES = {"mixed": shapes.MIXED, "late": shapes.LATE, "skewed": shapes.SKEWED, 
 _PARTS = ["append", *_SHAPES, "large", "memory", "latency"]
 _BULKY_PARTITIONS, _BULKY_ROWS = 32, 600
 _WATCH_SECONDS = 20
+_RUNS_UNTIL_WARM = 3
 _BEFORE_LARGE = "append, before large"
 # Each rate is shown as a ratio to this one of the same run, and otherwise to "append".
 _RELATIVE_TO = dict.fromkeys(
@@ -72,6 +73,7 @@ def stream(load: Workload, figures: Figures, *, replay: bool = False, name: str 
         for who, seconds in measured.cpu.items():
             figures[f"{name}: CPU of {who} (µs/event)"].append(seconds / events * 1e6)
         if replay:
+            load.compare("verify")  # or the replay could mend what the timed run got wrong
             figures.add("replay", events / from_the_start(load, workers, wipe=False).seconds)
     figures["memory of a worker (MB)"].append(measured.peak_mb)
     load.compare("verify")
@@ -85,6 +87,7 @@ def with_start_up(load: Workload) -> float:
     load.await_debezium()
     seconds = load.stream(workers=2).seconds
     connector.stop()
+    load.compare("verify")
     return load.rows / seconds
 
 
@@ -106,7 +109,8 @@ def at_ten_times(append: Workload, events: int, figures: Figures, runs: int) -> 
     large = filled(append.stack, "large", shapes.APPEND, 10 * events)
     for _ in range(runs):
         print("warming up")
-        stream(append, Figures())
+        for _ in range(_RUNS_UNTIL_WARM):
+            stream(append, Figures())
         stream(append, figures, name=_BEFORE_LARGE)
         stream(large, figures)
 
