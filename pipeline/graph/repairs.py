@@ -38,10 +38,10 @@ def enqueue(tx: Transaction, repair: Repair, *, held_at: int, due: int | None) -
     queued = scalar(
         tx,
         f"""MERGE (r:LineageRepair {{id: $id}})
-        ON CREATE SET r.{MARKER} = true, r.format = $format, r.repair = $repair, r.requests = 0,
+        ON CREATE SET r.format = $format, r.repair = $repair, r.requests = 0,
             r.held_at = $held_at, r.due = 0, r.unstamped = 0, r.lease_until = 0
         {lock("r")}
-        SET r.requests = r.requests + 1,
+        SET r.{MARKER} = true, r.requests = r.requests + 1,
             r.held_at = CASE WHEN $held_at < r.held_at THEN $held_at ELSE r.held_at END,
             r.due = CASE WHEN $due > r.due THEN $due ELSE r.due END
         SET r.unstamped = CASE WHEN $due IS NULL THEN r.requests ELSE r.unstamped END

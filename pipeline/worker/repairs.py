@@ -32,8 +32,8 @@ def run_queued_repairs(
     while not stop.wait(pause):
         try:
             if time.monotonic() >= check_at:
-                graph.write(repairs.replace_damaged)
                 check_at = time.monotonic() + _DAMAGE_CHECK_SECONDS
+                graph.write(repairs.replace_damaged)
             queue = repairs.pending(graph)
             pause = 0.1 if any(not queued.leased for queued in queue) else 1.0
             if queue:

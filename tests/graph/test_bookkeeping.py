@@ -53,6 +53,12 @@ def test_only_a_repair_that_could_never_run_is_replaced(bare, graph):
     assert [tuple(row) for row in bare.cypher("MATCH (r:LineageRepair) RETURN r.format")] == [(99,)]
 
 
+def test_a_repair_without_our_marker_does_not_swallow_the_next_request(bare, graph):
+    bare.cypher("MATCH (r:LineageRepair) REMOVE r._lineage")
+    graph.write(lambda tx: repairs.enqueue(tx, Repair(reason="again"), held_at=0, due=None))
+    assert [queued.requests for queued in repairs.pending(graph)] == [2]
+
+
 def test_a_checkpoint_that_is_damaged_for_good_names_its_cure(bare, graph):
     bare.cypher("MATCH (c:LineageCheckpoint) REMOVE c.next_offset")
     with pytest.raises(CannotRun, match=r"'ours\.changes/0' has lost properties\. Delete it"):
