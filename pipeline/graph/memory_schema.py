@@ -152,6 +152,9 @@ def ensure(graph: Graph, dimensions: int) -> None:
 
 
 def _mark_migrations(tx: Transaction) -> None:
+    # These have no constraint, so two writers would each create them. A key that has one stays
+    # locked until the commit, even when its node is gone.
+    tx.run("MERGE (turn:LineageCheckpoint {id: 'migrations'}) DELETE turn").consume()
     tx.run(
         f"""UNWIND $names AS name MERGE (m:SchemaMigration {{name: name}})
         ON CREATE SET m.completed_at = datetime(), m.{MARKER} = true""",

@@ -1,11 +1,11 @@
-"""Neo4j ignores a write to a node that was deleted while the writer waited for its lock."""
+"""Two writers meet at one node."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from pipeline.changes.marks import Repair
-from pipeline.graph import checkpoints, repairs, schema, writer
+from pipeline.graph import checkpoints, memory_schema, repairs, schema, writer
 from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
 from pipeline.projections.edits import Edits
@@ -15,6 +15,7 @@ from tests.support.rig import until
 
 LINK = {"tenant_id": "a", "source_id": "x", "target_id": "y", "relation": "invoked"}
 DEPENDS = LINK | {"relation": "depends-on", "source_type": "agent", "target_type": "tool"}
+BLOCKED = "SHOW TRANSACTIONS YIELD status WHERE status STARTS WITH 'Blocked'"
 
 
 def put(table, key, row):
@@ -51,7 +52,7 @@ def lock(tx):
     ids=["outcome", "agent", "link", "repair", "checkpoint"],
 )
 def test_a_write_that_waited_for_a_delete_is_not_lost(bare, before, write, kept):
-    blocked = "SHOW TRANSACTIONS YIELD status WHERE status STARTS WITH 'Blocked'"
+    """Neo4j ignores a write to a node that was deleted while the writer waited for its lock."""
     with Graph(bare.settings) as graph, ThreadPoolExecutor() as pool:
         schema.ensure(graph)
         graph.write(before)
@@ -59,8 +60,23 @@ def test_a_write_that_waited_for_a_delete_is_not_lost(bare, before, write, kept)
         def delete(tx):
             tx.run("MATCH (n) DETACH DELETE n").consume()
             writing = pool.submit(graph.write, write)
-            until(lambda: bare.cypher(blocked))
+            until(lambda: bare.cypher(BLOCKED))
             return writing
 
         graph.write(delete).result()
     assert bare.cypher(f"MATCH {kept} RETURN count(*)") == [(1,)]
+
+
+def test_setup_and_a_worker_mark_each_migration_once_between_them(bare):
+    with Graph(bare.settings) as graph, ThreadPoolExecutor() as pool:
+        schema.ensure(graph)
+
+        def first(tx):
+            memory_schema._mark_migrations(tx)
+            second = pool.submit(graph.write, memory_schema._mark_migrations)
+            until(lambda: second.done() or bare.cypher(BLOCKED))
+            return second
+
+        graph.write(first).result()
+    left = bare.cypher("MATCH (n) RETURN n.name ORDER BY n.name")
+    assert left == [(name,) for name in memory_schema.MIGRATIONS]
