@@ -148,6 +148,7 @@ def ensure(graph: Graph, dimensions: int) -> None:
     schema.build(graph, lambda: {one.name: one.statement(dimensions) for one in missing(graph)})
     query = "MATCH (m:SchemaMigration) WHERE m.name IN $names RETURN DISTINCT m.name"
     if len(graph.read(query, names=MIGRATIONS)) < len(MIGRATIONS):
+        schema.ensure(graph)  # for the lock
         graph.write(_mark_migrations)
 
 
