@@ -10,7 +10,7 @@ from pipeline.errors import TryLater
 from pipeline.graph import nodes
 from pipeline.graph.connection import scalar
 from pipeline.graph.cypher import STEADY, edges_by_key, end_key, from_stored, lock
-from pipeline.graph.wire import Rows, comparable, sent
+from pipeline.graph.wire import Columns, Rows, comparable, sent
 from pipeline.projections.shapes import EdgeKind, Element, NodeKind
 
 _FEW = 200
@@ -121,14 +121,18 @@ def _create(tx: Transaction, kind: EdgeKind, elements: Iterable[Element]) -> Non
     groups = kind.ends.by_label(sorted({edge[1] for edge in edges} | {edge[2] for edge in edges}))
     ends = [key for _, keys in groups for key in keys]
     position = {key: index for index, key in enumerate(ends)}
-    by_type = {type_: Rows() for type_ in kind.types}
-    for type_, source, target, properties in edges:
-        by_type[type_].append([position[source], position[target], sent(kind, properties)])
+    columns, by_type = Columns(kind, (edge[3] for edge in edges)), {}
+    for type_ in kind.types:
+        own = [edge for edge in edges if edge[0] == type_]
+        by_type[type_] = columns.given([edge[3] for edge in own]) | {
+            "sources": Rows([position[edge[1]] for edge in own]),
+            "targets": Rows([position[edge[2]] for edge in own]),
+        }
     creates = " ".join(
         f"""CALL (ends) {{
-            UNWIND $edges.`{type_}` AS edge
-            WITH ends[edge[0]] AS a, ends[edge[1]] AS b, edge[2] AS row
-            CREATE (a)-[r:`{type_}`]->(b) SET r = row }}"""
+            WITH $edges.`{type_}` AS given UNWIND range(0, size(given.sources) - 1) AS i
+            WITH ends[given.sources[i]] AS a, ends[given.targets[i]] AS b, given, i
+            {columns.creating(f"(a)-[new:`{type_}`", "]->(b)")} }}"""
         for type_ in kind.types
     )
     merging, given = _merging(kind.ends), ends

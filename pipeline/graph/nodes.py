@@ -8,7 +8,7 @@ from neo4j.exceptions import ConstraintError
 
 from pipeline.graph.connection import require_present, scalar
 from pipeline.graph.cypher import STEADY, lock, node_at
-from pipeline.graph.wire import Rows, comparable, sent
+from pipeline.graph.wire import Columns, Rows, comparable, sent
 from pipeline.projections.shapes import Element, NodeKind
 
 Drops = set[tuple[str, str | None]]
@@ -43,9 +43,13 @@ def create(tx: Transaction, kind: NodeKind, puts: Mapping[str, Element]) -> None
     """For keys that were not present. If one has come since, the transaction starts again."""
     try:
         for one, keys in kind.by_label(sorted(puts)):
+            rows = [puts[key].properties for key in keys]
+            columns = Columns(kind, rows)
             tx.run(
-                f"{STEADY} UNWIND $rows AS row CREATE (n:{one.label}) SET n = row",
-                rows=Rows([sent(kind, puts[key].properties) for key in keys]),
+                f"""{STEADY} WITH $given AS given UNWIND range(0, $count - 1) AS i
+                {columns.creating(f"(new:{one.label}", ")")}""",
+                given=columns.given(rows),
+                count=len(rows),
             ).consume()
     except ConstraintError as error:
         ours = f"`{kind.key}`" in (error.message or "").partition(" = ")[0]

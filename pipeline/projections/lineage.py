@@ -21,12 +21,33 @@ from pipeline.projections.columns import (
     parse_json,
     validate,
 )
-from pipeline.projections.shapes import EdgeKind, Element, NodeKind, Place, Table
+from pipeline.projections.shapes import ColumnType, EdgeKind, Element, NodeKind, Place, Table
 
 RELATIONS: tuple[LiteralString, ...] = ("invoked", "contributed-to", "escalated-to", "governed-by")
 
-OUTCOME = NodeKind("Outcome", key="outcome_id", times=("created_at", "ended_at"))
-LINK = EdgeKind(RELATIONS, key="link_id", times=("created_at",), ends=OUTCOME)
+_OUTCOME_COLUMNS: dict[LiteralString, ColumnType] = {
+    "outcome_id": "id",
+    "tenant_id": "id",
+    "correlation_id": "id",
+    "causation_id": "id",
+    "source_type": "id",
+    "source_id": "id",
+    "status": "id",
+    "workflow_id": "id",
+    "summary": "text",
+    "created_at": "time",
+    "ended_at": "time",
+}
+OUTCOME = NodeKind(
+    "Outcome", key="outcome_id", times=("created_at", "ended_at"), usual=tuple(_OUTCOME_COLUMNS)
+)
+LINK = EdgeKind(
+    RELATIONS,
+    key="link_id",
+    times=("created_at",),
+    ends=OUTCOME,
+    usual=("link_id", "tenant_id", "created_at", "context", "correlation_id"),
+)
 
 
 @with_config(ROW_CONFIG)
@@ -156,19 +177,7 @@ def _place_link(row: Row) -> Place:
 OUTCOMES = Table(
     name="outcomes",
     key=("outcome_id",),
-    columns={
-        "outcome_id": "id",
-        "tenant_id": "id",
-        "correlation_id": "id",
-        "causation_id": "id",
-        "source_type": "id",
-        "source_id": "id",
-        "status": "id",
-        "workflow_id": "id",
-        "summary": "text",
-        "created_at": "time",
-        "ended_at": "time",
-    },
+    columns=_OUTCOME_COLUMNS,
     required=("outcome_id", "tenant_id"),
     kinds=(OUTCOME,),
     project=project_outcome,

@@ -40,6 +40,7 @@ class NodeKind:
     noun: LiteralString | None = None
     unless: tuple[LiteralString, ...] = ()
     family: tuple[LiteralString, ...] = ()
+    usual: tuple[LiteralString, ...] = ()  # with only these properties, it is created faster
 
     def by_label(self, wanted: Collection[str]) -> "list[tuple[NodeKind, Collection[str]]]":
         """The keys under each label whose index has them. No group is empty."""
@@ -71,6 +72,7 @@ class EdgeKind:
     times: tuple[LiteralString, ...]
     ends: NodeKind
     text: LiteralString = "context"
+    usual: tuple[LiteralString, ...] = ()
 
 
 Kind = NodeKind | EdgeKind

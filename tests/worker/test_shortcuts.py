@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pipeline.changes.mapping import EXTRAS, REFERENCE, Extras
-from pipeline.graph import checkpoints, repairs, schema, writer
+from pipeline.graph import checkpoints, repairs, schema, stored, writer
 from pipeline.graph.checkpoints import Checkpoint, Identity
 from pipeline.graph.connection import Graph
+from pipeline.graph.wire import Columns
 from pipeline.projections.edits import Edits
-from pipeline.projections.lineage import OUTCOMES
+from pipeline.projections.lineage import LINKS, OUTCOMES
 from pipeline.worker.projector import Projector
 from tests.support.events import event, records
 from tests.support.rig import Rig, until
@@ -111,6 +112,28 @@ def test_a_number_that_changes_only_its_type_is_written(pipeline):
         edits.put(OUTCOMES, "x", "a", row, inserted=True)
         pipeline.graph.write(lambda tx, edits=edits: writer.write(tx, edits))
     assert type(pipeline.rig.node("x")["score"]) is float
+
+
+@pytest.mark.parametrize("extras", [{}, {"sources": 7, "a`b": "c"}], ids=["columns", "maps"])
+def test_new_rows_keep_their_own_properties_whichever_the_others_have(pipeline, extras):
+    full = dict.fromkeys(OUTCOMES.columns, "") | TIME | {"ended_at": 0, EXTRAS: Extras(extras)}
+    flow = TIME | {"context": '{"correlation_id": "f"}', EXTRAS: Extras(extras)}
+    edits = Edits()
+    for key, row in {"x": {}, "y": full, "z": {"status": "ok"}}.items():
+        edits.put(OUTCOMES, key, "a", row | {"outcome_id": key, "tenant_id": "a"}, inserted=True)
+    for key, row in {"1": {}, "2": flow, "3": {"relation": "governed-by"}}.items():
+        ends = {"id": key, "source_id": "x", "target_id": "y" if row else "z"}
+        edits.put(LINKS, key, "a", LINK | ends | row, inserted=True)
+    pipeline.graph.write(lambda tx: writer.write(tx, edits))
+
+    for table in OUTCOMES, LINKS:
+        puts = edits.puts[table]
+        held = stored.scan(pipeline.graph, table.kinds, None)
+        assert {one.key: (tuple(one.shape or ()), one.properties) for one in held} == {
+            key: (put.edge or (), put.properties) for key, put in puts.items()
+        }
+        columns = Columns(table.kinds[0], (put.properties for put in puts.values()))
+        assert ("maps" in columns.creating("(new", ")")) == bool(extras)
 
 
 def test_a_node_that_another_worker_creates_meanwhile_is_filled_in(pipeline):
