@@ -80,7 +80,7 @@ class Proxy:
         wrote = False
         with suppress(OSError):
             while data := client.recv(65536):
-                writes = b"MERGE (n:Outcome" in data or b"CREATE (n:Outcome" in data
+                writes = b"MERGE (n:Outcome" in data or b"CREATE (new:Outcome" in data
                 wrote = writes or (wrote and BOLT_BEGIN not in data[:8])
                 action = wrote and data == BOLT_COMMIT and self._next_action()
                 if action and not action(commit):
