@@ -52,6 +52,7 @@ CREATE TABLE agents (
 """
 # With four partitions, these tenants land in partitions 0, 1, 2 and 3.
 TENANTS = ["d", "a", "b", "c"]
+BLOCKED = "SHOW TRANSACTIONS YIELD status WHERE status STARTS WITH 'Blocked'"
 QUICK_GROUP = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 300}
 
 

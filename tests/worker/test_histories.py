@@ -16,7 +16,7 @@ from pipeline.graph.connection import Graph
 from pipeline.worker.projector import Projector
 from tests.support.events import event, records
 from tests.support.oracle import RELATIONS, expected_graph, expected_registry
-from tests.support.rig import until
+from tests.support.rig import BLOCKED, until
 
 IDENTITY = Identity("t", "t.changes", 2, "topic")
 # A key's number says whose it is, and so which partition has its changes.
@@ -158,7 +158,6 @@ def test_a_writer_whose_checkpoint_has_moved_writes_nothing(bare, graph):
 
 def test_of_two_writers_at_one_offset_only_one_wins(bare, graph):
     graph.write(lambda tx: checkpoints.lock_partitions(tx, IDENTITY, [0]))
-    blocked = "SHOW TRANSACTIONS YIELD status WHERE status STARTS WITH 'Blocked'"
 
     def advance(tx):
         checkpoints.advance(tx, IDENTITY, 0, Checkpoint(0, 5))
@@ -166,7 +165,7 @@ def test_of_two_writers_at_one_offset_only_one_wins(bare, graph):
     def advance_and_hold(tx):
         advance(tx)
         rival = pool.submit(graph.write, advance)
-        until(lambda: bare.cypher(blocked))
+        until(lambda: bare.cypher(BLOCKED))
         return rival
 
     with ThreadPoolExecutor() as pool, pytest.raises(Fenced):

@@ -11,11 +11,10 @@ from pipeline.graph.connection import Graph
 from pipeline.projections.edits import Edits
 from pipeline.projections.lineage import LINKS, OUTCOMES
 from pipeline.projections.registry import AGENTS
-from tests.support.rig import until
+from tests.support.rig import BLOCKED, until
 
 LINK = {"tenant_id": "a", "source_id": "x", "target_id": "y", "relation": "invoked"}
 DEPENDS = LINK | {"relation": "depends-on", "source_type": "agent", "target_type": "tool"}
-BLOCKED = "SHOW TRANSACTIONS YIELD status WHERE status STARTS WITH 'Blocked'"
 
 
 def put(table, key, row):

@@ -14,12 +14,11 @@ from pipeline.projections.edits import Edits
 from pipeline.projections.lineage import LINKS, OUTCOMES
 from pipeline.worker.projector import Projector
 from tests.support.events import event, records
-from tests.support.rig import Rig, until
+from tests.support.rig import BLOCKED, Rig, until
 
 IDENTITY = Identity("t", "t.changes", 2, "topic")
 LINK = {"id": str(uuid.UUID(int=1)), "tenant_id": "a", "relation": "invoked"}
 TIME = {"created_at": "1969-12-31T23:59:59.000001Z"}
-BLOCKED = "SHOW TRANSACTIONS YIELD status WHERE status STARTS WITH 'Blocked'"
 
 
 def outcome(key, op="c", **row):
