@@ -85,9 +85,9 @@ def all_edges(kind: EdgeKind) -> LiteralString:
     return f"MATCH (a)-[r]->(b) WHERE {is_ours(kind)}"
 
 
-def findable(kind: NodeKind, node: LiteralString) -> LiteralString:
-    """Whether its key leads to the node."""
-    key = f"{node}.{kind.key}"
+def findable(kind: NodeKind, node: LiteralString, properties: LiteralString = "") -> LiteralString:
+    """Whether its key leads to the node. `properties` names a map of them, if one is at hand."""
+    key = f"{properties or node}.{kind.key}"
     under_its_label = f" AND split(toStringOrNull({key}), ':')[2] IN labels({node})"
     return f"{key} IS :: STRING NOT NULL{under_its_label if kind.family else ''}"
 

@@ -74,8 +74,8 @@ def _scan_pages(graph: Graph, kind: Kind, tenant: str | None, starts: range) -> 
             WITH n, startNode(r) AS a, r WHERE a = n OR NOT {owned(kind.ends, "a")}
             WITH a, r, endNode(r) AS b WHERE {is_ours(kind)}"""
     match += f" AND {_of_tenant(kind)}"
-    text = f"{'n' if isinstance(kind, NodeKind) else 'r'}.{kind.text}"
-    whole = f"""RETURN COLLECT {{ {match} RETURN CASE WHEN size(toStringOrNull({text})) > $long
+    whole = f"""RETURN COLLECT {{ {match} {_with_properties(kind)}
+        RETURN CASE WHEN size(toStringOrNull(p.{kind.text})) > $long
         THEN null ELSE [{_columns(kind)}] END LIMIT $most }}"""
 
     def fetch(start: int) -> list[Any] | None:
@@ -161,21 +161,29 @@ def count(graph: Graph, kinds: Sequence[Kind]) -> int:
 
 
 def _read(tx: Transaction, kind: Kind, match: LiteralString, **parameters: Any) -> Iterator[Stored]:
-    return _parse(kind, tx.run(f"{match} RETURN {_columns(kind)}", parameters, stray=STRAY))
+    query = f"{match} {_with_properties(kind)} RETURN {_columns(kind)}"
+    return _parse(kind, tx.run(query, parameters, stray=STRAY))
+
+
+def _with_properties(kind: Kind) -> LiteralString:
+    """Binds `p`. Asking the store for one property costs nearly as much as asking for all."""
+    if isinstance(kind, NodeKind):
+        return "WITH n, properties(n) AS p"
+    return "WITH a, r, b, properties(r) AS p"
 
 
 def _columns(kind: Kind) -> LiteralString:
     if isinstance(kind, NodeKind):
         return f"""
-            CASE WHEN {findable(kind, "n")} THEN n.{kind.key} ELSE $stray + elementId(n) END,
+            CASE WHEN {findable(kind, "n", "p")} THEN p.{kind.key} ELSE $stray + elementId(n) END,
             {"labels(n)" if kind.family else "CASE WHEN size(labels(n)) > 1 THEN labels(n) END"},
-            {from_stored(kind, "n")},
-            CASE WHEN n.placeholder = true THEN COUNT {{ (n)--() }} > 0 ELSE false END"""
+            {from_stored(kind, "p")},
+            CASE WHEN p.placeholder = true THEN COUNT {{ (n)--() }} > 0 ELSE false END"""
     return f"""
-        CASE WHEN r.{kind.key} IS :: STRING NOT NULL AND r:{any_type(kind)} THEN r.{kind.key}
+        CASE WHEN p.{kind.key} IS :: STRING NOT NULL AND r:{any_type(kind)} THEN p.{kind.key}
             ELSE $stray + elementId(r) END,
         [type(r), {end_key(kind, "a")}, {end_key(kind, "b")}],
-        {from_stored(kind, "r")},
+        {from_stored(kind, "p")},
         false"""
 
 

@@ -1,11 +1,14 @@
-"""A fingerprint of every element on both sides, kept on disk so that memory stays flat."""
+"""A fingerprint of every element on both sides, kept on disk so that memory stays flat.
+
+Most of them are only ever needed for the digests, and stay in the spool. The table `entries` has
+those that may differ.
+"""
 
 import hashlib
 import itertools
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import orjson
@@ -13,15 +16,13 @@ import orjson
 from pipeline.errors import CannotRun
 from pipeline.projections.edits import Rejection
 from pipeline.projections.shapes import Element
+from pipeline.reconcile.spool import Spool, sorted_by_owner
 
 POSTGRES, GRAPH = 0, 1
 PLACEHOLDER = b""  # the fingerprint of a sound placeholder, which no digest includes
-_AT_ONCE = 100
 
-# Each of a sort's threads takes as much memory again as the cache.
 _SCHEMA = """
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -12288;
-PRAGMA threads = 2;
 CREATE TABLE entries (tbl TEXT, key TEXT, side INTEGER, tenant TEXT, fingerprint BLOB);
 CREATE TABLE rejections (
     tbl TEXT, key TEXT, tenant TEXT, code TEXT, reason TEXT, PRIMARY KEY (tbl, key));
@@ -68,8 +69,7 @@ class Ledger:
         # SQLite removes an unnamed database however the process ends.
         self._db = sqlite3.connect("")
         self._db.executescript(_SCHEMA)
-        # Zero while both sides have the same fingerprints. Python keys its hash at random.
-        self._balance = 0
+        self._spool = Spool(self._db)
 
     def __enter__(self) -> Self:
         return self
@@ -83,12 +83,10 @@ class Ledger:
             ) from error
 
     def add(self, entries: Sequence[Entry]) -> None:
-        self._balance += sum([-hash(one[4]) if one[2] else hash(one[4]) for one in entries])
-        # Many to a statement: executemany would hand the GIL to the reading thread at each row.
-        for start in range(0, len(entries), _AT_ONCE):
-            some = entries[start : start + _AT_ONCE]
-            places = ", ".join(["(?, ?, ?, ?, ?)"] * len(some))
-            self._db.execute(f"INSERT INTO entries VALUES {places}", [*itertools.chain(*some)])
+        self._keep(self._spool.add(entries))
+
+    def _keep(self, entries: Iterable[Sequence[Any]]) -> None:
+        self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?)", entries)
 
     def reject(self, rejection: Rejection) -> None:
         self._db.execute(
@@ -102,15 +100,13 @@ class Ledger:
 
     def find_suspects(self) -> None:
         """Note each key that has neither one equal element on each side, nor a lone placeholder."""
-        placeholders = "WHERE (tbl, key) IN (SELECT tbl, key FROM entries WHERE fingerprint = x'')"
+        self._keep(self._spool.take_unbalanced())
+        self._db.execute("CREATE INDEX by_key ON entries (tbl, key)")
         self._db.execute(
-            f"""INSERT INTO suspects (tbl, key) SELECT tbl, key FROM entries
-            {"" if self._balance else placeholders} GROUP BY tbl, key
+            """INSERT INTO suspects (tbl, key) SELECT tbl, key FROM entries GROUP BY tbl, key
             HAVING NOT (count(*) = 2 AND sum(side) = 1 AND min(fingerprint) = max(fingerprint)
                 OR count(*) = 1 AND min(fingerprint) = x'')"""
         )
-        if self.count_suspects():
-            self._db.execute("CREATE INDEX by_key ON entries (tbl, key)")
 
     def count_suspects(self, *, under: int | None = None) -> int:
         query = "SELECT count(*) FROM suspects WHERE ?1 IS NULL OR strikes < ?1"
@@ -131,10 +127,12 @@ class Ledger:
             last, comparison = chunk[-1], ">"
 
     def entries(self, table: str, key: str, side: int) -> list[Entry]:
+        self._keep(self._spool.take(key))
         query = "SELECT * FROM entries WHERE tbl = ? AND key = ? AND side = ?"
         return list(itertools.starmap(Entry, self._db.execute(query, (table, key, side))))
 
     def replace(self, table: str, key: str, side: int, entries: list[Entry]) -> None:
+        self._keep(self._spool.take(key))
         self._db.execute(
             "DELETE FROM entries WHERE tbl = ? AND key = ? AND side = ?", (table, key, side)
         )
@@ -178,16 +176,13 @@ class Ledger:
 
     def digests(self, tenant: str | None) -> dict[tuple[str | None, int], Digest]:
         """By tenant and side: SHA-256 of the sorted fingerprints."""
-        rows = self._db.execute(
-            """SELECT tenant, side, fingerprint FROM entries
-            WHERE fingerprint <> x'' AND (?1 IS NULL OR tenant = ?1) ORDER BY 1, 2, 3""",
-            (tenant,),
-        )
+        everything = itertools.chain(self._spool, self._db.execute("SELECT * FROM entries"))
+        wanted = everything if tenant is None else (one for one in everything if one[3] == tenant)
         found = {}
-        for where, group in itertools.groupby(rows, itemgetter(0, 1)):
-            digest, count, values = hashlib.sha256(), 0, map(itemgetter(2), group)
-            while some := list(itertools.islice(values, 10_000)):
-                digest.update(b"".join(some))
-                count += len(some)
-            found[where] = Digest(count, digest.hexdigest())
+        for owner, runs in sorted_by_owner(self._db, wanted):
+            digest, count = hashlib.sha256(), 0
+            for run in runs:
+                digest.update(b"".join(run))
+                count += len(run)
+            found[owner] = Digest(count, digest.hexdigest())
         return found
