@@ -136,9 +136,9 @@ class TableMapping:
 
     def doubtful(self, row: Row, wire: Wire) -> list[str]:
         """Our names for the values that are their column's default, and so may stand for NULL."""
-        suspects = {name for name, default in wire.defaults.items() if row.get(name) == default}
-        if not suspects:
-            return []
+        suspects = [name for name, default in wire.defaults.items() if row.get(name) == default]
+        if self.plain or not suspects:  # most links have a default in them, so this has to be quick
+            return suspects
         sources = {name: Field((name,)) for name in suspects} | self.mapped | dict(self.extras)
         return [
             name
