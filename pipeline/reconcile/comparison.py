@@ -72,7 +72,7 @@ class Comparison:
                 self.ledger.add([*(ours or ()), *(theirs or ())])
                 self._progress(f"reading {name}", len(ours or theirs or ()))
         self._progress("comparing", 0)
-        self.ledger.find_suspects()
+        self.ledger.find_suspects(unique=all(one.unique for one in self.sides.tables.values()))
 
     def settle(self, pass_mark: Callable[[], int | None]) -> bool:
         """Check the suspects again past a mark, until each is cleared or confirmed.

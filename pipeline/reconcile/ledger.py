@@ -98,9 +98,12 @@ class Ledger:
         query = "SELECT code, reason, tbl, key, tenant FROM rejections ORDER BY tbl, key"
         return itertools.starmap(Rejection, self._db.execute(query))
 
-    def find_suspects(self) -> None:
-        """Note each key that has neither one equal element on each side, nor a lone placeholder."""
-        self._keep(self._spool.take_unbalanced())
+    def find_suspects(self, *, unique: bool = True) -> None:
+        """Note each key that has neither one equal element on each side, nor a lone placeholder.
+
+        Unless Postgres keeps the keys `unique`, one that is double on both sides may cancel out.
+        """
+        self._keep(self._spool.take_unbalanced() if unique else self._spool.take_all())
         self._db.execute("CREATE INDEX by_key ON entries (tbl, key)")
         self._db.execute(
             """INSERT INTO suspects (tbl, key) SELECT tbl, key FROM entries GROUP BY tbl, key

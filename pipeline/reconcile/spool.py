@@ -1,5 +1,6 @@
 """The ledger's entries in bulk: a row of SQLite costs more than what it holds."""
 
+import bisect
 import itertools
 import marshal
 import sqlite3
@@ -12,6 +13,8 @@ Owner = tuple[str | None, int]  # tenant and side
 
 _BUCKETS = 2**17
 _GROUPED_AT_ONCE = 100_000
+_FEW = 1_000
+_MIXED = -1  # in place of a first byte, and before all of them
 
 
 class Spool:
@@ -48,6 +51,9 @@ class Spool:
         """Every entry of each key that differs or has a placeholder, and some others."""
         return self._take(set(itertools.compress(range(_BUCKETS), self._balances)))
 
+    def take_all(self) -> Iterable[Fields]:
+        return self._take(set(range(_BUCKETS)))
+
     def take(self, key: str) -> Iterable[Fields]:
         """The entries of this key's bucket, unless they have been taken before."""
         return self._take({hash(key) % _BUCKETS})
@@ -68,23 +74,46 @@ class Spool:
 def sorted_by_owner(
     db: sqlite3.Connection, entries: Iterable[Fields]
 ) -> Iterator[tuple[Owner, Iterator[list[bytes]]]]:
-    """Each owner's fingerprints in order, without the empty ones, in a run for each first byte."""
+    """Each owner's fingerprints in order, without the empty ones, a run of them at a time."""
     db.execute("CREATE TABLE IF NOT EXISTS parts (tenant TEXT, side INT, first INT, some BLOB)")
     db.execute("CREATE INDEX IF NOT EXISTS in_order ON parts (tenant, side, first)")
     db.execute("DELETE FROM parts")
     remaining = (one for one in entries if one[4])
     while True:
-        parts = defaultdict(list)
+        owned = defaultdict(list)
         for _, _, side, tenant, fingerprint in itertools.islice(remaining, _GROUPED_AT_ONCE):
-            parts[tenant, side, fingerprint[0]].append(fingerprint)
-        if not parts:
+            owned[tenant, side].append(fingerprint)
+        if not owned:
             break
-        packed = ((*where, marshal.dumps(some)) for where, some in parts.items())
-        db.executemany("INSERT INTO parts VALUES (?, ?, ?, ?)", packed)
+        parts = (
+            (*owner, first, marshal.dumps(some))
+            for owner, fingerprints in owned.items()
+            for first, some in _by_first_byte(fingerprints).items()
+        )
+        db.executemany("INSERT INTO parts VALUES (?, ?, ?, ?)", parts)
     rows = db.execute("SELECT * FROM parts ORDER BY tenant, side, first")
     for owner, own in itertools.groupby(rows, itemgetter(0, 1)):
-        yield owner, (_run(alike) for _, alike in itertools.groupby(own, itemgetter(2)))
+        yield owner, _runs(own)
 
 
-def _run(parts: Iterable[tuple[object, object, object, bytes]]) -> list[bytes]:
-    return sorted(itertools.chain.from_iterable(marshal.loads(part[3]) for part in parts))
+def _by_first_byte(fingerprints: list[bytes]) -> dict[int, list[bytes]]:
+    """So that a large tenant is never in memory whole. A few stay together, as one row."""
+    if len(fingerprints) < _FEW:
+        return {_MIXED: fingerprints}
+    split = defaultdict(list)
+    for fingerprint in fingerprints:
+        split[fingerprint[0]].append(fingerprint)
+    return split
+
+
+def _runs(parts: Iterable[tuple[object, object, int, bytes]]) -> Iterator[list[bytes]]:
+    mixed: list[bytes] = []
+    for first, alike in itertools.groupby(parts, itemgetter(2)):
+        run = [fingerprint for part in alike for fingerprint in marshal.loads(part[3])]
+        if first == _MIXED:
+            mixed = sorted(run)
+        else:
+            due = bisect.bisect(mixed, first, key=itemgetter(0))
+            yield sorted(run + mixed[:due])
+            del mixed[:due]
+    yield mixed

@@ -55,7 +55,7 @@ def test_the_ledger_agrees_with_a_plain_comparison(history, buckets, mended):
         for number, (ours, theirs) in enumerate(history)
         if ours != theirs and (ours, theirs) != ([], [None])
     }
-    with patch.multiple(spool, _BUCKETS=buckets, _GROUPED_AT_ONCE=5), Ledger() as ledger:
+    with patch.multiple(spool, _BUCKETS=buckets, _GROUPED_AT_ONCE=9, _FEW=3), Ledger() as ledger:
         for start in range(0, len(entries), 4):
             ledger.add(entries[start : start + 4])
         ledger.find_suspects()
@@ -68,3 +68,11 @@ def test_the_ledger_agrees_with_a_plain_comparison(history, buckets, mended):
         assert ledger.entries(TABLE, new.key, GRAPH) == [new]
         assert ledger.digests(None) == plain_digests(entries)
         assert ledger.digests("acme") == plain_digests(e for e in entries if e.tenant == "acme")
+
+
+def test_a_key_that_is_double_on_both_sides_is_a_suspect_where_postgres_allows_that():
+    with Ledger() as ledger:
+        ledger.add([entry(1, side, version) for side in (POSTGRES, GRAPH) for version in (0, 1)])
+        ledger.add([entry(2, side, 0) for side in (POSTGRES, GRAPH)])
+        ledger.find_suspects(unique=False)
+        assert list(ledger.verdicts()) == [(TABLE, "1", "duplicate")]
