@@ -18,8 +18,9 @@ WITH agents AS NOT MATERIALIZED (
     SELECT {outcome_id} AS id, {outcome_tenant} AS tenant, {agent} AS agent,
         xmin::text::bigint AS version
     FROM {outcomes}
-    WHERE {outcome_type} = 'agent' AND length({agent}) BETWEEN 1 AND {longest}
-        AND {outcome_id} <> ALL ($2::text[])
+    WHERE {outcome_type} = 'agent' AND {outcome_id} <> ALL ($2::text[])
+        -- The planner would expect a bare BETWEEN to leave one row in 200, and loop over them.
+        AND CASE WHEN length({agent}) BETWEEN 1 AND {longest} THEN true END
 ), links AS (
     SELECT {link_tenant} AS tenant, {source} AS source, {target} AS target,
         {time} AS time, xmin::text::bigint AS version
