@@ -1,6 +1,6 @@
 """Writes the edges of one kind, for the writer."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import islice
 from typing import Any, LiteralString, NamedTuple
 
@@ -8,7 +8,7 @@ from neo4j import Transaction
 
 from pipeline.errors import TryLater
 from pipeline.graph import nodes
-from pipeline.graph.connection import scalar
+from pipeline.graph.connection import Occupied, scalar
 from pipeline.graph.cypher import STEADY, edges_by_key, end_key, from_stored, lock
 from pipeline.graph.wire import Columns, Rows, comparable, sent
 from pipeline.projections.shapes import EdgeKind, Element, NodeKind
@@ -89,8 +89,13 @@ def write(
     puts: Mapping[str, Element],
     drops: nodes.Drops,
     overrule: bool,
+    *,
+    blind: bool = False,
 ) -> Written:
-    """A put of another kind's type still replaces an edge of this kind."""
+    """A put of another kind's type still replaces an edge of this kind.
+
+    A `blind` caller has not looked for its puts, and gets Occupied if it repeats an edge.
+    """
     new = {key: put for key, put in puts.items() if put.edge and put.edge[0] in kind.types}
     kept, stale, contested, ends = [], [], [], set()
     for key, edge_id, tenant, shape, _ in found:
@@ -111,13 +116,29 @@ def write(
             edges=Rows(kept),
         )
     if new:
-        _create(tx, kind, new.values())
+        linked = _create(tx, kind, new, blind)
+        if blind:
+            _require_single(tx, kind, new, linked)
     return Written(contested, ends, new)
 
 
-def _create(tx: Transaction, kind: EdgeKind, elements: Iterable[Element]) -> None:
-    """Merges each end once and addresses it by position. MERGE on an edge would walk a hub."""
-    edges = [(*element.edge, element.properties) for element in elements if element.edge]
+def _require_single(
+    tx: Transaction, kind: EdgeKind, created: Mapping[str, Element], linked: set[str]
+) -> None:
+    """An edge can only be a repeat if both of its ends were `linked` to something before."""
+    doubtful = {
+        k: put for k, put in created.items() if put.edge and linked.issuperset(put.edge[1:])
+    }
+    if len(_some_of(tx, kind, doubtful)) > len(doubtful):
+        raise Occupied("The graph has one of these edges already.")
+
+
+def _create(tx: Transaction, kind: EdgeKind, puts: Mapping[str, Element], blind: bool) -> set[str]:
+    """Merges each end once and addresses it by position. MERGE on an edge would walk a hub.
+
+    If `blind`, it returns the ends that had an edge before.
+    """
+    edges = [(*put.edge, put.properties) for put in puts.values() if put.edge]
     groups = kind.ends.by_label(sorted({edge[1] for edge in edges} | {edge[2] for edge in edges}))
     ends = [key for _, keys in groups for key in keys]
     position = {key: index for index, key in enumerate(ends)}
@@ -145,11 +166,17 @@ def _create(tx: Transaction, kind: EdgeKind, elements: Iterable[Element]) -> Non
                 tx, f"{STEADY} {_merging(one)} RETURN collect(elementId(n))", ends=keys
             )
         ]
-    query = f"{STEADY} {merging} WITH collect(n) AS ends {creates} RETURN size(ends)"
-    merged = scalar(tx, query, ends=Rows(given), edges=by_type)
+    had = f"collect(CASE WHEN EXISTS {{ (n)--() }} THEN n.{kind.ends.key} END)" if blind else "[]"
+    merged, linked = tx.run(
+        f"""{STEADY} {merging} WITH collect(n) AS ends, {had} AS linked
+        {creates} RETURN size(ends), linked""",
+        ends=Rows(given),
+        edges=by_type,
+    ).single(strict=True)
     if merged != len(ends):
         raise TryLater("The graph holds duplicate nodes. Run `lineage verify --repair`.")
     nodes.dress(tx, kind.ends, ends)
+    return set(linked)
 
 
 def _merging(kind: NodeKind) -> LiteralString:

@@ -6,7 +6,7 @@ from typing import LiteralString
 from neo4j import Transaction
 from neo4j.exceptions import ConstraintError
 
-from pipeline.graph.connection import require_present, scalar
+from pipeline.graph.connection import Occupied, require_present, scalar
 from pipeline.graph.cypher import STEADY, lock, node_at
 from pipeline.graph.wire import Columns, Rows, comparable, sent
 from pipeline.projections.shapes import Element, NodeKind
@@ -39,8 +39,13 @@ def unchanged(tx: Transaction, kind: NodeKind, puts: Mapping[str, Element]) -> s
     return same
 
 
-def create(tx: Transaction, kind: NodeKind, puts: Mapping[str, Element]) -> None:
-    """For keys that were not present. If one has come since, the transaction starts again."""
+def create(
+    tx: Transaction, kind: NodeKind, puts: Mapping[str, Element], *, blind: bool = False
+) -> None:
+    """For keys that were not present. If one has come since, the transaction starts again.
+
+    A `blind` caller has not looked, and gets Occupied instead.
+    """
     try:
         for one, keys in kind.by_label(sorted(puts)):
             rows = [puts[key].properties for key in keys]
@@ -53,6 +58,8 @@ def create(tx: Transaction, kind: NodeKind, puts: Mapping[str, Element]) -> None
             ).consume()
     except ConstraintError as error:
         ours = f"`{kind.key}`" in (error.message or "").partition(" = ")[0]
+        if ours and blind:
+            raise Occupied("The graph has one of these nodes already.") from error
         require_present(not ours)
         raise
 

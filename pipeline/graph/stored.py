@@ -1,7 +1,7 @@
 """Reads what the graph holds, damage included, for comparison with Postgres."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, LiteralString, NamedTuple
@@ -40,7 +40,7 @@ class Stored(NamedTuple):
     placeholder: bool  # a sound one, which is implied by its edges and needs no row
 
 
-def scan(graph: Graph, kinds: Sequence[Kind], tenant: str | None) -> Iterator[Stored]:
+def scan(graph: Graph, kinds: Sequence[Kind], tenant: str | None) -> Generator[Stored, None, None]:
     """Everything of these kinds, without relying on any index."""
     for kind in kinds:
         nodes = kind if isinstance(kind, NodeKind) else kind.ends
@@ -145,6 +145,16 @@ def holds_memory(graph: Graph) -> bool:
     return bool(graph.read(query)[0]["found"])
 
 
+def holds_any(graph: Graph, kinds: Sequence[Kind]) -> bool:
+    """Whether anything has the label or a type of these kinds, ours or not."""
+    patterns = (
+        f"(:{kind.label})" if isinstance(kind, NodeKind) else f"()-[:{any_type(kind)}]->()"
+        for kind in kinds
+    )
+    query = " OR ".join(f"EXISTS {{ {pattern} }}" for pattern in patterns)
+    return bool(graph.read(f"RETURN {query} AS found")[0]["found"])
+
+
 def count(graph: Graph, kinds: Sequence[Kind]) -> int:
     """How many rows the graph claims to show."""
     total = 0
@@ -188,16 +198,26 @@ def _columns(kind: Kind) -> LiteralString:
 
 
 def _parse(kind: Kind, records: Iterable[Any]) -> Iterator[Stored]:
-    for key, shape, properties, placeholder in records:
+    labelled = isinstance(kind, NodeKind) and kind.identify is not None
+    for record in records:
+        properties = record[2]
         for name in kind.times:
             if properties[name] is None:
                 del properties[name]
-        if isinstance(kind, NodeKind):
-            if kind.identify:
-                labels = sorted(shape or [kind.label])
-                shape = None if labels == kind.labels(key) else labels
-            placeholder = placeholder and shape is None and _bare(kind, key, properties)
-        yield Stored(key, shape, properties, placeholder)
+        if (labelled or record[3]) and isinstance(kind, NodeKind):
+            yield _node(kind, *record)
+        else:
+            yield tuple.__new__(Stored, record)  # a third of the time that Stored() takes
+
+
+def _node(
+    kind: NodeKind, key: str, shape: list[str] | None, properties: dict[str, Any], placeholder: bool
+) -> Stored:
+    if kind.identify:
+        labels = sorted(shape or [kind.label])
+        shape = None if labels == kind.labels(key) else labels
+    bare = placeholder and shape is None and _bare(kind, key, properties)
+    return Stored(key, shape, properties, bare)
 
 
 def _bare(kind: NodeKind, key: str, properties: dict[str, Any]) -> bool:

@@ -33,15 +33,21 @@ class _Look:
 
 
 def write(
-    tx: Transaction, edits: Edits, *, overrule: bool = False, derive: bool = True
+    tx: Transaction,
+    edits: Edits,
+    *,
+    overrule: bool = False,
+    derive: bool = True,
+    blind: bool = False,
 ) -> dict[Table, list[str]]:
     """Apply the edits, and return the keys under which another tenant's row was found.
 
     Such a row is left alone, unless `overrule` says that the edits are the present truth for
     their keys. Only a caller that shuts out all other writers can know that. A caller that
-    turns `derive` off has to recount the escalations afterwards.
+    turns `derive` off has to recount the escalations afterwards. Only such a one may be `blind`,
+    which takes the inserts for new without looking, and raises Occupied if one is a repeat.
     """
-    look = _look(tx, edits, overrule)
+    look = _look(tx, edits, overrule, blind)
     links = [edge.key for edge in look.found[LINK] if edge.shape[0] == escalations.RELATION]
     difference = derive and escalations.Difference(tx, edits, look.held[OUTCOME], links, overrule)
     contested: defaultdict[Table, list[str]] = defaultdict(list)
@@ -52,7 +58,7 @@ def write(
         for kind in table.kinds if puts or drops else ():
             if isinstance(kind, NodeKind):
                 nodes.drop(tx, kind, drops, overrule)
-                nodes.create(tx, kind, {key: puts[key] for key in look.new[kind]})
+                nodes.create(tx, kind, {key: puts[key] for key in look.new[kind]}, blind=blind)
                 held = {key: puts[key] for key in look.held[kind] if key in puts}
                 contested[table] += nodes.merge(tx, kind, held, overrule)
                 nodes.label(tx, kind, puts)
@@ -61,7 +67,8 @@ def write(
                 )
                 loosened[kind] |= {key for key, _ in drops}
             else:
-                written = edges.write(tx, kind, look.found[kind], puts, drops, overrule)
+                found = look.found[kind]
+                written = edges.write(tx, kind, found, puts, drops, overrule, blind=blind)
                 contested[table] += written.contested
                 loosened[kind.ends] |= written.loosened
                 created |= written.created
@@ -110,7 +117,7 @@ def _attach(tx: Transaction, table: Table, edits: Edits, look: _Look, overrule: 
     return _set_edges(tx, table.attached, wanted, edges.find(tx, table.attached, sought))
 
 
-def _look(tx: Transaction, edits: Edits, overrule: bool) -> _Look:
+def _look(tx: Transaction, edits: Edits, overrule: bool, blind: bool) -> _Look:
     look = _Look()
     for table in ALL_TABLES.values():
         if table.name not in TABLES and not edits.touches(table):
@@ -118,6 +125,8 @@ def _look(tx: Transaction, edits: Edits, overrule: bool) -> _Look:
         puts, keys = edits.puts[table], edits.keys(table)
         dropped = {key for key, _ in edits.drops[table]}
         inserted = set() if overrule else edits.inserted[table] - dropped
+        if blind:
+            keys, inserted = [key for key in keys if key not in inserted], set()
         same: set[str] = set()
         if isinstance(kind := table.kinds[0], NodeKind):
             present = nodes.present(tx, kind, keys)

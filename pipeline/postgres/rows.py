@@ -1,8 +1,9 @@
 """Reads rows as Debezium would give them, a few at a time, so that memory stays flat."""
 
 import time
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import repeat
 from typing import Any
 
 import orjson
@@ -11,13 +12,15 @@ from psycopg import sql
 
 from pipeline.changes.mapping import EXTRAS, Extras, Row
 from pipeline.changes.values import Unreadable
+from pipeline.limits import ID_CHARACTERS
 from pipeline.postgres.catalog import SourceTable
 from pipeline.postgres.connection import Connection
+from pipeline.projections.columns import tenant_of
 
 VERSION = "xmin"  # differs between any two versions of a row
 _DOUBLE = Unreadable("bad-value", "is the same in several rows")
 _ROWS_SEEN, _VALUES_SEEN = 10_000, 30
-_ROWS_AT_ONCE = 50 if psycopg.capabilities.has_stream_chunked() else 1
+_ROWS_AT_ONCE, _KEYS_AT_ONCE = (50, 500) if psycopg.capabilities.has_stream_chunked() else (1, 1)
 
 
 def scan(
@@ -33,6 +36,25 @@ def scan_keys(
     return keys_where(connection, source, _of_tenant(source, tenant))
 
 
+def keys_and_tenants(
+    connection: Connection, source: SourceTable, tenant: str | None = None
+) -> Generator[tuple[Any, ...], None, None]:
+    """`scan_keys` as pairs. Most tables need no mapping for them, which is three times quicker."""
+    table = source.table
+    if table.key_prefix or source.mapping.mapped.keys() & {*table.key, "tenant_id"}:
+        with closing(scan_keys(connection, source, tenant)) as found:
+            yield from ((table.key_of(row), tenant_of(row)) for row in found)
+        return
+    query = sql.SQL("SELECT {}, nullif(left({}, {}), '') FROM {} WHERE {}").format(
+        source.as_text(table.key[0]),
+        source.as_text("tenant_id"),
+        ID_CHARACTERS + 1,
+        source.identifier,
+        _of_tenant(source, tenant),
+    )
+    yield from _stream(connection, query, size=_KEYS_AT_ONCE)
+
+
 def keys_where(
     connection: Connection, source: SourceTable, where: sql.Composable
 ) -> Generator[Row, None, None]:
@@ -46,8 +68,7 @@ def whole(
     """Each row's key, and all its columns as JSON."""
     key = source.as_text(source.table.key[0])
     query = sql.SQL("SELECT {}, to_jsonb(whole_row)::text FROM {} whole_row WHERE {}")
-    with psycopg.RawCursor(connection) as cursor:
-        yield from cursor.stream(query.format(key, source.identifier, where), size=_ROWS_AT_ONCE)
+    return _stream(connection, query.format(key, source.identifier, where))
 
 
 def delete(
@@ -137,12 +158,25 @@ def _select(
     query = sql.SQL("SELECT {} FROM {} WHERE {}").format(
         sql.SQL(", ").join(selected), source.identifier, where
     )
-    with psycopg.RawCursor(connection) as cursor:
-        for values in cursor.stream(query, parameters, size=_ROWS_AT_ONCE):
-            row = dict(zip(columns, values, strict=True))
+    with closing(_stream(connection, query, parameters)) as values:
+        found: Iterator[Row] = map(dict, map(zip, repeat(columns), values))
+        if source.mapping.plain and not lists:
+            yield from found
+            return
+        for row in found:
             for name in lists:
                 row[name] = row[name] and orjson.loads(row[name])
             yield source.mapping.read(row)
+
+
+def _stream(
+    connection: Connection,
+    query: sql.Composed,
+    parameters: Sequence[object] = (),
+    size: int = _ROWS_AT_ONCE,
+) -> Generator[tuple[Any, ...], None, None]:
+    with psycopg.RawCursor(connection) as cursor:
+        yield from cursor.stream(query, parameters, size=size)
 
 
 def committing(connection: Connection, source: SourceTable) -> set[Any]:

@@ -3,6 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from functools import partial
 from typing import TypeVar
 
@@ -22,10 +23,12 @@ from pipeline.reconcile.ledger import (
     Entry,
     Ledger,
     expected_entry,
+    expected_fields,
     fingerprint,
 )
 from pipeline.reconcile.mend import CHUNK
 from pipeline.reconcile.sides import Progress, Sides, counting
+from pipeline.reconcile.spool import Fields
 
 T = TypeVar("T")
 
@@ -64,15 +67,18 @@ class Comparison:
         """Read both sides whole, and note the keys at which they differ as suspects."""
         for name in names:
             rows = () if name in self._written else self.expected.scan(name, tenant)
-            found = itertools.starmap(partial(expected_entry, name), rows)
-            scanned = stored.scan(self.sides.graph, ALL_KINDS[name], tenant)
-            held = map(partial(_entry, name), scanned)
-            # In turns, so that each server reads on while we handle what the other has sent.
-            for ours, theirs in itertools.zip_longest(chunks(found, _TURN), chunks(held, _TURN)):
-                self.ledger.add([*(ours or ()), *(theirs or ())])
-                self._progress(f"reading {name}", len(ours or theirs or ()))
+            # After an error its threads must be done before the driver closes under them.
+            with closing(stored.scan(self.sides.graph, ALL_KINDS[name], tenant)) as scanned:
+                found = itertools.starmap(partial(expected_fields, name), rows)
+                held = map(partial(_fields, name), scanned)
+                # In turns, so that each server reads on while we handle what the other has sent.
+                turns = itertools.zip_longest(chunks(found, _TURN), chunks(held, _TURN))
+                for ours, theirs in turns:
+                    self.ledger.add([*(ours or ()), *(theirs or ())])
+                    self._progress(f"reading {name}", len(ours or theirs or ()))
         self._progress("comparing", 0)
-        self.ledger.find_suspects(unique=all(one.unique for one in self.sides.tables.values()))
+        doubled = [name for name, source in self.sides.tables.items() if not source.unique]
+        self.ledger.find_suspects(doubled=doubled)
 
     def settle(self, pass_mark: Callable[[], int | None]) -> bool:
         """Check the suspects again past a mark, until each is cleared or confirmed.
@@ -177,11 +183,21 @@ class Comparison:
 
 
 def _entry(table: str, element: Stored) -> Entry:
-    if element.placeholder:
-        return Entry(table, element.key, GRAPH, None, PLACEHOLDER)
-    tenant = element.properties.get("tenant_id")
-    value = fingerprint(element.shape, element.properties)
-    return Entry(table, element.key, GRAPH, tenant if type(tenant) is str else None, value)
+    return Entry(*_fields(table, element))
+
+
+def _fields(table: str, element: Stored) -> Fields:
+    key, shape, properties, placeholder = element
+    if placeholder:
+        return table, key, GRAPH, None, PLACEHOLDER
+    tenant = properties.get("tenant_id")
+    return (
+        table,
+        key,
+        GRAPH,
+        tenant if type(tenant) is str else None,
+        fingerprint(shape, properties),
+    )
 
 
 def _agree(expected: list[Entry], held: list[Entry]) -> bool:

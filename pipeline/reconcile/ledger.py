@@ -1,14 +1,16 @@
 """A fingerprint of every element on both sides, kept on disk so that memory stays flat.
 
-Most of them are only ever needed for the digests, and stay in the spool. The table `entries` has
-those that may differ.
+Most of them are only ever needed for the digests, and stay in their table's spool. The table
+`entries` has those that may differ.
 """
 
 import hashlib
 import itertools
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import orjson
@@ -16,7 +18,9 @@ import orjson
 from pipeline.errors import CannotRun
 from pipeline.projections.edits import Rejection
 from pipeline.projections.shapes import Element
-from pipeline.reconcile.spool import Spool, sorted_by_owner
+from pipeline.reconcile.digests import Digest as Digest
+from pipeline.reconcile.digests import Digests
+from pipeline.reconcile.spool import Fields, Spool
 
 POSTGRES, GRAPH = 0, 1
 PLACEHOLDER = b""  # the fingerprint of a sound placeholder, which no digest includes
@@ -40,12 +44,6 @@ class Entry(NamedTuple):
     fingerprint: bytes
 
 
-@dataclass(frozen=True)
-class Digest:
-    elements: int
-    sha256: str
-
-
 EMPTY = Digest(0, hashlib.sha256().hexdigest())
 
 
@@ -56,8 +54,13 @@ def fingerprint(shape: Sequence[Any] | None, properties: dict[str, Any]) -> byte
 
 
 def expected_entry(table: str, key: str, element: Element) -> Entry:
-    value = fingerprint(element.shape, element.properties)
-    return Entry(table, key, POSTGRES, element.properties["tenant_id"], value)
+    return Entry(*expected_fields(table, key, element))
+
+
+def expected_fields(table: str, key: str, element: Element) -> Fields:
+    """As a plain tuple, which is quicker to make."""
+    properties = element.properties
+    return table, key, POSTGRES, properties["tenant_id"], fingerprint(element.shape, properties)
 
 
 def _foreign(value: object) -> list[str]:
@@ -69,7 +72,8 @@ class Ledger:
         # SQLite removes an unnamed database however the process ends.
         self._db = sqlite3.connect("")
         self._db.executescript(_SCHEMA)
-        self._spool = Spool(self._db)
+        self._spools: defaultdict[str, Spool] = defaultdict(partial(Spool, self._db))
+        self._digests = Digests(self._db)
 
     def __enter__(self) -> Self:
         return self
@@ -82,8 +86,10 @@ class Ledger:
                 "Point TMPDIR at a folder with more room."
             ) from error
 
-    def add(self, entries: Sequence[Entry]) -> None:
-        self._keep(self._spool.add(entries))
+    def add(self, entries: Sequence[Fields]) -> None:
+        self._digests.add(entries)
+        for table, own in itertools.groupby(entries, itemgetter(0)):
+            self._keep(self._spools[table].add(list(own)))
 
     def _keep(self, entries: Iterable[Sequence[Any]]) -> None:
         self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?)", entries)
@@ -98,12 +104,15 @@ class Ledger:
         query = "SELECT code, reason, tbl, key, tenant FROM rejections ORDER BY tbl, key"
         return itertools.starmap(Rejection, self._db.execute(query))
 
-    def find_suspects(self, *, unique: bool = True) -> None:
+    def find_suspects(self, *, unique: bool = True, doubled: Collection[str] = ()) -> None:
         """Note each key that has neither one equal element on each side, nor a lone placeholder.
 
-        Unless Postgres keeps the keys `unique`, one that is double on both sides may cancel out.
+        A key that is double on both sides may cancel out. So where Postgres allows that, in the
+        `doubled` tables or in all unless `unique`, every key is looked at.
         """
-        self._keep(self._spool.take_unbalanced() if unique else self._spool.take_all())
+        for table, spool in self._spools.items():
+            keyed = unique and table not in doubled
+            self._keep(spool.take_unbalanced() if keyed else spool.take_all())
         self._db.execute("CREATE INDEX by_key ON entries (tbl, key)")
         self._db.execute(
             """INSERT INTO suspects (tbl, key) SELECT tbl, key FROM entries GROUP BY tbl, key
@@ -130,12 +139,14 @@ class Ledger:
             last, comparison = chunk[-1], ">"
 
     def entries(self, table: str, key: str, side: int) -> list[Entry]:
-        self._keep(self._spool.take(key))
+        self._keep(self._spools[table].take(key))
         query = "SELECT * FROM entries WHERE tbl = ? AND key = ? AND side = ?"
         return list(itertools.starmap(Entry, self._db.execute(query, (table, key, side))))
 
     def replace(self, table: str, key: str, side: int, entries: list[Entry]) -> None:
-        self._keep(self._spool.take(key))
+        if (old := self.entries(table, key, side)) == entries:
+            return
+        self._digests.remove(old)
         self._db.execute(
             "DELETE FROM entries WHERE tbl = ? AND key = ? AND side = ?", (table, key, side)
         )
@@ -179,13 +190,4 @@ class Ledger:
 
     def digests(self, tenant: str | None) -> dict[tuple[str | None, int], Digest]:
         """By tenant and side: SHA-256 of the sorted fingerprints."""
-        everything = itertools.chain(self._spool, self._db.execute("SELECT * FROM entries"))
-        wanted = everything if tenant is None else (one for one in everything if one[3] == tenant)
-        found = {}
-        for owner, runs in sorted_by_owner(self._db, wanted):
-            digest, count = hashlib.sha256(), 0
-            for run in runs:
-                digest.update(b"".join(run))
-                count += len(run)
-            found[owner] = Digest(count, digest.hexdigest())
-        return found
+        return self._digests.of(tenant)

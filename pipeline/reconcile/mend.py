@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 from contextlib import closing
+from functools import cache
 from typing import Any
 
 from neo4j import Transaction
@@ -19,7 +20,7 @@ from pipeline.postgres.connection import Connection
 from pipeline.projections.columns import tenant_of
 from pipeline.projections.edits import Edits
 from pipeline.projections.shapes import NodeKind
-from pipeline.reconcile.ledger import Entry, expected_entry
+from pipeline.reconcile.ledger import Entry, expected_fields
 from pipeline.reconcile.sides import Sides
 
 CHUNK = 5_000
@@ -28,13 +29,19 @@ _UNLOCKED_WAIT_SECONDS = 600
 
 
 def mend(
-    sides: Sides, source: SourceTable, keys: list[str], partition: int | None = None
+    sides: Sides,
+    source: SourceTable,
+    keys: list[str],
+    partition: int | None = None,
+    *,
+    blind: bool = False,
 ) -> dict[str, Entry]:
     """Make the graph show these keys as Postgres has them now. Safe beside live workers.
 
     With `partition`, only that partition is locked, and only its rows are written. Nothing that
     may be another partition's is removed, an outdated edge may stay beside the new one, and the
-    escalations are left as they are: a comparison and a recount have to follow.
+    escalations are left as they are: a comparison and a recount have to follow. Then `blind`
+    saves asking what the graph has, and raises Occupied if it does have one of the rows.
     Returns the fingerprints of the rows that it projected.
     """
     if source.table.attached:
@@ -43,7 +50,8 @@ def mend(
         written: dict[str, Entry] = {}
         try:
             while keys:
-                keys = _mend_once(sides, source, keys, partition, written)
+                keys = _mend_once(sides, source, keys, partition, written, blind=blind)
+                blind = False
             return written
         except (Refused, TooMuch) as error:
             if len(keys) == 1:
@@ -70,6 +78,8 @@ def _mend_once(
     partition: int | None,
     written: dict[str, Entry],
     refusal: BadRecord | None = None,
+    *,
+    blind: bool = False,
 ) -> list[str]:
     """Returns the keys that must be mended again, because what we read may have been stale."""
     postgres = sides.postgres
@@ -86,7 +96,7 @@ def _mend_once(
         for kind in source.table.kinds:
             if overrule and isinstance(kind, NodeKind):
                 sweep.remove_extra_labels(tx, kind, keys)
-        writer.write(tx, edits, overrule=overrule, derive=overrule)
+        writer.write(tx, edits, overrule=overrule, derive=overrule, blind=blind)
         now = time.time_ns() // 1000
         letters.record(tx, (Letter.of(rejection, now) for rejection in edits.rejected.values()))
         letters.resolve(tx, edits, overrule=overrule)
@@ -95,9 +105,12 @@ def _mend_once(
     open_writers, versions, edits = sides.locked(write, None if partition is None else [partition])
     stale = _changed_since(postgres, source, keys, versions, open_writers) if open_writers else []
     puts = edits.puts[source.table]
-    for key in puts.keys() - stale:
-        for own, element in puts[key].owned(key).items():
-            written[own] = expected_entry(source.table.name, own, element)
+    for key in stale:
+        puts.pop(key, None)
+    if source.table.attached:
+        puts = {own: one for key, put in puts.items() for own, one in put.owned(key).items()}
+    name = source.table.name
+    written |= {key: Entry._make(expected_fields(name, key, put)) for key, put in puts.items()}
     return stale
 
 
@@ -133,13 +146,16 @@ def _project(
     partition: int | None,
     refusal: BadRecord | None,
 ) -> Edits:
+    @cache
+    def is_ours(tenant: str | None) -> bool:
+        if partition is None or tenant is None:
+            return partition is None
+        return source.partition_of(tenant, sides.identity.partitions) == partition
+
     edits = Edits()
     for key in keys:
         row = found.get(key)
-        tenant = tenant_of(row)
-        if partition is not None and (
-            tenant is None or source.partition_of(tenant, sides.identity.partitions) != partition
-        ):
+        if not is_ours(tenant := tenant_of(row)):
             continue
         if row is None:
             edits.drop(source.table, key, None)

@@ -1,21 +1,25 @@
 """Re-projects every row, several partitions at a time."""
 
+import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import lru_cache
 
+from pipeline.graph import stored
+from pipeline.graph.connection import Occupied
 from pipeline.postgres import rows
 from pipeline.postgres.catalog import SourceTable
 from pipeline.postgres.connection import connect
-from pipeline.projections.columns import tenant_of
 from pipeline.reconcile.ledger import Entry
 from pipeline.reconcile.mend import CHUNK, mend
 from pipeline.reconcile.sides import Progress, Sides
 
-_WRITERS = 3
+# On two cores a third only takes them from Neo4j, which warms up the slower for it.
+_WRITERS = 3 if (os.cpu_count() or 1) > 2 else 2
 
 # Called with a table's name, a chunk's keys, and the fingerprints of those that were projected.
 Written = Callable[[str, list[str], dict[str, Entry]], None]
@@ -33,6 +37,7 @@ def refill(
         )
         # Waiting here rather than in Neo4j spends none of a transaction's timeout.
         turns = [threading.Lock() for _ in range(sides.identity.partitions)]
+        vacant: set[str] = set()  # tables of which the graph seems to have only what we wrote
 
         def write(
             source: SourceTable, partition: int, keys: list[str]
@@ -40,9 +45,7 @@ def refill(
             own = idle.pop()
             try:
                 with turns[partition]:
-                    return keys, mend(
-                        own, source, keys, None if sides.settings.external else partition
-                    )
+                    return keys, _write(own, source, keys, partition, vacant)
             finally:
                 idle.append(own)
 
@@ -54,6 +57,8 @@ def refill(
 
         with ThreadPoolExecutor(_WRITERS) as writers:
             for name, source in sides.tables.items():
+                if not stored.holds_any(sides.graph, source.table.kinds):
+                    vacant.add(name)
                 running: set[_Chunk] = set()
                 for partition, keys in _chunks(scanner, source, tenant):
                     running.add(writers.submit(write, source, partition, keys))
@@ -61,6 +66,19 @@ def refill(
                         done, running = wait(running, return_when=FIRST_COMPLETED)
                         collect(name, done)
                 collect(name, running)
+
+
+def _write(
+    sides: Sides, source: SourceTable, keys: list[str], partition: int, vacant: set[str]
+) -> dict[str, Entry]:
+    """Without looking first, until it turns out that someone else writes these rows too."""
+    if sides.settings.external:
+        return mend(sides, source, keys)
+    if source.table.name in vacant:
+        with suppress(Occupied):
+            return mend(sides, source, keys, partition, blind=True)
+        vacant.discard(source.table.name)
+    return mend(sides, source, keys, partition)
 
 
 def _chunks(
@@ -71,10 +89,16 @@ def _chunks(
     External topics are not partitioned by tenant, so there every chunk takes every lock.
     """
     waiting: defaultdict[int, list[str]] = defaultdict(list)
-    for row in rows.scan_keys(sides.postgres, source, tenant):
-        owner = not sides.settings.external and tenant_of(row)
-        partition = source.partition_of(owner, sides.identity.partitions) if owner else 0
-        waiting[partition].append(source.table.key_of(row) or "")
-        if len(waiting[partition]) == CHUNK:
+
+    @lru_cache(maxsize=4096)
+    def partition_of(owner: str | None) -> int:
+        if owner is None or sides.settings.external:
+            return 0
+        return source.partition_of(owner, sides.identity.partitions)
+
+    for key, owner in rows.keys_and_tenants(sides.postgres, source, tenant):
+        keys = waiting[partition := partition_of(owner)]
+        keys.append(key or "")
+        if len(keys) == CHUNK:
             yield partition, waiting.pop(partition)
     yield from waiting.items()

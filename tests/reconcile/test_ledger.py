@@ -2,10 +2,11 @@ import hashlib
 from collections import defaultdict
 from unittest.mock import patch
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.reconcile import spool
+from pipeline.reconcile import digests, spool
 from pipeline.reconcile.ledger import GRAPH, PLACEHOLDER, POSTGRES, Digest, Entry, Ledger
 
 TABLE = "outcomes"
@@ -20,6 +21,15 @@ HISTORIES = st.lists(
         ),
     ),
     max_size=30,
+)
+# A key, a side, and the versions that it has there now.
+CHANGES = st.lists(
+    st.tuples(
+        st.integers(0, 5),
+        st.sampled_from([POSTGRES, GRAPH]),
+        st.lists(st.none() | st.integers(0, 2), max_size=2),
+    ),
+    max_size=12,
 )
 
 
@@ -42,8 +52,8 @@ def plain_digests(entries):
     }
 
 
-@given(HISTORIES, st.sampled_from([1, 7, 1024]), st.integers(0, 30))
-def test_the_ledger_agrees_with_a_plain_comparison(history, buckets, mended):
+@given(HISTORIES, st.sampled_from([1, 7, 1024]), CHANGES)
+def test_the_ledger_agrees_with_a_plain_comparison(history, buckets, changes):
     entries = [
         entry(number, side, version)
         for side in (POSTGRES, GRAPH)
@@ -55,24 +65,37 @@ def test_the_ledger_agrees_with_a_plain_comparison(history, buckets, mended):
         for number, (ours, theirs) in enumerate(history)
         if ours != theirs and (ours, theirs) != ([], [None])
     }
-    with patch.multiple(spool, _BUCKETS=buckets, _GROUPED_AT_ONCE=9, _FEW=3), Ledger() as ledger:
+    with (
+        patch.object(spool, "_BUCKETS", buckets),
+        patch.multiple(digests, _GROUPED_AT_ONCE=9, _FEW=3),
+        Ledger() as ledger,
+    ):
         for start in range(0, len(entries), 4):
             ledger.add(entries[start : start + 4])
         ledger.find_suspects()
         assert {key for keys in ledger.suspects(TABLE, 3) for key in keys} == differing
         assert ledger.digests(None) == plain_digests(entries)
 
-        new = entry(mended, GRAPH, 2)
-        ledger.replace(TABLE, new.key, GRAPH, [new])
-        entries = [one for one in entries if one[:3] != new[:3]] + [new]
-        assert ledger.entries(TABLE, new.key, GRAPH) == [new]
+        for number, side, versions in changes:
+            key, new = str(number), [entry(number, side, version) for version in versions]
+            ledger.replace(TABLE, key, side, new)
+            entries = [one for one in entries if one[:3] != (TABLE, key, side)] + new
+            assert ledger.entries(TABLE, key, side) == new
         assert ledger.digests(None) == plain_digests(entries)
         assert ledger.digests("acme") == plain_digests(e for e in entries if e.tenant == "acme")
 
 
-def test_a_key_that_is_double_on_both_sides_is_a_suspect_where_postgres_allows_that():
+@pytest.mark.parametrize("allowed", [{"unique": False}, {"doubled": [TABLE]}])
+def test_a_key_that_is_double_on_both_sides_is_a_suspect_where_postgres_allows_that(allowed):
     with Ledger() as ledger:
         ledger.add([entry(1, side, version) for side in (POSTGRES, GRAPH) for version in (0, 1)])
         ledger.add([entry(2, side, 0) for side in (POSTGRES, GRAPH)])
-        ledger.find_suspects(unique=False)
+        ledger.find_suspects(**allowed)
         assert list(ledger.verdicts()) == [(TABLE, "1", "duplicate")]
+
+
+def test_equal_keys_of_two_tables_do_not_cancel_out():
+    with Ledger() as ledger:
+        ledger.add([entry(1, POSTGRES, 0), entry(1, GRAPH, 0)._replace(table="agents")])
+        ledger.find_suspects()
+        assert list(ledger.verdicts()) == [("agents", "1", "extra"), (TABLE, "1", "missing")]

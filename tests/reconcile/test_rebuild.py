@@ -5,11 +5,14 @@ import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from pipeline.changes.mapping import REFERENCE
 from pipeline.changes.marks import Repair
-from pipeline.graph import repairs
+from pipeline.graph import repairs, stored
 from pipeline.graph.connection import Graph
-from pipeline.postgres import marks
+from pipeline.postgres import marks, rows
 from pipeline.postgres.connection import connect
+from pipeline.projections.columns import tenant_of
+from pipeline.reconcile.sides import open_source
 from pipeline.reconcile.verify import rebuild
 from tests.support.proxy import Proxy
 from tests.support.rig import free_port, until
@@ -28,6 +31,29 @@ def test_it_needs_no_kafka_and_gives_the_live_digests(fresh):
         == live
     )
     fresh.assert_graph_equals_rows()
+
+
+def test_rows_that_a_worker_brings_into_an_empty_graph_meanwhile_are_never_double(
+    fresh, monkeypatch
+):
+    fresh.fill(40)
+    fresh.catch_up()
+    live, seen = fresh.graph(), []
+    monkeypatch.setattr(stored, "holds_any", lambda *_: False)  # as it was a moment before
+    assert rebuild(fresh.settings, progress=lambda *_: seen.append(fresh.graph())).ok
+    assert seen
+    assert all(graph == live for graph in seen)
+
+
+def test_the_quick_scan_of_keys_gives_what_the_rows_have(fresh):
+    for number, tenant in enumerate(["a", "", None, " Zoë ", "é" * 5000]):
+        fresh.outcome(f"o{number}", tenant=tenant)
+        fresh.link("o0", "o1", tenant=tenant)
+    fresh.agent("one")
+    with open_source(fresh.settings, REFERENCE) as source:
+        for one in source.tables.values():
+            whole = [(one.table.key_of(r), tenant_of(r)) for r in rows.scan(source.postgres, one)]
+            assert list(rows.keys_and_tenants(source.postgres, one)) == whole != []
 
 
 @pytest.mark.extra

@@ -206,8 +206,10 @@ def test_an_error_in_the_middle_of_a_scan_ends_it(live):
     def fail(stage, done):
         raise TryLater("cut")
 
-    with pytest.raises(TryLater):
+    before = set(threading.enumerate())
+    with pytest.raises(TryLater) as raised:  # whose traceback keeps the scan from being collected
         verify(live.settings, progress=fail)
+    assert (str(raised.value), set(threading.enumerate()) - before) == ("cut", set())
 
 
 def test_long_texts_are_compared_whole(live):

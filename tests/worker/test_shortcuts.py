@@ -8,7 +8,7 @@ import pytest
 from pipeline.changes.mapping import EXTRAS, REFERENCE, Extras
 from pipeline.graph import checkpoints, repairs, schema, stored, writer
 from pipeline.graph.checkpoints import Checkpoint, Identity
-from pipeline.graph.connection import Graph
+from pipeline.graph.connection import Graph, Occupied
 from pipeline.graph.wire import Columns
 from pipeline.projections.edits import Edits
 from pipeline.projections.lineage import LINKS, OUTCOMES
@@ -148,6 +148,41 @@ def test_a_node_that_another_worker_creates_meanwhile_is_filled_in(pipeline):
     with ThreadPoolExecutor() as pool:
         pipeline.graph.write(create).result()
     assert pipeline.rig.node("x") == {"outcome_id": "x", "tenant_id": "a"}
+
+
+def blind(pipeline, table, *rows):
+    edits = Edits()
+    for row in rows:
+        edits.put(table, table.key_of(row), "a", row, inserted=True)
+    pipeline.graph.write(lambda tx: writer.write(tx, edits, derive=False, blind=True))
+
+
+def link_row(number, ends, **more):
+    return LINK | {"id": str(number), "source_id": ends[0], "target_id": ends[1]} | more
+
+
+AGENTS_LINK = {"relation": "depends-on", "source_type": "agent", "target_type": "agent"}
+
+
+@pytest.mark.parametrize(("ends", "more"), [("ab", {}), ("aa", {}), ("ab", AGENTS_LINK)])
+def test_a_blind_write_that_repeats_an_edge_writes_nothing(pipeline, ends, more):
+    blind(pipeline, LINKS, link_row(1, ends, **more))
+    with pytest.raises(Occupied):
+        blind(pipeline, LINKS, link_row(2, "cd", **more), link_row(1, ends, **more))
+    blind(pipeline, LINKS, link_row(3, ends, **more))  # a second link is no repeat
+    assert pipeline.rig.cypher("MATCH ()-[r]->() RETURN r.link_id AS id ORDER BY id") == [
+        ("1",),
+        ("3",),
+    ]
+
+
+@pytest.mark.parametrize("key", ["row", "placeholder"])
+def test_a_blind_write_that_meets_a_node_writes_nothing(pipeline, key):
+    pipeline.apply(outcome("row"), link("c", None, ["row", "placeholder"]))
+    before = pipeline.rig.graph()
+    with pytest.raises(Occupied):
+        blind(pipeline, OUTCOMES, *({"outcome_id": k, "tenant_id": "a"} for k in ("new", key)))
+    assert pipeline.rig.graph() == before
 
 
 def test_partitions_that_share_a_key_or_have_moved_on_are_not_written_together(pipeline):
