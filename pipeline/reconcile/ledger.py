@@ -104,15 +104,14 @@ class Ledger:
         query = "SELECT code, reason, tbl, key, tenant FROM rejections ORDER BY tbl, key"
         return itertools.starmap(Rejection, self._db.execute(query))
 
-    def find_suspects(self, *, unique: bool = True, doubled: Collection[str] = ()) -> None:
+    def find_suspects(self, *, doubled: Collection[str] = ()) -> None:
         """Note each key that has neither one equal element on each side, nor a lone placeholder.
 
         A key that is double on both sides may cancel out. So where Postgres allows that, in the
-        `doubled` tables or in all unless `unique`, every key is looked at.
+        `doubled` tables, every key is looked at.
         """
         for table, spool in self._spools.items():
-            keyed = unique and table not in doubled
-            self._keep(spool.take_unbalanced() if keyed else spool.take_all())
+            self._keep(spool.take_all() if table in doubled else spool.take_unbalanced())
         self._db.execute("CREATE INDEX by_key ON entries (tbl, key)")
         self._db.execute(
             """INSERT INTO suspects (tbl, key) SELECT tbl, key FROM entries GROUP BY tbl, key

@@ -41,7 +41,7 @@ def mend(
     With `partition`, only that partition is locked, and only its rows are written. Nothing that
     may be another partition's is removed, an outdated edge may stay beside the new one, and the
     escalations are left as they are: a comparison and a recount have to follow. Then `blind`
-    saves asking what the graph has, and raises Occupied if it does have one of the rows.
+    saves asking what the graph has, and raises Occupied rather than repeat a node or an edge.
     Returns the fingerprints of the rows that it projected.
     """
     if source.table.attached:

@@ -18,7 +18,7 @@ from pipeline.reconcile.ledger import Entry
 from pipeline.reconcile.mend import CHUNK, mend
 from pipeline.reconcile.sides import Progress, Sides
 
-# On two cores a third only takes them from Neo4j, which warms up the slower for it.
+# Where Neo4j shares our two cores, a third gains nothing and slows its warming up.
 _WRITERS = 3 if (os.cpu_count() or 1) > 2 else 2
 
 # Called with a table's name, a chunk's keys, and the fingerprints of those that were projected.
@@ -37,7 +37,7 @@ def refill(
         )
         # Waiting here rather than in Neo4j spends none of a transaction's timeout.
         turns = [threading.Lock() for _ in range(sides.identity.partitions)]
-        vacant: set[str] = set()  # tables of which the graph seems to have only what we wrote
+        vacant: set[str] = set()  # tables whose label or types nothing had when we began them
 
         def write(
             source: SourceTable, partition: int, keys: list[str]
@@ -71,7 +71,7 @@ def refill(
 def _write(
     sides: Sides, source: SourceTable, keys: list[str], partition: int, vacant: set[str]
 ) -> dict[str, Entry]:
-    """Without looking first, until it turns out that someone else writes these rows too."""
+    """Without looking first, until we would repeat what someone else has written."""
     if sides.settings.external:
         return mend(sides, source, keys)
     if source.table.name in vacant:

@@ -44,6 +44,8 @@ def test_no_kept_plan_scans(bare, count):
         ) as run:
             for step in first, first, edits(count, inserted=False, status="y"), dropping:
                 graph.write(lambda tx, step=step: writer.write(tx, step))
+            graph.write(lambda tx: writer.write(tx, first, derive=False, blind=True))
+            graph.write(lambda tx: writer.write(tx, dropping))
         sent = {c.args[1]: c.args[2] if c.args[2:] else c.kwargs for c in run.call_args_list}
         kept = {query: given for query, given in sent.items() if query.startswith(STEADY)}
         assert len(kept) > 10

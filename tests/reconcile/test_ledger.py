@@ -2,7 +2,6 @@ import hashlib
 from collections import defaultdict
 from unittest.mock import patch
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -85,12 +84,11 @@ def test_the_ledger_agrees_with_a_plain_comparison(history, buckets, changes):
         assert ledger.digests("acme") == plain_digests(e for e in entries if e.tenant == "acme")
 
 
-@pytest.mark.parametrize("allowed", [{"unique": False}, {"doubled": [TABLE]}])
-def test_a_key_that_is_double_on_both_sides_is_a_suspect_where_postgres_allows_that(allowed):
+def test_a_key_that_is_double_on_both_sides_is_a_suspect_where_postgres_allows_that():
     with Ledger() as ledger:
         ledger.add([entry(1, side, version) for side in (POSTGRES, GRAPH) for version in (0, 1)])
         ledger.add([entry(2, side, 0) for side in (POSTGRES, GRAPH)])
-        ledger.find_suspects(**allowed)
+        ledger.find_suspects(doubled=[TABLE])
         assert list(ledger.verdicts()) == [(TABLE, "1", "duplicate")]
 
 

@@ -1,14 +1,15 @@
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from pipeline.changes.mapping import REFERENCE
+from pipeline.changes.mapping import REFERENCE, TableMapping
 from pipeline.changes.marks import Repair
-from pipeline.graph import repairs, stored
-from pipeline.graph.connection import Graph
+from pipeline.graph import repairs, stored, writer
+from pipeline.graph.connection import Graph, Occupied
 from pipeline.postgres import marks, rows
 from pipeline.postgres.connection import connect
 from pipeline.projections.columns import tenant_of
@@ -33,25 +34,55 @@ def test_it_needs_no_kafka_and_gives_the_live_digests(fresh):
     fresh.assert_graph_equals_rows()
 
 
-def test_rows_that_a_worker_brings_into_an_empty_graph_meanwhile_are_never_double(
-    fresh, monkeypatch
+@pytest.fixture
+def blind_writes(monkeypatch):
+    """How each ended, by the tables that it had."""
+    ended, write = set(), writer.write
+
+    def noting(tx, edits, **options):
+        tables = [table.name for table, puts in edits.puts.items() if puts and options["blind"]]
+        try:
+            write(tx, edits, **options)
+        except Occupied:
+            ended.update((name, "occupied") for name in tables)
+            raise
+        ended.update((name, "written") for name in tables)
+
+    monkeypatch.setattr(writer, "write", noting)
+    return ended
+
+
+def test_it_writes_blind_only_where_the_graph_has_nothing_of_the_kind(fresh, blind_writes):
+    fresh.fill(40)
+    assert rebuild(fresh.settings).ok
+    assert blind_writes == {("outcomes", "written"), ("agent_lineage_links", "written")}
+    blind_writes.clear()
+    fresh.cypher("MATCH ()-[r]->() DELETE r")
+    assert rebuild(fresh.settings).ok
+    assert blind_writes == {("agent_lineage_links", "written")}
+    fresh.assert_graph_equals_rows()
+
+
+def test_rows_that_a_worker_has_brought_meanwhile_are_not_repeated(
+    fresh, blind_writes, monkeypatch
 ):
     fresh.fill(40)
     fresh.catch_up()
     live, seen = fresh.graph(), []
     monkeypatch.setattr(stored, "holds_any", lambda *_: False)  # as it was a moment before
     assert rebuild(fresh.settings, progress=lambda *_: seen.append(fresh.graph())).ok
-    assert seen
-    assert all(graph == live for graph in seen)
+    assert blind_writes == {("outcomes", "occupied"), ("agent_lineage_links", "occupied")}
+    assert seen == [live] * max(len(seen), 1)
 
 
 def test_the_quick_scan_of_keys_gives_what_the_rows_have(fresh):
     for number, tenant in enumerate(["a", "", None, " Zoë ", "é" * 5000]):
-        fresh.outcome(f"o{number}", tenant=tenant)
+        fresh.outcome(f"o{number}", tenant=tenant, status="other")
         fresh.link("o0", "o1", tenant=tenant)
     fresh.agent("one")
     with open_source(fresh.settings, REFERENCE) as source:
-        for one in source.tables.values():
+        mapping = TableMapping("outcomes", "outcomes", renamed={"tenant_id": "status"})
+        for one in *source.tables.values(), replace(source.tables["outcomes"], mapping=mapping):
             whole = [(one.table.key_of(r), tenant_of(r)) for r in rows.scan(source.postgres, one)]
             assert list(rows.keys_and_tenants(source.postgres, one)) == whole != []
 
