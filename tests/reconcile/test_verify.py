@@ -202,6 +202,7 @@ def test_a_wrong_count_is_found_even_if_its_pair_never_rests(live):
 
 def test_an_error_in_the_middle_of_a_scan_ends_it(live):
     live.fill(2500)
+    live.wait()
 
     def fail(stage, done):
         raise TryLater("cut")
