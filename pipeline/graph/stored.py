@@ -207,7 +207,7 @@ def _parse(kind: Kind, records: Iterable[Any]) -> Iterator[Stored]:
         if (labelled or record[3]) and isinstance(kind, NodeKind):
             yield _node(kind, *record)
         else:
-            yield tuple.__new__(Stored, record)  # a third of the time that Stored() takes
+            yield tuple.__new__(Stored, record)  # quicker than Stored()
 
 
 def _node(

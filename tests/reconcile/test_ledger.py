@@ -24,7 +24,7 @@ HISTORIES = st.lists(
 # A key, a side, and the versions that it has there now.
 CHANGES = st.lists(
     st.tuples(
-        st.integers(0, 5),
+        st.integers(0, 5) | st.integers(0, 30),  # often the same key again
         st.sampled_from([POSTGRES, GRAPH]),
         st.lists(st.none() | st.integers(0, 2), max_size=2),
     ),
