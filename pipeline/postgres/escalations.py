@@ -31,8 +31,10 @@ WITH agents AS NOT MATERIALIZED (
 SELECT l.tenant, a.agent, b.agent, count(*), {times},
     sum(l.version + a.version + b.version)::text
 FROM links l
-JOIN agents a ON (a.id, a.tenant) = (l.source, l.tenant)
-JOIN agents b ON (b.id, b.tenant) = (l.target, l.tenant)
+JOIN agents a ON a.id = l.source
+JOIN agents b ON b.id = l.target
+-- Likewise, it would expect few links to have the tenant of their ends.
+WHERE CASE WHEN a.tenant = l.tenant AND b.tenant = l.tenant THEN true END
 GROUP BY 1, 2, 3""")
 
 
