@@ -71,7 +71,11 @@ def is_ours(kind: EdgeKind) -> LiteralString:
     """Whether the edge `r` from `a` to `b` is ours, even if it has lost its type, key or an end."""
     a, b = owned(kind.ends, "a"), owned(kind.ends, "b")
     typed, keyed = f"r:{any_type(kind)}", f"r.{kind.key} IS NOT NULL"
-    return f"({a} AND {b} AND ({typed} OR {keyed}) OR ({a} OR {b}) AND {typed} AND {keyed})"
+    # The planner would multiply AND and OR out, and test each part several times.
+    return (
+        f"CASE WHEN {a} AND {b} THEN {typed} OR {keyed} "
+        f"ELSE ({a} OR {b}) AND {typed} AND {keyed} END"
+    )
 
 
 def all_edges(kind: EdgeKind) -> LiteralString:
