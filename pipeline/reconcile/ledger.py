@@ -54,7 +54,7 @@ def fingerprint(shape: Sequence[Any] | None, properties: dict[str, Any]) -> byte
 
 
 def expected_entry(table: str, key: str, element: Element) -> Entry:
-    return Entry(*expected_fields(table, key, element))
+    return tuple.__new__(Entry, expected_fields(table, key, element))  # quicker than Entry()
 
 
 def expected_fields(table: str, key: str, element: Element) -> Fields:

@@ -6,10 +6,13 @@ import sqlite3
 from array import array
 from collections.abc import Iterable, Sequence
 
+import orjson
+
 Fields = tuple[str, str, int, str | None, bytes]  # table, key, side, tenant, fingerprint
 
 _BUCKETS = 2**17
 _WORD = 2**64 - 1
+_UNSHARED = 2  # marshal's last version that spends no time on finding shared objects
 
 
 class Spool:
@@ -17,7 +20,7 @@ class Spool:
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        db.execute("CREATE TABLE IF NOT EXISTS spool (columns BLOB)")
+        db.execute("CREATE TABLE IF NOT EXISTS spool (tbl TEXT, columns BLOB, fingerprints BLOB)")
         self._rows: list[int | None] = []
         self._balances = array("Q", [0]) * _BUCKETS
         self._taken: set[int] = set()
@@ -34,8 +37,9 @@ class Spool:
             bucket = _bucket(key)
             balances[bucket] = (balances[bucket] + (-weight if side else weight)) & _WORD
         if entries:
-            columns = marshal.dumps(list(zip(*entries, strict=True)))
-            self._rows.append(self._db.execute("INSERT INTO spool VALUES (?)", [columns]).lastrowid)
+            tables, *columns, fingerprints = zip(*entries, strict=True)
+            row = tables[0], orjson.dumps(columns), marshal.dumps(fingerprints, _UNSHARED)
+            self._rows.append(self._db.execute("INSERT INTO spool VALUES (?, ?, ?)", row).lastrowid)
         return returned
 
     def take_unbalanced(self) -> Iterable[Fields]:
@@ -56,8 +60,9 @@ class Spool:
         return (one for row in self._rows for one in self._read(row) if _bucket(one[1]) in new)
 
     def _read(self, row: int | None) -> Iterable[Fields]:
-        (columns,) = self._db.execute("SELECT * FROM spool WHERE rowid = ?", [row]).fetchone()
-        return zip(*marshal.loads(columns), strict=True)
+        query = "SELECT * FROM spool WHERE rowid = ?"
+        table, columns, fingerprints = self._db.execute(query, [row]).fetchone()
+        return zip(itertools.repeat(table), *orjson.loads(columns), marshal.loads(fingerprints))
 
 
 def _bucket(key: str) -> int:
