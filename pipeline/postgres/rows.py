@@ -36,19 +36,27 @@ def scan_keys(
     return keys_where(connection, source, _of_tenant(source, tenant))
 
 
-def keys_and_tenants(
+def inventory(
     connection: Connection, source: SourceTable, tenant: str | None = None
 ) -> Generator[tuple[Any, ...], None, None]:
-    """`scan_keys` as pairs. Most tables need no mapping for them, which is three times quicker."""
+    """Each row's key and tenant, and its place for `read_at` or None.
+
+    Most tables need no mapping for them, which is three times quicker than `scan_keys`.
+    """
     table = source.table
     if table.key_prefix or source.mapping.mapped.keys() & {*table.key, "tenant_id"}:
         with closing(scan_keys(connection, source, tenant)) as found:
-            yield from ((table.key_of(row), tenant_of(row)) for row in found)
+            yield from ((table.key_of(row), tenant_of(row), None) for row in found)
         return
-    query = sql.SQL("SELECT {}, nullif(left({}, {}), '') FROM {} WHERE {}").format(
+    # The partitions of a table all use the same places.
+    query = sql.SQL(
+        """SELECT {}, nullif(left({}, {}), ''), CASE WHEN tableoid = {} THEN ctid::text END
+        FROM {} WHERE {}"""
+    ).format(
         source.as_text(table.key[0]),
         source.as_text("tenant_id"),
         ID_CHARACTERS + 1,
+        source.oid,
         source.identifier,
         _of_tenant(source, tenant),
     )
@@ -87,6 +95,16 @@ def read(
     """The rows with these keys, each with its VERSION."""
     found = _select(connection, source, [*source.their_types, VERSION], *_keyed(source, keys))
     return found if source.unique else _marking_doubles(source, found)
+
+
+def read_at(
+    connection: Connection, source: SourceTable, places: Sequence[str]
+) -> Generator[Row, None, None]:
+    """Like `read`, without the index. A row leaves its place when it changes, or when the table
+    is rewritten, and another may take it."""
+    where = sql.SQL("ctid = ANY (ARRAY(SELECT json_array_elements_text($1::json)::tid))")
+    given = [orjson.dumps(places).decode()]
+    return _select(connection, source, [*source.their_types, VERSION], where, given)
 
 
 def _keyed(source: SourceTable, keys: Iterable[str]) -> tuple[sql.Composable, list[str]]:

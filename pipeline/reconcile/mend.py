@@ -1,9 +1,10 @@
 """Sets rows right: lock the checkpoints, read the rows, write them through the projection."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from functools import cache
+from operator import length_hint
 from typing import Any
 
 from neo4j import Transaction
@@ -20,7 +21,7 @@ from pipeline.postgres.connection import Connection
 from pipeline.projections.columns import tenant_of
 from pipeline.projections.edits import Edits
 from pipeline.projections.shapes import NodeKind
-from pipeline.reconcile.ledger import Entry, expected_fields
+from pipeline.reconcile.ledger import Entry, expected_entry
 from pipeline.reconcile.sides import Sides
 
 CHUNK = 5_000
@@ -35,6 +36,7 @@ def mend(
     partition: int | None = None,
     *,
     blind: bool = False,
+    places: Sequence[str] = (),
 ) -> dict[str, Entry]:
     """Make the graph show these keys as Postgres has them now. Safe beside live workers.
 
@@ -42,6 +44,7 @@ def mend(
     may be another partition's is removed, an outdated edge may stay beside the new one, and the
     escalations are left as they are: a comparison and a recount have to follow. Then `blind`
     saves asking what the graph has, and raises Occupied rather than repeat a node or an edge.
+    `places` are where the rows were last seen, and are tried before the keys.
     Returns the fingerprints of the rows that it projected.
     """
     if source.table.attached:
@@ -50,8 +53,10 @@ def mend(
         written: dict[str, Entry] = {}
         try:
             while keys:
-                keys = _mend_once(sides, source, keys, partition, written, blind=blind)
-                blind = False
+                keys = _mend_once(
+                    sides, source, keys, partition, written, blind=blind, places=places
+                )
+                blind, places = False, ()
             return written
         except (Refused, TooMuch) as error:
             if len(keys) == 1:
@@ -80,6 +85,7 @@ def _mend_once(
     refusal: BadRecord | None = None,
     *,
     blind: bool = False,
+    places: Sequence[str] = (),
 ) -> list[str]:
     """Returns the keys that must be mended again, because what we read may have been stale."""
     postgres = sides.postgres
@@ -89,7 +95,7 @@ def _mend_once(
         # enough to wait a moment; a slow writer is waited for after the locks are released.
         open_writers = rows.committing(postgres, source)
         open_writers = rows.outlast(postgres, source, open_writers, _LOCKED_WAIT_SECONDS)
-        found = _read(sides, source, keys)
+        found = _read(postgres, source, keys, places)
         versions = {key: row.pop(rows.VERSION) for key, row in found.items()}
         edits = _project(sides, source, keys, found, partition, refusal)
         overrule = partition is None
@@ -110,7 +116,7 @@ def _mend_once(
     if source.table.attached:
         puts = {own: one for key, put in puts.items() for own, one in put.owned(key).items()}
     name = source.table.name
-    written |= {key: Entry._make(expected_fields(name, key, put)) for key, put in puts.items()}
+    written |= {key: expected_entry(name, key, put) for key, put in puts.items()}
     return stale
 
 
@@ -127,12 +133,23 @@ def _changed_since(
     return [key for key in keys if now.get(key) != versions.get(key)]
 
 
-def _read(sides: Sides, source: SourceTable, keys: list[str]) -> dict[str, Row]:
-    found, size = {}, 0
-    with closing(rows.read(sides.postgres, source, keys)) as reading:
+def _read(
+    postgres: Connection, source: SourceTable, keys: list[str], places: Sequence[str]
+) -> dict[str, Row]:
+    """The rows with these keys, and any others that have taken one of the places."""
+    found: dict[str, Row] = {}
+
+    def read() -> Generator[Row, None, None]:
+        if places:
+            yield from rows.read_at(postgres, source, places)
+        if others := [key for key in keys if key not in found]:
+            yield from rows.read(postgres, source, others)
+
+    size, key_of = 0, source.table.key_of
+    with closing(read()) as reading:
         for row in reading:
-            found[source.table.key_of(row) or ""] = row
-            size += sum([len(value) for value in row.values() if type(value) is str])
+            found[key_of(row) or ""] = row
+            size += sum(map(length_hint, row.values()))
             if size > RECORD_BYTES and len(keys) > 1:
                 raise TooMuch("These rows are too large for one transaction.")
     return found

@@ -2,12 +2,11 @@
 
 import os
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
-from dataclasses import replace
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
+from functools import lru_cache, partial
 
 from pipeline.graph import stored
 from pipeline.graph.connection import Occupied
@@ -23,7 +22,14 @@ _WRITERS = 3 if (os.cpu_count() or 1) > 2 else 2
 
 # Called with a table's name, a chunk's keys, and the fingerprints of those that were projected.
 Written = Callable[[str, list[str], dict[str, Entry]], None]
-_Chunk = Future[tuple[list[str], dict[str, Entry]]]
+_Writing = Future[tuple[list[str], dict[str, Entry]]]
+
+
+@dataclass
+class _Chunk:
+    partition: int
+    keys: list[str] = field(default_factory=list)
+    places: list[str] = field(default_factory=list)
 
 
 def refill(
@@ -37,58 +43,53 @@ def refill(
         )
         # Waiting here rather than in Neo4j spends none of a transaction's timeout.
         turns = [threading.Lock() for _ in range(sides.identity.partitions)]
+        external = sides.settings.external
         vacant: set[str] = set()  # tables whose label or types nothing had when we began them
 
-        def write(
-            source: SourceTable, partition: int, keys: list[str]
-        ) -> tuple[list[str], dict[str, Entry]]:
+        def write(source: SourceTable, chunk: _Chunk) -> tuple[list[str], dict[str, Entry]]:
             own = idle.pop()
             try:
-                with turns[partition]:
-                    return keys, _write(own, source, keys, partition, vacant)
+                with turns[chunk.partition]:
+                    return chunk.keys, _write(own, source, chunk, vacant)
             finally:
                 idle.append(own)
 
-        def collect(name: str, done: Iterable[_Chunk]) -> None:
-            for chunk in done:
-                keys, entries = chunk.result()
+        def collect(name: str, done: Iterable[_Writing]) -> None:
+            for one in done:
+                keys, entries = one.result()
                 written(name, keys, entries)
                 progress(f"projecting {name}", len(keys))
 
         with ThreadPoolExecutor(_WRITERS) as writers:
             for name, source in sides.tables.items():
-                if not stored.holds_any(sides.graph, source.table.kinds):
+                if not (external or stored.holds_any(sides.graph, source.table.kinds)):
                     vacant.add(name)
-                running: set[_Chunk] = set()
-                for partition, keys in _chunks(scanner, source, tenant):
-                    running.add(writers.submit(write, source, partition, keys))
+                running: set[_Writing] = set()
+                for chunk in _chunks(scanner, source, tenant):
+                    running.add(writers.submit(write, source, chunk))
                     if len(running) > _WRITERS:  # one more, so that no writer waits for us
                         done, running = wait(running, return_when=FIRST_COMPLETED)
                         collect(name, done)
                 collect(name, running)
 
 
-def _write(
-    sides: Sides, source: SourceTable, keys: list[str], partition: int, vacant: set[str]
-) -> dict[str, Entry]:
+def _write(sides: Sides, source: SourceTable, chunk: _Chunk, vacant: set[str]) -> dict[str, Entry]:
     """Without looking first, until we would repeat what someone else has written."""
-    if sides.settings.external:
-        return mend(sides, source, keys)
+    partition = None if sides.settings.external else chunk.partition
+    write = partial(mend, sides, source, chunk.keys, partition, places=chunk.places)
     if source.table.name in vacant:
         with suppress(Occupied):
-            return mend(sides, source, keys, partition, blind=True)
+            return write(blind=True)
         vacant.discard(source.table.name)
-    return mend(sides, source, keys, partition)
+    return write()
 
 
-def _chunks(
-    sides: Sides, source: SourceTable, tenant: str | None
-) -> Iterator[tuple[int, list[str]]]:
+def _chunks(sides: Sides, source: SourceTable, tenant: str | None) -> Iterator[_Chunk]:
     """A row without a tenant is written by no partition, but has to be counted somewhere.
 
     External topics are not partitioned by tenant, so there every chunk takes every lock.
     """
-    waiting: defaultdict[int, list[str]] = defaultdict(list)
+    waiting = [_Chunk(partition) for partition in range(sides.identity.partitions)]
 
     @lru_cache(maxsize=4096)
     def partition_of(owner: str | None) -> int:
@@ -96,9 +97,12 @@ def _chunks(
             return 0
         return source.partition_of(owner, sides.identity.partitions)
 
-    for key, owner in rows.keys_and_tenants(sides.postgres, source, tenant):
-        keys = waiting[partition := partition_of(owner)]
-        keys.append(key or "")
-        if len(keys) == CHUNK:
-            yield partition, waiting.pop(partition)
-    yield from waiting.items()
+    for key, owner, place in rows.inventory(sides.postgres, source, tenant):
+        chunk = waiting[partition_of(owner)]
+        chunk.keys.append(key or "")
+        if place:
+            chunk.places.append(place)
+        if len(chunk.keys) == CHUNK:
+            yield chunk
+            waiting[chunk.partition] = _Chunk(chunk.partition)
+    yield from (chunk for chunk in waiting if chunk.keys)

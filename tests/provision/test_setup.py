@@ -4,7 +4,10 @@ import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from pipeline.changes.mapping import REFERENCE
 from pipeline.limits import ID_CHARACTERS, JSON_DEPTH
+from pipeline.postgres.rows import inventory
+from pipeline.reconcile.sides import open_source
 
 
 def test_an_empty_database_gets_everything_and_a_second_run_changes_nothing(bare):
@@ -144,3 +147,5 @@ def test_a_partitioned_table_streams_and_verify_notices_a_detached_partition(bar
     bare.sql("ALTER TABLE outcomes DETACH PARTITION late")
     assert bare.ok("verify", "--repair", "--json").json["repaired"]["counts"] == {"extra": 1}
     bare.assert_graph_equals_rows()
+    with open_source(bare.settings, REFERENCE) as source:
+        assert list(inventory(source.postgres, source.tables["outcomes"])) == [("b", "b", None)]

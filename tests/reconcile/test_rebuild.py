@@ -13,7 +13,8 @@ from pipeline.graph.connection import Graph, Occupied
 from pipeline.postgres import marks, rows
 from pipeline.postgres.connection import connect
 from pipeline.projections.columns import tenant_of
-from pipeline.reconcile.sides import open_source
+from pipeline.reconcile.mend import mend
+from pipeline.reconcile.sides import open_sides, open_source
 from pipeline.reconcile.verify import rebuild
 from tests.support.proxy import Proxy
 from tests.support.rig import free_port, until
@@ -84,7 +85,33 @@ def test_the_quick_scan_of_keys_gives_what_the_rows_have(fresh):
         mapping = TableMapping("outcomes", "outcomes", renamed={"tenant_id": "status"})
         for one in *source.tables.values(), replace(source.tables["outcomes"], mapping=mapping):
             whole = [(one.table.key_of(r), tenant_of(r)) for r in rows.scan(source.postgres, one)]
-            assert list(rows.keys_and_tenants(source.postgres, one)) == whole != []
+            assert [found[:2] for found in rows.inventory(source.postgres, one)] == whole != []
+
+
+def test_rows_at_rest_are_read_without_the_index(fresh, monkeypatch):
+    fresh.fill(40)
+    asked, read = [], rows.read
+    monkeypatch.setattr(rows, "read", lambda *given: asked.extend(given[2]) or read(*given))
+    assert (rebuild(fresh.settings).ok, asked) == (True, [])
+    fresh.assert_graph_equals_rows()
+
+
+@pytest.mark.parametrize("rewritten", [False, True])
+def test_a_row_that_has_left_its_place_is_read_by_its_key(fresh, rewritten):
+    for name in "gone", "changed", "same", "not asked for":
+        fresh.outcome(name, status="old")
+    with Graph(fresh.settings) as graph, open_sides(fresh.settings, REFERENCE, graph) as sides:
+        outcomes = sides.tables["outcomes"]
+        keys, _, places = zip(*list(rows.inventory(sides.postgres, outcomes))[:3], strict=True)
+        fresh.sql("DELETE FROM outcomes WHERE outcome_id = 'gone'")
+        fresh.sql("UPDATE outcomes SET status = 'new' WHERE outcome_id = 'changed'")
+        if rewritten:
+            fresh.sql("VACUUM FULL outcomes")
+            there = rows.read_at(sides.postgres, outcomes, places)
+            assert "not asked for" in [row["outcome_id"] for row in there]
+        assert mend(sides, outcomes, list(keys), places=places).keys() == {"changed", "same"}
+    held = fresh.cypher("MATCH (n:Outcome) RETURN n.outcome_id, n.status")
+    assert dict(held) == {"changed": "new", "same": "old"}
 
 
 @pytest.mark.extra
