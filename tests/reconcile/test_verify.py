@@ -224,6 +224,17 @@ def test_long_texts_are_compared_whole(live):
     assert live.cli("verify", "--json").json["counts"] == {"different": 2}
 
 
+@pytest.mark.parametrize("pattern", ["(n)-[{}]->(:Job)", "(n)<-[{}]-(:Job)"])
+def test_a_link_with_one_foreign_end_is_still_ours(live, link, pattern):
+    edges = ":invoked {link_id: 'z', tenant_id: 'a'}", ":invoked", ":ABOUT {link_id: 'y'}"
+    live.cypher(X + "CREATE " + ", ".join(map(pattern.format, edges)))
+    found = live.cli("verify", "--json").json["findings"]
+    assert [(finding["kind"], finding["key"]) for finding in found] == [("extra", "z")]
+    live.ok("verify", "--repair")
+    left = live.cypher("MATCH (:Job)-[r]-() RETURN type(r), r.link_id ORDER BY type(r)")
+    assert left == [("ABOUT", "y"), ("invoked", None)]
+
+
 def test_what_is_not_ours_survives_every_command(live, link):
     live.cypher(
         X

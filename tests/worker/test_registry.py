@@ -89,8 +89,10 @@ def test_a_pair_follows_late_rows_updates_deletes_and_a_replay(live):
 def test_an_escalation_counts_only_within_one_tenant(office):
     by(office, "boss", "theirs", "b")
     escalate(office, "stuck", "theirs", 2)
+    escalate(office, "theirs", "stuck", 2)
     escalate(office, "stuck", "decided", 2, "b")
     assert pairs(office) == [("clerk", "boss", True, 1, 1)]
+    office.ok("verify")
     office.sql("UPDATE outcomes SET tenant_id = 'b' WHERE outcome_id IN ('stuck', 'decided')")
     office.converges()
     assert sorted(pairs(office)) == [
