@@ -48,9 +48,10 @@ def inventory(
         with closing(scan_keys(connection, source, tenant)) as found:
             yield from ((table.key_of(row), tenant_of(row), None) for row in found)
         return
-    # The partitions of a table all use the same places.
+    # A table's partitions or children all use the same places.
     query = sql.SQL(
-        """SELECT {}, nullif(left({}, {}), ''), CASE WHEN tableoid = {} THEN ctid::text END
+        """SELECT {}, nullif(left({}, {}), ''),
+            CASE WHEN NOT (SELECT relhassubclass FROM pg_class WHERE oid = {}) THEN ctid::text END
         FROM {} WHERE {}"""
     ).format(
         source.as_text(table.key[0]),

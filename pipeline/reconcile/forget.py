@@ -12,7 +12,6 @@ from pipeline.errors import CannotRun, PipelineError
 from pipeline.graph import letters
 from pipeline.graph.connection import Graph
 from pipeline.postgres import catalog, dismissals, migrations, rows, tokens
-from pipeline.postgres.connection import connect
 from pipeline.postgres.scopes import Scope
 from pipeline.postgres.source import SourceTable
 from pipeline.projections.edits import Edits
@@ -21,6 +20,7 @@ from pipeline.projections.mapping import mapping_of
 from pipeline.projections.memory.conversations import MESSAGES
 from pipeline.reconcile import hiding
 from pipeline.reconcile.comparison import chunks
+from pipeline.reconcile.draining import drained
 from pipeline.reconcile.sides import Progress, Sides, no_progress, open_sides
 from pipeline.reconcile.waiting import pass_mark
 from pipeline.settings import Settings
@@ -69,16 +69,15 @@ def forget(settings: Settings, scope: Scope, progress: Progress = no_progress) -
             tokens.remove_all(sides.postgres, settings.name, scope.tenant)
         pass_mark(settings, graph)  # so that the rows' dead letters have all been made
         concerned = None if scope.whole else _Concerned(sides, scope.tenant)
-        with connect(settings) as scanner:
-            for source, conditions in _chosen(sides, scope):
-                # Each refers to the one before, so they can only go with their conversation.
-                for where in conditions if source.table is not MESSAGES else ():
-                    for chunk in chunks(rows.keys_where(scanner, source, where)):
-                        keys = [source.table.key_of(row) or "" for row in chunk]
-                        if concerned and (ids := concerned.by(source, keys)):
-                            hide(ids)
-                        deleted = rows.delete(sides.postgres, source, keys, where)
-                        progress(f"deleting {source.table.name}", deleted)
+        for source, conditions in _chosen(sides, scope):
+            # Each refers to the one before, so they can only go with their conversation.
+            for where in conditions if source.table is not MESSAGES else ():
+                found = rows.keys_where(sides.postgres, source, where)
+                for keys in drained(chunks(source.table.key_of(row) or "" for row in found)):
+                    if concerned and (ids := concerned.by(source, keys)):
+                        hide(ids)
+                    deleted = rows.delete(sides.postgres, source, keys, where)
+                    progress(f"deleting {source.table.name}", deleted)
         progress("waiting for the graph", 0)
         caught_up = pass_mark(settings, graph) is not None
         hide(set())

@@ -2,17 +2,19 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
+from itertools import islice
 
 from pipeline.graph import stored
 from pipeline.graph.connection import Occupied
 from pipeline.postgres import rows
 from pipeline.postgres.catalog import SourceTable
 from pipeline.postgres.connection import connect
+from pipeline.reconcile.draining import drained
 from pipeline.reconcile.ledger import Entry
 from pipeline.reconcile.mend import CHUNK, mend
 from pipeline.reconcile.sides import Progress, Sides
@@ -37,10 +39,10 @@ def refill(
 ) -> None:
     """Each chunk locks only its own partition, so that the others' workers go on."""
     with ExitStack() as connections:
-        scanner, *idle = (
+        idle = [
             replace(sides, postgres=connections.enter_context(connect(sides.settings)))
-            for _ in range(1 + _WRITERS)
-        )
+            for _ in range(_WRITERS)
+        ]
         # Waiting here rather than in Neo4j spends none of a transaction's timeout.
         turns = [threading.Lock() for _ in range(sides.identity.partitions)]
         external = sides.settings.external
@@ -64,12 +66,15 @@ def refill(
             for name, source in sides.tables.items():
                 if not (external or stored.holds_any(sides.graph, source.table.kinds)):
                     vacant.add(name)
-                running: set[_Writing] = set()
-                for chunk in _chunks(scanner, source, tenant):
-                    running.add(writers.submit(write, source, chunk))
-                    if len(running) > _WRITERS:  # one more, so that no writer waits for us
-                        done, running = wait(running, return_when=FIRST_COMPLETED)
-                        collect(name, done)
+                # The writers start at once, but we wait for none until the keys are all listed.
+                with closing(_chunks(sides, source, tenant)) as listed:
+                    start = partial(writers.submit, write, source)
+                    running = set(map(start, islice(listed, _WRITERS)))
+                    for chunk in drained(listed):
+                        running.add(start(chunk))
+                        if len(running) > _WRITERS:  # one more, so that no writer waits for us
+                            done, running = wait(running, return_when=FIRST_COMPLETED)
+                            collect(name, done)
                 collect(name, running)
 
 
@@ -84,7 +89,7 @@ def _write(sides: Sides, source: SourceTable, chunk: _Chunk, vacant: set[str]) -
     return write()
 
 
-def _chunks(sides: Sides, source: SourceTable, tenant: str | None) -> Iterator[_Chunk]:
+def _chunks(sides: Sides, source: SourceTable, tenant: str | None) -> Generator[_Chunk, None, None]:
     """A row without a tenant is written by no partition, but has to be counted somewhere.
 
     External topics are not partitioned by tenant, so there every chunk takes every lock.

@@ -1,6 +1,10 @@
+import errno
+import tempfile
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
+from unittest.mock import Mock
 
 import psycopg
 import pytest
@@ -8,11 +12,14 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from pipeline.changes.mapping import REFERENCE, TableMapping
 from pipeline.changes.marks import Repair
+from pipeline.errors import CannotRun, TryLater
 from pipeline.graph import repairs, stored, writer
 from pipeline.graph.connection import Graph, Occupied
 from pipeline.postgres import marks, rows
 from pipeline.postgres.connection import connect
 from pipeline.projections.columns import tenant_of
+from pipeline.reconcile import refill
+from pipeline.reconcile.forget import Scope, forget
 from pipeline.reconcile.mend import mend
 from pipeline.reconcile.sides import open_sides, open_source
 from pipeline.reconcile.verify import rebuild
@@ -112,6 +119,39 @@ def test_a_row_that_has_left_its_place_is_read_by_its_key(fresh, rewritten):
         assert mend(sides, outcomes, list(keys), places=places).keys() == {"changed", "same"}
     held = fresh.cypher("MATCH (n:Outcome) RETURN n.outcome_id, n.status")
     assert dict(held) == {"changed": "new", "same": "old"}
+
+
+def test_it_agrees_with_verify_on_a_key_that_a_child_table_has_too(fresh):
+    fresh.sql("CREATE TABLE child () INHERITS (outcomes)")
+    fresh.outcome("x", status="parent's")
+    fresh.sql("INSERT INTO child (outcome_id, tenant_id) VALUES ('x', 'a')")
+    assert fresh.digests("rebuild") == fresh.digests()
+
+
+@pytest.mark.parametrize("command", [rebuild, partial(forget, scope=Scope("a"))])
+@pytest.mark.extra
+def test_a_table_can_be_altered_while_its_rows_are_worked_through(fresh, command, monkeypatch):
+    fresh.stop_connector()
+    fresh.sql(  # more keys than the sockets hold, or Postgres would be done with them anyway
+        "INSERT INTO outcomes (outcome_id, tenant_id) "
+        "SELECT i || repeat('x', 1000), 'a' FROM generate_series(1, 25000) i"
+    )
+    monkeypatch.setattr(refill, "CHUNK", 100)
+
+    def alter(stage, _):
+        fresh.sql("SET lock_timeout = '20s'; ALTER TABLE outcomes ADD COLUMN more int")
+        raise TryLater("altered")
+
+    with pytest.raises(TryLater, match="altered"):
+        command(fresh.settings, progress=alter)
+
+
+def test_a_full_disk_is_named(fresh, monkeypatch):
+    fresh.fill(40)
+    full = OSError(errno.ENOSPC, "No space left on device")
+    monkeypatch.setattr(tempfile, "TemporaryFile", Mock(side_effect=full))
+    with pytest.raises(CannotRun, match=r"No space left on device\. Point TMPDIR at"):
+        rebuild(fresh.settings)
 
 
 @pytest.mark.extra
