@@ -7,9 +7,7 @@ Most of them are only ever needed for the digests, and stay in their table's spo
 import hashlib
 import itertools
 import sqlite3
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
@@ -72,7 +70,7 @@ class Ledger:
         # SQLite removes an unnamed database however the process ends.
         self._db = sqlite3.connect("")
         self._db.executescript(_SCHEMA)
-        self._spools: defaultdict[str, Spool] = defaultdict(partial(Spool, self._db))
+        self._spools: dict[str, Spool] = {}
         self._digests = Digests(self._db)
 
     def __enter__(self) -> Self:
@@ -89,7 +87,12 @@ class Ledger:
     def add(self, entries: Sequence[Fields]) -> None:
         self._digests.add(entries)
         for table, own in itertools.groupby(entries, itemgetter(0)):
-            self._keep(self._spools[table].add(list(own)))
+            self._keep(self._spool(table).add(list(own)))
+
+    def _spool(self, table: str) -> Spool:
+        if table not in self._spools:
+            self._spools[table] = Spool(self._db, table)
+        return self._spools[table]
 
     def _keep(self, entries: Iterable[Sequence[Any]]) -> None:
         self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?)", entries)
@@ -138,7 +141,7 @@ class Ledger:
             last, comparison = chunk[-1], ">"
 
     def entries(self, table: str, key: str, side: int) -> list[Entry]:
-        self._keep(self._spools[table].take(key))
+        self._keep(self._spool(table).take(key))
         query = "SELECT * FROM entries WHERE tbl = ? AND key = ? AND side = ?"
         return list(itertools.starmap(Entry, self._db.execute(query, (table, key, side))))
 

@@ -18,9 +18,9 @@ _UNSHARED = 2  # marshal's last version that spends no time on finding shared ob
 class Spool:
     """Keys fall into buckets. Where a bucket's two sides cancel out, its entries can stay here."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
-        db.execute("CREATE TABLE IF NOT EXISTS spool (tbl TEXT, columns BLOB, fingerprints BLOB)")
+    def __init__(self, db: sqlite3.Connection, table: str) -> None:
+        self._db, self._table = db, table
+        db.execute("CREATE TABLE IF NOT EXISTS spool (columns BLOB, fingerprints BLOB)")
         self._rows: list[int | None] = []
         self._balances = array("Q", [0]) * _BUCKETS
         self._taken: set[int] = set()
@@ -37,9 +37,9 @@ class Spool:
             bucket = _bucket(key)
             balances[bucket] = (balances[bucket] + (-weight if side else weight)) & _WORD
         if entries:
-            tables, *columns, fingerprints = zip(*entries, strict=True)
-            row = tables[0], orjson.dumps(columns), marshal.dumps(fingerprints, _UNSHARED)
-            self._rows.append(self._db.execute("INSERT INTO spool VALUES (?, ?, ?)", row).lastrowid)
+            _, *columns, fingerprints = zip(*entries, strict=True)
+            row = orjson.dumps(columns), marshal.dumps(fingerprints, _UNSHARED)
+            self._rows.append(self._db.execute("INSERT INTO spool VALUES (?, ?)", row).lastrowid)
         return returned
 
     def take_unbalanced(self) -> Iterable[Fields]:
@@ -61,8 +61,11 @@ class Spool:
 
     def _read(self, row: int | None) -> Iterable[Fields]:
         query = "SELECT * FROM spool WHERE rowid = ?"
-        table, columns, fingerprints = self._db.execute(query, [row]).fetchone()
-        return zip(itertools.repeat(table), *orjson.loads(columns), marshal.loads(fingerprints))
+        columns, fingerprints = self._db.execute(query, [row]).fetchone()
+        keys, *others = orjson.loads(columns)
+        return zip(
+            [self._table] * len(keys), keys, *others, marshal.loads(fingerprints), strict=True
+        )
 
 
 def _bucket(key: str) -> int:
