@@ -68,10 +68,10 @@ def refill(
                     vacant.add(name)
                 # The writers start at once, but we wait for none until the keys are all listed.
                 with closing(_chunks(sides, source, tenant)) as listed:
-                    start = partial(writers.submit, write, source)
-                    running = set(map(start, islice(listed, _WRITERS)))
+                    first = islice(listed, _WRITERS)
+                    running = {writers.submit(write, source, chunk) for chunk in first}
                     for chunk in drained(listed):
-                        running.add(start(chunk))
+                        running.add(writers.submit(write, source, chunk))
                         if len(running) > _WRITERS:  # one more, so that no writer waits for us
                             done, running = wait(running, return_when=FIRST_COMPLETED)
                             collect(name, done)
