@@ -124,7 +124,7 @@ def test_a_row_that_has_left_its_place_is_read_by_its_key(fresh, rewritten):
 def test_it_agrees_with_verify_on_a_key_that_a_child_table_has_too(fresh):
     fresh.sql("CREATE TABLE child () INHERITS (outcomes)")
     fresh.outcome("x", status="parent's")
-    fresh.sql("INSERT INTO child (outcome_id, tenant_id) VALUES ('x', 'a')")
+    fresh.sql("INSERT INTO child (outcome_id, tenant_id) VALUES ('w', 'a'), ('x', 'a')")
     assert fresh.digests("rebuild") == fresh.digests()
 
 
