@@ -1,6 +1,7 @@
 """One round of the fault suite: a pipeline under load, in one phase, with faults to inject."""
 
 import json
+import math
 import random
 import signal
 import threading
@@ -16,6 +17,7 @@ from tests.support.rig import QUICK_GROUP, until
 
 ROWS = 2_500
 POLL_INTERVAL_SECONDS = 8
+REBUILDS = ["rebuild", "rebuild-from-nothing"]
 SETTINGS = {
     "LINEAGE_BATCH_RECORDS": 200,
     "LINEAGE_LINGER_MS": 250,  # or tiny batches would take up most of a core
@@ -29,12 +31,12 @@ SETTINGS = {
 class Round:
     """A fault calls `begin`, then `strike`, and then heals what it broke."""
 
-    def __init__(self, rig, phase, seed):
+    def __init__(self, rig, phase, seed, memory):
         self.rig, self.phase, self.seed = rig, phase, seed
         self.random = random.Random(seed)
         self.workers, self.rebuild, self.bad_rows = [], None, []
         self.struck_in_phase = None
-        self.has_memory = seed % 2 == 1
+        self.has_memory = memory
         self._exits = ExitStack()
 
     def __enter__(self):
@@ -45,7 +47,7 @@ class Round:
         # The victim reaches Neo4j through this: the first worker, or every other time the rebuild.
         self.bolt = enter(Proxy(urlsplit(rig.env["NEO4J_URI"]).port))
         self._victim_env = {"NEO4J_URI": f"bolt://127.0.0.1:{self.bolt.port}"}
-        self.victim_is_rebuild = self.phase == "rebuild" and self.random.random() < 0.5
+        self.victim_is_rebuild = self.phase in REBUILDS and self.random.random() < 0.5
 
         rig.create_loose_tables()
         rig.fill(ROWS)
@@ -69,12 +71,15 @@ class Round:
 
     def begin(self, arm=lambda: None, workers=2):
         rig = self.rig
+        if self.phase == "rebuild-from-nothing":
+            self._begin_from_nothing(arm, workers)
+            return
         if self.phase == "snapshot":
             arm()
         self.add_worker(**{} if self.victim_is_rebuild else self._victim_env)
         if self.phase == "snapshot":
             # The victim starts alone, or the others might leave it none of the snapshot.
-            until(lambda: any(rig.checkpoints().values()) or self.struck_in_phase is not None)
+            until(lambda: any(rig.checkpoints().values()) or self.struck())
         for _ in range(workers - 1):
             self.add_worker()
         if self.phase == "snapshot":
@@ -85,25 +90,44 @@ class Round:
             # Damage that only the rebuild can mend.
             rig.cypher("CREATE (:Outcome {outcome_id: 'forged', tenant_id: 'a'})")
             rig.cypher("MATCH (n:Outcome {outcome_id: 'o2400'}) SET n.summary = 'forged'")
-            self._postgres.throttle(400_000, cap=500_000)
-            if self.victim_is_rebuild:
-                arm()
-            env = SETTINGS | self._slow | (self._victim_env if self.victim_is_rebuild else {})
-            self.rebuild = rig.spawn("rebuild", **env)
-            until(lambda: self._rebuild_is_queued() or self.struck_in_phase is not None)
+            self._start_rebuild(arm, cap=170_000)  # enough for the outcomes, not for the links
         if not self.victim_is_rebuild:
             arm()
+
+    def _begin_from_nothing(self, arm, workers):
+        """The rebuild writes without looking first, and workers then bring the same rows."""
+        rig = self.rig
+        assert not rig.cypher("MATCH (n:Outcome) RETURN n LIMIT 1")
+        written = self.random.choice(["(:Outcome)", "()-[:invoked]->()"])
+        self._start_rebuild(arm, cap=math.inf)
+        until(lambda: rig.cypher(f"MATCH {written} RETURN 1 LIMIT 1") or self.struck())
+        self._postgres.hold()
+        self.add_worker(**{} if self.victim_is_rebuild else self._victim_env)
+        for _ in range(workers - 1):
+            self.add_worker()
+        rig.balanced(workers)
+        if not self.victim_is_rebuild:
+            arm()
+
+    def _start_rebuild(self, arm, cap):
+        self._postgres.throttle(200_000, cap)
+        if self.victim_is_rebuild:
+            arm()
+        env = SETTINGS | self._slow | (self._victim_env if self.victim_is_rebuild else {})
+        self.rebuild = self.rig.spawn("rebuild", **env)
+        until(lambda: self._rebuild_is_queued() or self.struck())
+
+    def struck(self):
+        return self.struck_in_phase is not None
 
     def _rebuild_is_queued(self):
         return self.rig.cypher("MATCH (r:LineageRepair) WHERE r.repair CONTAINS 'rebuild' RETURN 1")
 
     def in_phase(self):
+        if self.phase in REBUILDS:
+            return bool(self._rebuild_is_queued())
         claims = self.rig.cypher("MATCH (c:LineageCheckpoint) RETURN max(c.complete_through)")
-        return {
-            "snapshot": lambda: claims == [(0,)],
-            "streaming": lambda: claims != [(0,)],
-            "rebuild": lambda: bool(self._rebuild_is_queued()),
-        }[self.phase]()
+        return (claims == [(0,)]) == (self.phase == "snapshot")
 
     def strike(self, action):
         """Run the action while the phase is known to last, and then let the phase go on."""
@@ -116,7 +140,7 @@ class Round:
 
     def strike_at_commit(self, action):
         self.begin(lambda: self.bolt.on_commit(lambda commit: self.strike(lambda: action(commit))))
-        until(lambda: self.struck_in_phase is not None)
+        until(self.struck)
 
     def replace_victim(self):
         self.victim.wait()
@@ -160,7 +184,7 @@ def freeze_worker(round):
 
     round.begin(lambda: round.bolt.on_commit(freeze))
     try:
-        until(lambda: round.struck_in_phase is not None)
+        until(round.struck)
         before = rig.checkpoints()
         rig.balanced(2 if round.victim_is_rebuild else 1)
         until(lambda: all(offset > before[p] for p, offset in rig.checkpoints().items()))
@@ -238,4 +262,4 @@ FAULTS = {
     "neo4j-down-long": neo4j_down_past_the_poll_interval,
     "dead-letters-unwritable": dead_letters_unwritable,
 }
-PHASES = ["snapshot", "streaming", "rebuild"]
+PHASES = ["snapshot", "streaming", *REBUILDS]

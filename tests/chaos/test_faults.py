@@ -13,8 +13,8 @@ COMBINATIONS = list(itertools.product(FAULTS, PHASES))
 A_FEW = [
     COMBINATIONS.index(("kill-between-commits", "streaming")),
     COMBINATIONS.index(("freeze", "streaming")),
-    COMBINATIONS.index(("restart-connect", "snapshot")),  # an odd seed, so with memory
-    COMBINATIONS.index(("cut-during-commit", "rebuild")),
+    COMBINATIONS.index(("restart-connect", "snapshot")),  # with memory
+    COMBINATIONS.index(("cut-during-commit", "rebuild-from-nothing")),
 ]
 FIRST = int(os.environ.get("CHAOS_SEED", "0"))
 SEEDS = (
@@ -23,9 +23,15 @@ SEEDS = (
 ROUNDS = [(*COMBINATIONS[seed % len(COMBINATIONS)], seed) for seed in SEEDS]
 
 
+def has_memory(fault, phase, seed):
+    """Every other fault, every other phase, and each pair on every other pass."""
+    passes = seed // len(COMBINATIONS)
+    return (list(FAULTS).index(fault) + PHASES.index(phase) + passes) % 2 == 1
+
+
 @pytest.mark.parametrize(("fault", "phase", "seed"), ROUNDS)
 def test_the_graph_equals_postgres_after(bare, fault, phase, seed):
-    with Round(bare, phase, seed) as round:
+    with Round(bare, phase, seed, has_memory(fault, phase, seed)) as round:
         FAULTS[fault](round)
         assert round.struck_in_phase
         round.write_on()

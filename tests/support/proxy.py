@@ -33,6 +33,10 @@ class Proxy:
         self._rate, self._cap = bytes_per_second, cap
         self._released.clear()
 
+    def hold(self):
+        """A throttle that is still on lets nothing more through."""
+        self._cap = 0
+
     def release(self):
         self._released.set()
 
