@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("tests.support")
 
 from pipeline.local.stack import Stack  # noqa: E402
-from tests.support.rig import Rig  # noqa: E402
+from tests.support.rig import IN_USE, Rig  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -27,6 +27,17 @@ def pytest_collection_modifyitems(items):
             item.add_marker("services")
     # Its timeouts of a few seconds are less than a cold Neo4j needs to plan on a busy machine.
     items.sort(key=lambda item: item.path.name == "test_faults.py")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """A failure shows what the commands logged, also on a pipeline that outlives the test."""
+    report = yield
+    for rig in IN_USE if report.failed else ():
+        for process in rig.processes:
+            title = f"lineage {' '.join(process.args[3:])} (exit status {process.poll()})"
+            report.sections.append((title, process.log[-6000:]))
+    return report
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,6 @@ import pytest
 
 from tests.support.oracle import expected_graph
 from tests.support.registry import Registry
-from tests.support.rig import until
 from tests.support.samples import SCHEMAS, SHAPES, final_rows, records_of
 
 COST = '[tables.outcomes.properties]\ncost = { type = "float", sent_as = "bytes", scale = 2 }'
@@ -51,7 +50,7 @@ def test_a_registry_outage_is_waited_out_and_a_missing_schema_is_mended_by_a_rep
         bare.setup()
         newest, registry.failure = registry.schemas.pop(5), 503
         worker = bare.start_worker()
-        until(lambda: "registry answered 503" in worker.log)
+        worker.says("registry answered 503")
         assert (bare.letters(), bare.graph()) == ([], ([], []))
 
         registry.failure = None

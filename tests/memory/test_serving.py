@@ -45,8 +45,8 @@ class Server:
         self.process = rig.spawn(
             "serve", "--port", "0", "--bridge-tenant", self.tenant, "--bridge-port", "0", **env
         )
-        bridge = until(lambda: re.search(r"http://127.0.0.1:\d+/memory/", self.process.log))[0]
-        self.url = re.search(r"http://127.0.0.1:\d+", self.process.log)[0]
+        bridge = self.process.says(r"http://127.0.0.1:\d+/memory/")
+        self.url = self.process.says(r"http://127.0.0.1:\d+")
         self.bridge = httpx.Client(base_url=bridge, timeout=120, trust_env=False)
 
     def post(self, route, body):

@@ -73,7 +73,7 @@ def test_it_needs_the_old_partitions_drained_and_finishes_after_an_interruption(
         assert "away. The connector stays stopped" in fresh.cli("grow", "--partitions", "5").err
     fresh.sql("DELETE FROM outcomes WHERE outcome_id < 'o2'")
     assert "run `lineage grow --partitions 5`" in fresh.cli("status").out
-    until(lambda: "being raised" in worker.log)
+    worker.says("being raised")
     fresh.ok("grow", "--partitions", "5")
     fresh.converges()
     assert worker.poll() is None

@@ -1,7 +1,6 @@
 """The official MCP client, behind blocking calls."""
 
 import json
-import re
 import sys
 from contextlib import contextmanager
 
@@ -11,8 +10,6 @@ from mcp import Client, StdioServerParameters
 from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
-
-from tests.support.rig import until
 
 
 class Agent:
@@ -56,7 +53,7 @@ def over_stdio(rig, *flags, **env):
 
 def listening(rig, transport, *flags, **env):
     process = rig.spawn("mcp", "--transport", transport, "--server-port", "0", *flags, **env)
-    return until(lambda: re.search(r'http://127.0.0.1:[^"]+', process.log))[0]
+    return process.says(r'http://127.0.0.1:[^"]+')
 
 
 def over_http(url, token):

@@ -7,7 +7,7 @@ import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.rig import free_port
+from tests.support.ports import free_port
 
 
 class Watched:

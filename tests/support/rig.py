@@ -3,7 +3,7 @@
 import io
 import json
 import os
-import socket
+import re
 import subprocess
 import sys
 import tempfile
@@ -54,6 +54,7 @@ CREATE TABLE agents (
 TENANTS = ["d", "a", "b", "c"]
 BLOCKED = "SHOW TRANSACTIONS YIELD status WHERE status STARTS WITH 'Blocked'"
 QUICK_GROUP = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 300}
+IN_USE = []
 
 
 def until(condition, timeout=90):
@@ -63,11 +64,6 @@ def until(condition, timeout=90):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.05)
     return value
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 @dataclass
@@ -93,6 +89,17 @@ class Process(subprocess.Popen):
     @property
     def log(self):
         return self.path.read_text()
+
+    def says(self, pattern):
+        """Wait for this in the log, but not on a process that has ended."""
+
+        def said():
+            status, log = self.poll(), self.log
+            found = re.search(pattern, log)
+            assert found or status is None, f"ended with status {status}:\n{log}"
+            return found
+
+        return until(said)[0]
 
     def stop(self):
         self.terminate()
@@ -135,16 +142,17 @@ class Rig:
         self.on_server(f"CREATE DATABASE {self.name}")
         self.wipe_neo4j()
         self.use()
+        IN_USE.append(self)
         return self
 
     def __exit__(self, *_):
+        IN_USE.remove(self)
         for process in self.processes:
             if process.poll() is None:
                 for member in [*psutil.Process(process.pid).children(), process]:
                     with suppress(psutil.NoSuchProcess):
                         member.kill()
                 process.wait()
-            print(f"--- {process.args[3:]}\n{process.log[-6000:]}")
         self.stack.up()
         self.connect("DELETE", "")
         until(self._drop_database)

@@ -1,10 +1,8 @@
 """`lineage serve` on a rig, and clients for it."""
 
-import re
-
 import httpx
 
-from tests.support.rig import free_port, until
+from tests.support.ports import free_port
 
 
 class Served:
@@ -13,7 +11,7 @@ class Served:
         self.process = rig.spawn(
             "serve", "--port", "0", "--metrics-port", str(self.metrics_port), **env
         )
-        self.url = until(lambda: re.search(r"http://127.0.0.1:\d+", self.process.log))[0]
+        self.url = self.process.says(r"http://127.0.0.1:\d+")
 
     def token(self, tenant="a", *flags):
         return self.rig.ok("token", "create", "--tenant", tenant, *flags).out.strip()
