@@ -52,6 +52,9 @@ def check(
     for table in tables:
         with found.checking("row-security"):
             catalog.require_all_rows(postgres, table)
+        if not settings.external:  # someone else's connector may capture the children too
+            with found.checking("inheritance"):
+                catalog.require_no_children(postgres, table)
         if table.types.get("relation") == "enum":
             _relations(found, postgres, table)
         if table.table is OUTCOMES and "status" in table.types:

@@ -272,6 +272,23 @@ def require_all_rows(connection: Connection, source: SourceTable) -> None:
         )
 
 
+def require_no_children(connection: Connection, source: SourceTable) -> None:
+    """Publishing a parent publishes its children, and Postgres then refuses to update those
+    without a replica identity, also through the parent. Declared partitions are no such case."""
+    child = scalar(
+        connection,
+        """SELECT min(oid::regclass::text) FROM pg_inherits JOIN pg_class ON oid = inhrelid
+        WHERE inhparent = %s::oid AND NOT relispartition""",
+        source.oid,
+    )
+    if child:
+        raise CannotRun(
+            f"{child} inherits from {source.label}, so its rows count as that table's, but their "
+            "changes are not streamed. Use PARTITION BY instead, or run "
+            f"ALTER TABLE {child} NO INHERIT {source.identifier.as_string()}."
+        )
+
+
 def require_primary(connection: Connection) -> None:
     if scalar(connection, "SELECT pg_is_in_recovery()"):
         raise CannotRun("LINEAGE_POSTGRES_URL names a replica, which may lag. Use the primary.")

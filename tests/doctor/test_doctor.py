@@ -53,6 +53,11 @@ def test_findings_in_postgres(fresh):
     assert "warning (wal-cap): max_slot_wal_keep_size is unlimited" in fresh.ok("doctor").out
     assert_finds(fresh, {})
 
+    fresh.sql('CREATE TABLE "Old" () INHERITS (outcomes)')
+    mend = 'ALTER TABLE "Old" NO INHERIT "public"."outcomes"'
+    assert_finds(fresh, {"inheritance": mend})
+    fresh.sql(mend)
+
     limited = role(fresh)
     fresh.sql("ALTER TABLE outcomes ENABLE ROW LEVEL SECURITY")
     for needed in "REPLICATION", 'SELECT ON "public"."outcomes"':  # our schema names the tables

@@ -120,6 +120,7 @@ def test_tables_with_fewer_more_and_other_columns_are_adopted(bare):
         ("ALTER status TYPE numeric(4, 4) USING 0", "status has the type numeric"),
         ("DROP status, ADD status text GENERATED ALWAYS AS ('x') STORED", "generated"),
         ("SET UNLOGGED", "cannot be replicated"),
+        ("ADD x int; CREATE TABLE old () INHERITS (outcomes)", "ALTER TABLE old NO INHERIT"),
     ],
 )
 def test_a_table_that_would_be_misread_is_refused_before_anything_is_made(bare, change, message):
