@@ -130,11 +130,13 @@ def _ask_postgres(settings: Settings, found: Status) -> list[Identity]:
     with connect(settings) as postgres:
         ours = recorded_identity(settings, postgres)
         found.slot = read_slot(postgres, settings.slot)
-        if migrations.plan(postgres, settings, mapping_of(settings), ours.partitions).statements:
-            found.problems.append(
-                "A table, its replica identity or the publication is not as setup leaves it, so "
-                "changes may not reach Kafka. Run `lineage setup`."
-            )
+        with _asking(found):  # a table that setup would refuse must not hide a lost slot
+            planned = migrations.plan(postgres, settings, mapping_of(settings), ours.partitions)
+            if planned.statements:
+                found.problems.append(
+                    "A table, its replica identity or the publication is not as setup leaves it, "
+                    "so changes may not reach Kafka. Run `lineage setup`."
+                )
     if trouble := slot_trouble(settings.slot, found.slot):
         found.problems.append(trouble)
     return [ours]
