@@ -54,7 +54,7 @@ def check(
             catalog.require_all_rows(postgres, table)
         if not settings.external:  # someone else's connector may capture the children too
             with found.checking("inheritance"):
-                catalog.require_no_children(postgres, table)
+                catalog.require_no_children(postgres, table, settings.slot)
         if table.types.get("relation") == "enum":
             _relations(found, postgres, table)
         if table.table is OUTCOMES and "status" in table.types:

@@ -272,20 +272,24 @@ def require_all_rows(connection: Connection, source: SourceTable) -> None:
         )
 
 
-def require_no_children(connection: Connection, source: SourceTable) -> None:
+def require_no_children(connection: Connection, source: SourceTable, publication: str) -> None:
     """Publishing a parent publishes its children, and Postgres then refuses to update those
     without a replica identity, also through the parent. Declared partitions are no such case."""
-    child = scalar(
-        connection,
-        """SELECT min(oid::regclass::text) FROM pg_inherits JOIN pg_class ON oid = inhrelid
-        WHERE inhparent = %s::oid AND NOT relispartition""",
-        source.oid,
-    )
-    if child:
+    children = connection.execute(
+        """SELECT c.oid::regclass::text, c.oid IN (SELECT prrelid FROM pg_publication_rel
+            JOIN pg_publication p ON p.oid = prpubid WHERE pubname = %s)
+        FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid
+        WHERE inhparent = %s::oid AND NOT relispartition ORDER BY 1""",
+        (publication, source.oid),
+    ).fetchall()
+    parent, ours = source.identifier.as_string(), sql.Identifier(publication).as_string()
+    mend = [f"ALTER TABLE {child} NO INHERIT {parent};" for child, _ in children]
+    mend += [f"ALTER PUBLICATION {ours} DROP TABLE {child};" for child, held in children if held]
+    if mend:
         raise CannotRun(
-            f"{child} inherits from {source.label}, so its rows count as that table's, but their "
-            "changes are not streamed. Use PARTITION BY instead, or run "
-            f"ALTER TABLE {child} NO INHERIT {source.identifier.as_string()}."
+            f"Other tables inherit from {source.label}, and their changes cannot be streamed. Use "
+            f"PARTITION BY instead. Or, if queries of {source.label} need not show their rows, "
+            f"run: {' '.join(mend)}"
         )
 
 

@@ -48,7 +48,7 @@ def plan(
     for name, table in TABLES.items():
         if source := catalog.find(connection, table, mapping):
             catalog.require_all_rows(connection, source)
-            catalog.require_no_children(connection, source)
+            catalog.require_no_children(connection, source, settings.slot)
             found[name] = source.schema
     installed = catalog.installed(connection)
     found[MARKS] = SCHEMA if installed else None

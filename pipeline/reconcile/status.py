@@ -7,7 +7,7 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from pipeline.changes.times import to_datetime
-from pipeline.errors import PipelineError
+from pipeline.errors import CannotRun, PipelineError
 from pipeline.graph import checkpoints, repairs
 from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
@@ -130,13 +130,15 @@ def _ask_postgres(settings: Settings, found: Status) -> list[Identity]:
     with connect(settings) as postgres:
         ours = recorded_identity(settings, postgres)
         found.slot = read_slot(postgres, settings.slot)
-        with _asking(found):  # a table that setup would refuse must not hide a lost slot
+        try:
             planned = migrations.plan(postgres, settings, mapping_of(settings), ours.partitions)
             if planned.statements:
                 found.problems.append(
                     "A table, its replica identity or the publication is not as setup leaves it, "
                     "so changes may not reach Kafka. Run `lineage setup`."
                 )
+        except CannotRun as refusal:  # Postgres answers, and this must not hide a lost slot
+            found.problems.append(str(refusal))
     if trouble := slot_trouble(settings.slot, found.slot):
         found.problems.append(trouble)
     return [ours]

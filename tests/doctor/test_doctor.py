@@ -53,10 +53,11 @@ def test_findings_in_postgres(fresh):
     assert "warning (wal-cap): max_slot_wal_keep_size is unlimited" in fresh.ok("doctor").out
     assert_finds(fresh, {})
 
-    fresh.sql('CREATE TABLE "Old" () INHERITS (outcomes)')
-    mend = 'ALTER TABLE "Old" NO INHERIT "public"."outcomes"'
-    assert_finds(fresh, {"inheritance": mend})
-    fresh.sql(mend)
+    fresh.sql('CREATE TABLE "Old" () INHERITS (outcomes); CREATE TABLE new () INHERITS (outcomes)')
+    fresh.sql(f'ALTER PUBLICATION {fresh.name} ADD TABLE "Old"')
+    fresh.sql(findings(fresh)["inheritance"].partition("run: ")[2])
+    assert_finds(fresh, {})
+    fresh.sql('UPDATE "Old" SET status = NULL')  # refused while it is published
 
     limited = role(fresh)
     fresh.sql("ALTER TABLE outcomes ENABLE ROW LEVEL SECURITY")

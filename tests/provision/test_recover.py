@@ -47,8 +47,8 @@ def test_a_row_deleted_while_the_slot_was_gone_stays_deleted(fresh):
     fresh.sql("DELETE FROM agent_lineage_links WHERE source_id = 'o1'")
     assert "is missing, so changes do not reach Kafka. Run `lineage recover`" in problems(fresh)
     fresh.sql("CREATE TABLE old () INHERITS (outcomes)")  # a second fault must not hide it
-    both = fresh.cli("status")
-    assert ("is missing" in both.out, "old inherits" in both.err) == (True, True)
+    both = problems(fresh)
+    assert ("is missing" in both, "old NO INHERIT" in both) == (True, True)
     fresh.sql("DROP TABLE old")
     assert "lineage recover" in fresh.cli("setup").err
     fresh.ok("recover")
