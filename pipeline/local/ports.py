@@ -8,6 +8,7 @@ from pathlib import Path
 from pipeline.errors import CannotRun
 
 HOST = "127.0.0.1"
+_claims: list[socket.socket] = []
 
 
 def is_free(port: int) -> bool:
@@ -36,12 +37,27 @@ def ephemeral_range() -> range:
 
 
 def choose(avoid: Collection[int]) -> int:
-    """A free port that no outgoing connection can be given while its service restarts."""
+    """A free port that no outgoing connection can be given while its service restarts.
+
+    Until this process ends it is not chosen again, here or by another process.
+    """
     ephemeral = ephemeral_range()
     candidates = [port for port in range(15000, 65536) if port not in avoid]
     random.Random().shuffle(candidates)  # Unaffected by any seed that the caller has set.
     # Some machines make every port ephemeral, so those come last rather than never.
     for port in sorted(candidates, key=lambda port: port in ephemeral):
-        if is_free(port):
+        if is_free(port) and _claim(port):
             return port
     raise CannotRun(f"No port is free on {HOST}. Check that the loopback interface is up.")
+
+
+def _claim(port: int) -> bool:
+    """The UDP port of that number is the lock: it keeps no TCP server out, and ends with us."""
+    claim = socket.socket(type=socket.SOCK_DGRAM)
+    try:
+        claim.bind((HOST, port))
+    except OSError:
+        claim.close()
+        return False
+    _claims.append(claim)
+    return True

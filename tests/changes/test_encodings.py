@@ -18,8 +18,8 @@ from pipeline.settings import Settings
 from pipeline.stream.registry import schema_source
 from pipeline.worker.batch import Batch
 from tests.support.events import event
-from tests.support.ports import free_port
 from tests.support.registry import Registry
+from tests.support.rig import free_port
 from tests.support.samples import SCHEMAS, SHAPES, records_of
 
 ROW = {"outcome_id": "x", "tenant_id": "a"}

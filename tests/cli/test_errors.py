@@ -6,7 +6,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from pipeline.cli.options import parse_time
-from tests.support.ports import free_port
+from tests.support.rig import free_port
 
 
 def refusal(result):

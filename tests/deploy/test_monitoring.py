@@ -14,8 +14,7 @@ import yaml
 from tests.deploy.rendered import KUBERNETES, KUSTOMIZATIONS, containers, objects
 from tests.deploy.tools import ROOT, output, prometheus_program
 from tests.support.manual import anchors
-from tests.support.ports import free_port
-from tests.support.rig import until
+from tests.support.rig import free_port, until
 
 pytestmark = pytest.mark.extra
 

@@ -3,8 +3,7 @@ from confluent_kafka.admin import NewPartitions
 from psycopg.conninfo import make_conninfo
 
 from tests.support.events import event
-from tests.support.ports import free_port
-from tests.support.rig import until
+from tests.support.rig import free_port, until
 from tests.support.servers import pgbouncer, replica
 from tests.support.theirs import FLATTENED, config_for, start_connector
 

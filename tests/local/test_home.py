@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import stat
 import subprocess
 import sys
@@ -87,3 +88,10 @@ def test_erasing_asks_first(stopped):
     assert Home(stopped.home).exists()
     CliRunner().invoke(app, ["down", "--erase", "--yes"])
     assert not Home(stopped.home).exists()
+
+
+def test_a_chosen_port_is_kept_for_its_server_until_that_binds_it():
+    port = ports.choose(avoid=())
+    with pytest.raises(CannotRun, match="No port is free"):
+        ports.choose(avoid=set(range(65536)) - {port})
+    socket.create_server((ports.HOST, port)).close()

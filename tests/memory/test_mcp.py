@@ -9,7 +9,7 @@ import pytest
 from pipeline.memory.raw import REPLY_CHARACTERS
 from pipeline.record import Cause, Outcome, Recorder
 from tests.support.clients import listening, over_http, over_sse, over_stdio
-from tests.support.ports import free_port
+from tests.support.rig import free_port
 
 pytestmark = pytest.mark.extra
 

@@ -23,9 +23,8 @@ from pipeline.reconcile.forget import Scope, forget
 from pipeline.reconcile.mend import mend
 from pipeline.reconcile.sides import open_sides, open_source
 from pipeline.reconcile.verify import rebuild
-from tests.support.ports import free_port
 from tests.support.proxy import Proxy
-from tests.support.rig import until
+from tests.support.rig import free_port, until
 
 
 def test_it_needs_no_kafka_and_gives_the_live_digests(fresh):

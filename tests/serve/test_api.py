@@ -12,8 +12,7 @@ from prov.model import ProvActivity, ProvCommunication, ProvDocument
 from pipeline.serve.access import AT_ONCE
 from pipeline.text import plain
 from tests.support.cases import HOSTILE, LOAN, LOAN_LINKS, at
-from tests.support.ports import free_port
-from tests.support.rig import until
+from tests.support.rig import free_port, until
 
 QUERIES = ["lineage_trace", "decision_explanation", "policy_audit", "run_summary"]
 FORMATS = ["json", "csv", "svg", "mermaid", "prov", "drawing"]
@@ -196,7 +195,7 @@ def test_rate_is_limited_per_token_and_an_outage_shows_no_address(serve, served)
     nobody = server.client("none")
     probes = [nobody.get(path) for path in ("/livez", "/readyz")]
     assert [(r.status_code, r.text) for r in probes] == [(200, "ok\n"), (503, "not ready\n")]
-    assert served.client("none").get("/readyz").status_code == 200
+    until(lambda: served.client("none").get("/readyz").status_code == 200)
     assert all(json.loads(line)["level"] for line in server.process.log.splitlines())
 
 

@@ -14,7 +14,7 @@ from pipeline.serve.otlp import from_json, from_protobuf
 from pipeline.serve.otlp.lineage import Lineage
 from pipeline.serve.otlp.spans import BODY_BYTES, SPANS
 from tests.serve.conftest import Served
-from tests.support.ports import free_port
+from tests.support.rig import free_port
 
 TRACE = "5B8EFFF798038103D269B633813FC60C"
 PROTOBUF, JSON = {"Content-Type": "application/x-protobuf"}, {"Content-Type": "application/json"}

@@ -7,7 +7,7 @@ import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.ports import free_port
+from tests.support.rig import free_port
 
 
 class Watched:
@@ -19,7 +19,7 @@ class Watched:
 
     def get(self, path):
         try:
-            return httpx.get(f"http://127.0.0.1:{self.port}{path}", verify=False)
+            return httpx.get(f"http://127.0.0.1:{self.port}{path}", verify=False, timeout=60)
         except httpx.TransportError:
             return httpx.Response(502)
 

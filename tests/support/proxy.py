@@ -70,6 +70,8 @@ class Proxy:
                 for end in client, server:
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self._sockets += [client, server]
+                if self._refusing:  # since we looked, and `refuse` did not know of these two
+                    _close(client, server)
                 muted, replied = threading.Event(), threading.Event()
                 for pump in self._requests, self._replies:
                     arguments = client, server, muted, replied

@@ -32,6 +32,7 @@ from psycopg.types.string import TextLoader
 
 from pipeline.cli import main
 from pipeline.graph.connection import Graph
+from pipeline.local import ports
 from pipeline.reconcile.waiting import wait_until_projected
 from pipeline.settings import load_settings
 from tests.support.oracle import actual_graph, actual_registry, expected_graph, expected_registry
@@ -64,6 +65,11 @@ def until(condition, timeout=90):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.05)
     return value
+
+
+def free_port():
+    """Not one of the kernel's choosing, which it may give out again before a server binds it."""
+    return ports.choose(avoid=())
 
 
 @dataclass

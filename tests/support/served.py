@@ -2,7 +2,7 @@
 
 import httpx
 
-from tests.support.ports import free_port
+from tests.support.rig import free_port
 
 
 class Served:

@@ -14,8 +14,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from pipeline.local import account, programs
 from pipeline.local.cache import Cache
 from pipeline.local.home import user_folder
-from tests.support.ports import free_port
-from tests.support.rig import until
+from tests.support.rig import free_port, until
 
 _OWNER = account.postgres_account()  # neither program runs as root
 _AS_OWNER = {"user": _OWNER.pw_uid, "group": _OWNER.pw_gid} if _OWNER else {}
