@@ -107,6 +107,7 @@ class Process:
                     process.send_signal(number)
                 if _ended({process}, within=grace):
                     break
+            family |= _kill_group(process.pid)
             for member in family:
                 with suppress(psutil.NoSuchProcess):
                     member.kill()
@@ -154,6 +155,21 @@ def _alive(process: psutil.Process) -> bool:
         )
     except psutil.NoSuchProcess:
         return False
+
+
+def _kill_group(leader: int) -> set[psutil.Process]:
+    """Kill a process group at one stroke, and return those of it that have yet to end.
+
+    A list of children misses one that is born after it was made, as initdb's often are.
+    """
+    with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies.
+        os.killpg(leader, signal.SIGKILL)
+    members = set()
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if os.getpgid(pid) == leader:
+                members.add(psutil.Process(pid))
+    return members
 
 
 def _ended(processes: set[psutil.Process], within: float) -> bool:

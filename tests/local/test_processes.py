@@ -58,6 +58,27 @@ signal.pause()
     assert gone(child)
 
 
+def test_a_child_that_is_born_during_the_stop_is_killed_too(process):
+    late = f"""
+import os, signal, subprocess, sys, time
+def leave_a_child(*_):
+    os.write(1, b"%d\\n" % subprocess.Popen([sys.executable, "-c", {WAIT!r}]).pid)
+    os._exit(0)
+signal.signal(signal.SIGTERM, leave_a_child)
+os.write(1, b"ready\\n")
+while True:
+    time.sleep(0.05)
+"""
+    process.start([sys.executable, "-c", late])
+    assert first_line(process.log) == "ready"
+    process.stop(signal.SIGTERM, grace=60)
+    child = int(process.log.read_text().split()[1])
+    survived = not gone(child)
+    if survived:
+        psutil.Process(child).kill()
+    assert not survived
+
+
 def test_a_cancelled_step_is_stopped(process):
     cancel = Event()
     cancel.set()
