@@ -12,7 +12,7 @@ from pipeline.postgres.source import SourceTable
 from pipeline.projections import TABLES
 from pipeline.projections.lineage import OUTCOMES
 from pipeline.projections.mapping import RELATIONS
-from pipeline.provision.connector import connector_login
+from pipeline.provision.login import connector_login
 from pipeline.settings import TOML_FILE, Settings, result_of
 
 _SMALL_CAP_MEGABYTES = 1_024

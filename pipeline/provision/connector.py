@@ -9,14 +9,15 @@ from pipeline.changes.mapping import ColumnMapping, TableMapping, avro_name
 from pipeline.changes.marks import MARKS
 from pipeline.errors import CannotRun, TryLater
 from pipeline.postgres import marks
-from pipeline.postgres.connection import Connection, parameters_of
+from pipeline.postgres.connection import Connection
 from pipeline.postgres.slot import read_slot
 from pipeline.postgres.source import SourceTable
 from pipeline.projections import ALL_TABLES
 from pipeline.projections.shapes import Table
+from pipeline.provision.login import connector_login
 from pipeline.settings import Settings
 from pipeline.stream.connect import Connector, advice_for
-from pipeline.stream.definition import CERTIFICATES, Captured, definition
+from pipeline.stream.definition import Captured, definition
 from pipeline.stream.options import password_reference
 
 _START_SECONDS = 120
@@ -41,46 +42,6 @@ def connector_config(
     ]
     _require_routable(captured, partitions, settings.encoding == "avro")
     return definition(settings, login, captured, partitions)
-
-
-def connector_login(settings: Settings, postgres: Connection) -> dict[str, str]:
-    """How Connect reaches Postgres: as we do, except where its own URL says otherwise."""
-    info, theirs = postgres.info, _connector_url(settings)
-    if theirs.pop("dbname", info.dbname) != info.dbname:
-        raise CannotRun(
-            f"LINEAGE_CONNECTOR_POSTGRES_URL must name the database {info.dbname}, as "
-            "LINEAGE_POSTGRES_URL does, or none."
-        )
-    ours = info.get_parameters()
-    login = {
-        "host": "localhost" if info.host.startswith(("/", "@")) else info.host,
-        "port": str(info.port),
-        "user": info.user,
-        "password": info.password,
-        "database": info.dbname,
-        "sslmode": ours.get("sslmode", "prefer"),
-    }
-    # Our certificates' paths mean nothing on Connect's machine, but this is no path.
-    if theirs.get("sslrootcert", ours.get("sslrootcert")) == "system":
-        login |= {"sslrootcert": "system", "sslmode": "verify-full"}
-    login |= theirs
-    return login | {"password": password_reference(settings) or login["password"]}
-
-
-def _connector_url(settings: Settings) -> dict[str, str]:
-    if settings.connector_postgres_url is None:
-        return {}
-    given = parameters_of(settings, "connector_postgres_url")
-    theirs = {key: str(value) for key, value in given.items() if value}
-    known = ("host", "port", "user", "password", "dbname", "sslmode", *CERTIFICATES)
-    if unknown := sorted(theirs.keys() - known):
-        raise CannotRun(
-            f"LINEAGE_CONNECTOR_POSTGRES_URL has {unknown[0]}, which cannot be passed on. Give "
-            "the JDBC driver's own parameters as driver.NAME in LINEAGE_CONNECTOR_OPTIONS."
-        )
-    if re.search(r"^[/@]|,", theirs.get("host", "")) or not theirs.get("port", "0").isdecimal():
-        raise CannotRun("LINEAGE_CONNECTOR_POSTGRES_URL must name one host, with a TCP port.")
-    return theirs
 
 
 def _captured(table: Table, mapping: TableMapping, schema: str) -> Captured:

@@ -13,7 +13,7 @@ import pytest
 from pipeline.changes.avro_records import SchemaId
 from pipeline.errors import CannotRun
 from pipeline.graph.connection import Graph
-from pipeline.provision.connector import connector_login
+from pipeline.provision.login import connector_login
 from pipeline.settings import load_settings
 from pipeline.stream.clients import client_config
 from pipeline.stream.cluster import Cluster
