@@ -114,6 +114,7 @@ COMPLETE_THROUGH = Reading(
 )
 PENDING_REPAIRS = Reading("lineage_pending_repairs", "Repairs in the queue")
 OPEN_DEAD_LETTERS = Reading("lineage_open_dead_letters", "Neither resolved nor dismissed")
+DEAD_LETTER_LIMIT = Reading("lineage_dead_letter_limit", "More open ones than this are a flood")
 RETAINED_WAL = Reading("lineage_retained_wal_bytes", "WAL that Postgres keeps for the slot")
 SLOT_USABLE = Reading("lineage_slot_usable", "0 if the replication slot is missing or lost")
 LAST_VERIFY = Reading("lineage_last_verify_timestamp_seconds", "When a whole verify last ended")

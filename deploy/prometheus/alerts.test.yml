@@ -178,6 +178,22 @@ tests:
               summary: Some rows cannot be projected, and are not in the graph.
               runbook: docs/runbook.md#lineagedeadletters
 
+  - name: dead letters reach the limit, pass it, and are mended
+    interval: 1m
+    input_series:
+      - {series: 'lineage_open_dead_letters', values: 1000x10 1001x10 0x10}
+      - {series: 'lineage_dead_letter_limit', values: 1000x32}
+    alert_rule_test:
+      - {alertname: LineageDeadLetterFlood, eval_time: 10m, exp_alerts: []}
+      - alertname: LineageDeadLetterFlood
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: More dead letters are open than LINEAGE_DEAD_LETTER_LIMIT allows.
+              runbook: docs/runbook.md#lineagedeadletterflood
+      - {alertname: LineageDeadLetterFlood, eval_time: 25m, exp_alerts: []}
+
   - name: one repair ends, and another does not
     interval: 1m
     input_series:

@@ -89,8 +89,11 @@ def resolve(tx: Transaction, edits: Edits, *, overrule: bool = False) -> None:
 
 def resolve_records(tx: Transaction, ids: Callable[[], list[str]]) -> None:
     """Resolve the letters of records that named no row, and that a replay has now read."""
+    # In a flood, seeking a batch's ids is cheaper than looking through all open letters.
     if scalar(
-        tx, "MATCH (l:LineageDeadLetter {state: 'open'}) WHERE l.key IS NULL RETURN 1 LIMIT 1"
+        tx,
+        """MATCH (l:LineageDeadLetter {state: 'open'}) WITH l LIMIT 1000
+        RETURN count(l) = 1000 OR count(l.key) < count(l)""",
     ):
         tx.run(
             """UNWIND $ids AS id MATCH (l:LineageDeadLetter {id: id})

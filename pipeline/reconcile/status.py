@@ -82,6 +82,11 @@ def status(settings: Settings) -> Status:
         if found.pending_repairs is not None:
             letters = dead_letters.select(settings, graph, dead_letters.Selection())
             found.open_dead_letters = sum(1 for _ in letters)
+            if found.open_dead_letters > settings.dead_letter_limit:
+                found.problems.append(
+                    f"{found.open_dead_letters:,} dead letters are open, which is over "
+                    "LINEAGE_DEAD_LETTER_LIMIT. All other rows go on. See `lineage dlq list`."
+                )
     for index, earlier in enumerate(identities):
         for later in identities[index + 1 :]:
             if (problem := checkpoints.mismatch(earlier, later)) and problem not in found.problems:

@@ -1,7 +1,8 @@
 """The dead-letter topic: each record's original key and value, with headers that say why."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer, TopicPartition
 
@@ -14,6 +15,7 @@ from pipeline.stream.security import refusal
 
 FORMAT = 1
 _DELIVERY_SECONDS = 5
+_SLICE_RECORDS, _SLICE_BYTES = 1_000, 1024 * 1024
 _ORIGINAL_HEADER_BYTES = 8_192
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
 
@@ -47,7 +49,10 @@ class DeadLetterTopic:
 
         Raises TryLater or KafkaRefused otherwise, so that the caller does not pass these records.
         """
-        answers = self._deliver(failures, pointer=False) if failures else []
+        return [place for some in _slices(failures) for place in self._send(some)]
+
+    def _send(self, failures: Sequence[Failed]) -> list[tuple[int, int]]:
+        answers = self._deliver(failures, pointer=False)
         places = []
         for failed, answer in zip(failures, answers, strict=True):
             # Kafka refuses a batch as a whole, so try the record alone before giving its bytes up.
@@ -84,18 +89,26 @@ class DeadLetterTopic:
             def answered(error: KafkaError | None, copy: Message, index: int = index) -> None:
                 answers[index] = error or (copy.partition() or 0, copy.offset() or 0)
 
+            produce = partial(
+                self._producer.produce,
+                self._topic,
+                key=None if pointer else failed.record.key(),
+                value=None if pointer else failed.record.value(),
+                headers=_headers(failed, pointer),
+                on_delivery=answered,
+            )
             try:
-                self._producer.produce(
-                    self._topic,
-                    key=None if pointer else failed.record.key(),
-                    value=None if pointer else failed.record.value(),
-                    headers=_headers(failed, pointer),
-                    on_delivery=answered,
-                )
+                try:
+                    produce()
+                except BufferError:
+                    self._producer.flush(_DELIVERY_SECONDS + 1)
+                    if any(_is_timeout(answer) for answer in answers[:index]):
+                        break  # Kafka is away, and each further wait would be as long
+                    produce()
             except KafkaException as error:
                 answers[index] = error.args[0]
-            except BufferError:
-                answers[index] = KafkaError(KafkaError._QUEUE_FULL)
+            except BufferError:  # it is larger than the whole queue
+                answers[index] = KafkaError(KafkaError.MSG_SIZE_TOO_LARGE)
         self._producer.flush(_DELIVERY_SECONDS + 1)
         return list(answers)
 
@@ -112,6 +125,24 @@ class DeadLetterTopic:
         if headers.get("lineage.id") != letter_id.encode():
             return None
         return Copy(record.key(), record.value(), "lineage.pointer" in headers)
+
+
+def _slices(failures: Sequence[Failed]) -> Iterator[list[Failed]]:
+    """Each has the time for a delivery to itself, so no flood is too large to get through."""
+    some: list[Failed] = []
+    size = 0
+    for failed in failures:
+        some.append(failed)
+        size += len(failed.record)
+        if len(some) >= _SLICE_RECORDS or size >= _SLICE_BYTES:
+            yield some
+            some, size = [], 0
+    if some:
+        yield some
+
+
+def _is_timeout(answer: tuple[int, int] | KafkaError) -> bool:
+    return isinstance(answer, KafkaError) and answer.code() == KafkaError._MSG_TIMED_OUT
 
 
 def _headers(failed: Failed, pointer: bool) -> list[tuple[str, str | bytes | None]]:

@@ -49,6 +49,7 @@ class Batch:
         # Each with the stamp of its mark, or None if it has yet to be stamped.
         self.repairs: list[tuple[Repair, int | None]] = []
         self.warnings: set[tuple[str, str]] = set()  # what happened, and to which table
+        self.floods: set[str] = set()  # tables whose dead letters in a row passed the limit here
         self.keyed: KeyedRows | None = None
         self._settings = settings
         self._mapping = mapping
@@ -217,16 +218,8 @@ class Batch:
     def _fail(self, record: Message, table: str, rejection: Rejection) -> None:
         self.failures.append((record, rejection))
         self._streaks[table] = self._streaks.get(table, 0) + 1
-        limit = self._settings.dead_letter_limit
-        if self._streaks[table] > limit:
-            what = "records" if table == _UNKNOWN else f"changes of {table}"
-            raise CannotRun(
-                f"More than {limit:,} {what} in a row failed in partition "
-                f"{self.start.partition}, the last at offset {record.offset()}: "
-                f"{rejection.reason} That suggests a fault in the table, the connector or the "
-                "graph rather than in single rows, so the worker has stopped. Mend the cause; "
-                "to let these records become dead letters, raise LINEAGE_DEAD_LETTER_LIMIT."
-            )
+        if self._streaks[table] == self._settings.dead_letter_limit + 1:
+            self.floods.add(table)
 
 
 def _decoded(decoder: Decoder, record: Message) -> Change | Passed | BadRecord:

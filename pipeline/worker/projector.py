@@ -193,6 +193,13 @@ class Projector:
             metrics.COMMIT_TO_GRAPH.observe(max(time.time() - batch.committed_at / 1e6, 0))
         for labels, count in batch.counts.items():
             metrics.EVENTS.labels(*labels).inc(count)
+        for table in batch.floods:
+            log.error(
+                "a flood of dead letters; all other rows go on. See `lineage dlq list`",
+                table=table,
+                partition=batch.start.partition,
+                over=self._settings.dead_letter_limit,
+            )
         for warning in batch.warnings - self._warned:
             if len(self._warned) < _WARNINGS:
                 self._warned.add(warning)

@@ -27,6 +27,7 @@ _OF_THE_GRAPH = (
 
 def watch(settings: Settings, stop: threading.Event) -> None:
     """Until `stop` is set. It reports no errors, since the workers meet the same ones."""
+    metrics.DEAD_LETTER_LIMIT.value = settings.dead_letter_limit
     with suppress(PipelineError), Graph(settings) as graph:
         cluster = Cluster(settings)
         while not stop.is_set():

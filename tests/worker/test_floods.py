@@ -1,21 +1,39 @@
+import json
+
+import httpx
 import pytest
 
+from tests.support.rig import TENANTS, free_port, until
 
-@pytest.mark.extra
-def test_a_flood_stops_the_worker_until_the_limit_is_raised(fresh):
+
+def test_one_tenants_flood_raises_an_alert_and_stops_nobody(fresh):
     fresh.sql(
         """INSERT INTO agent_lineage_links (tenant_id, source_id, target_id, relation)
-        SELECT 'a', 'x', 'y', 'INVOKED' FROM generate_series(1, 300)"""
+        SELECT 'a', 'x', 'y' || i, 'called' FROM generate_series(1, 1001) i"""
     )
-    for _ in range(2):  # a restart must not drain another limit's worth
-        worker = fresh.start_worker(LINEAGE_DEAD_LETTER_LIMIT=50, LINEAGE_BATCH_RECORDS=20)
-        assert worker.wait(60) == 2
-    assert "More than 50 changes of agent_lineage_links in a row" in worker.log
-    assert "The relation 'INVOKED' is not one of" in worker.log
-    assert len(fresh.consume(fresh.letter_topic)) <= 50
+    others = [f"{tenant}{n}" for tenant in TENANTS for n in range(3)]
+    for tenant in others:
+        fresh.outcome(tenant, tenant)
+    port = free_port()
+    # A producer's queue that is smaller than the batch has to be waited for.
+    options = fresh.settings.kafka_options | {"queue.buffering.max.messages": 100}
+    worker = fresh.start_worker(
+        LINEAGE_METRICS_PORT=port, LINEAGE_KAFKA_OPTIONS=json.dumps(options)
+    )
+    worker.says("agent_lineage_links.*a flood of dead letters")
+    fresh.wait()
+    assert {node["tenant_id"] for node in fresh.graph()[0]} == set(others)
+    assert len(fresh.consume(fresh.letter_topic)) == 1001
+    status = fresh.cli("status")
+    assert (status.code, "1,001 dead letters are open" in status.out + status.err) == (1, True)
+    figures = {"lineage_open_dead_letters 1001.0", "lineage_dead_letter_limit 1000.0"}
+    url = f"http://127.0.0.1:{port}/metrics"
+    until(lambda: figures <= set(httpx.get(url, trust_env=False).text.splitlines()))
 
-    fresh.catch_up()
-    assert fresh.ok("dlq", "list", "--json").json["counts"] == {"unknown-relation": 300}
+    fresh.sql("UPDATE agent_lineage_links SET relation = 'invoked'")
+    fresh.converges()
+    assert fresh.letters() == []
+    fresh.ok("status")
 
 
 @pytest.mark.extra

@@ -55,6 +55,16 @@ spec:
             summary: The last verify found differences between the graph and Postgres.
             runbook: docs/runbook.md#lineagedrift
 
+        - alert: LineageDeadLetterFlood
+          expr: |
+            max by (namespace) (lineage_open_dead_letters)
+            > max by (namespace) (lineage_dead_letter_limit)
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: More dead letters are open than LINEAGE_DEAD_LETTER_LIMIT allows.
+            runbook: docs/runbook.md#lineagedeadletterflood
+
         - alert: LineageApiDown
           expr: max by (namespace) (up{job="lineage-api"}) == 0
           for: 5m
