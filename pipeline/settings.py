@@ -135,6 +135,7 @@ class Settings(BaseSettings):
     linger_ms: int = Field(20, ge=0)
     transaction_timeout: float = Field(30, gt=0)
     dead_letter_limit: int = Field(1_000, ge=1)
+    self_check_share: float = Field(0.03, ge=0, le=0.5)  # of one worker's time
     liveness_timeout: float = Field(300, gt=0)
 
     query_timeout: float = Field(10, gt=0)

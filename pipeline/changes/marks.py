@@ -26,11 +26,13 @@ class Repair(BaseModel):
     table: str | None = None
     keys: tuple[str, ...] | None = None
     tenant: str | None = None
+    guarded: bool = False  # neither a person nor an event vouches that the rows have changed
 
     @property
     def id(self) -> str:
         """Equal for requests that cover the same rows, so that they merge."""
-        return hashlib.sha256(orjson.dumps([self.table, self.keys, self.tenant])).hexdigest()[:16]
+        covered = [self.table, self.keys, self.tenant, *["guarded"] * self.guarded]
+        return hashlib.sha256(orjson.dumps(covered)).hexdigest()[:16]
 
     @property
     def scope(self) -> str:

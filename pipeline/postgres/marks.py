@@ -45,17 +45,29 @@ def require_layout(connection: Connection, pipeline: str) -> Layout:
     return found
 
 
-def layout_statements(pipeline: str, partitions: int, old: Layout | None) -> list[sql.Composable]:
+def layout_statements(
+    pipeline: str, partitions: int, old: Layout | None, watched: sql.Composable
+) -> list[sql.Composable]:
     source = old.source if old else str(uuid.uuid4())
     rows = sql.SQL(",\n    ").join(
-        sql.SQL("({}, {}, {}, {})").format(pipeline, partition, value, source)
+        sql.SQL("({}, {}, {}, {}, {})").format(
+            pipeline, partition, value, source, None if partition else watched
+        )
         for partition, value in enumerate(routing_values(partitions))
     )
     insert = sql.SQL(
-        "INSERT INTO lineage.marks (pipeline, partition, tenant_id, source) VALUES\n    {};"
+        "INSERT INTO lineage.marks (pipeline, partition, tenant_id, source, watched) "
+        "VALUES\n    {};"
     ).format(rows)
     delete = sql.SQL("DELETE FROM lineage.marks WHERE pipeline = {};").format(pipeline)
     return [delete, insert] if old else [insert]
+
+
+def watch_statement(pipeline: str, watched: sql.Composable) -> sql.Composable:
+    return sql.SQL(
+        "UPDATE lineage.marks SET repair = NULL, watched = {}\n"
+        "    WHERE pipeline = {} AND partition = 0;"
+    ).format(watched, pipeline)
 
 
 def _unknown(pipeline: str) -> CannotRun:

@@ -8,7 +8,7 @@ from psycopg import sql
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import MARKS, Repair
 from pipeline.errors import CannotRun
-from pipeline.postgres import catalog, marks
+from pipeline.postgres import catalog, marks, shapes
 from pipeline.postgres.catalog import SCHEMA
 from pipeline.postgres.connection import Connection, scalar
 from pipeline.projections import TABLES
@@ -69,10 +69,14 @@ def plan(
     captured = [(schema, mapping.by_name[name].table) for name, schema in schemas.items()]
     steps += publication_statements(connection, settings.slot, captured)
     recorded = marks.layout(connection, settings.name) if installed else None
+    tables = shapes.to_watch(mapping, schemas)
+    watched = shapes.as_they_are(tables)
     if recorded is None or recorded.partitions != partitions:
-        steps += marks.layout_statements(settings.name, partitions, recorded)
-    elif steps:
-        # A table was new, unpublished or without its replica identity, so the log lacks changes.
+        steps += marks.layout_statements(settings.name, partitions, recorded, watched)
+    elif steps or shapes.watched(connection, settings.name) != tables:
+        # A table was new, unpublished, unwatched or without its replica identity, so the log lacks
+        # changes.
+        steps.append(marks.watch_statement(settings.name, watched))
         repair = Repair(reason="setup had to change Postgres").model_dump_json()
         steps.append(sql.SQL("SELECT lineage.stamp({}, {});").format(settings.name, repair))
     return Plan([step.as_string(connection) for step in steps], schemas)

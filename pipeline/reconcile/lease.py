@@ -61,6 +61,18 @@ class Lease:
         self._graph.write(lambda tx: repairs.stamped(tx, taken, self._owner, due))
         self.mark = due
 
+    def approve(self, taken: list[Queued]) -> None:
+        """Put ordinary repairs in the place of guarded ones. Their marks let a replay sweep too."""
+
+        def replace(tx: Transaction) -> None:
+            held_at = read_freshness(tx).through
+            for queued in taken:
+                approved = queued.repair.model_copy(update={"guarded": False})
+                repairs.enqueue(tx, approved, held_at=held_at, due=None)
+            repairs.finish(tx, taken, self._owner)
+
+        self._graph.write(replace)
+
     def finish(self, taken: list[Queued]) -> None:
         self._graph.write(lambda tx: repairs.finish(tx, taken, self._owner))
 

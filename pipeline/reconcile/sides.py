@@ -148,5 +148,15 @@ def require_plausible(sides: Sides) -> None:
         raise CannotRun(
             f"The graph shows {in_graph:,} rows and Postgres has only {in_postgres:,}, which looks "
             "like the wrong database. Check LINEAGE_POSTGRES_URL; if the rows really are gone, "
-            "add --force."
+            "run `lineage verify --repair --force`."
         )
+
+
+def require_trusted(sides: Sides) -> None:
+    """Before a repair that nobody asked for, and after which answers are complete again."""
+    tables = [(table.schema, table.mapping.table) for table in sides.tables.values()]
+    if not sides.settings.external and migrations.publication_statements(
+        sides.postgres, sides.settings.slot, tables
+    ):
+        raise CannotRun("A table's changes are not published. Run `lineage setup`.")
+    require_plausible(sides)

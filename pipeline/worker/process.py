@@ -115,12 +115,13 @@ def _check_source(settings: Settings, mapping: ColumnMapping) -> tuple[Identity 
             return None, True
         with open_source(settings, mapping) as source:
             for table in source.tables.values():
+                # Every new partition lacks it at first.
                 if catalog.without_full_identity(
                     source.postgres, table.schema, table.mapping.table
                 ):
-                    raise CannotRun(
-                        f"{table.label} lacks REPLICA IDENTITY FULL, so its deletes cannot be "
-                        "routed by tenant. Run `lineage setup`, and then `lineage verify --repair`."
+                    log.warning(
+                        f"{table.label} lacks REPLICA IDENTITY FULL, so each delete takes a "
+                        "repair. Run `lineage setup`."
                     )
             if not all(table.mapping.plain for table in source.tables.values()):
                 _require_captured(settings, source.tables.values())

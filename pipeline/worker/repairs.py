@@ -8,7 +8,7 @@ from contextlib import suppress
 from pipeline import metrics
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import KEYS_PER_REPAIR, joined
-from pipeline.errors import PipelineError
+from pipeline.errors import CannotRun, PipelineError
 from pipeline.graph import repairs
 from pipeline.graph.connection import Graph
 from pipeline.graph.freshness import read_freshness
@@ -16,10 +16,11 @@ from pipeline.graph.repairs import Queued
 from pipeline.logs import log
 from pipeline.reconcile.lease import Interrupted, Lease
 from pipeline.reconcile.repair import run_repair
-from pipeline.reconcile.sides import open_sides
+from pipeline.reconcile.sides import open_sides, require_trusted
 from pipeline.settings import Settings
 
 _DAMAGE_CHECK_SECONDS = 60
+_LONGEST_PAUSE = 60
 
 
 def run_queued_repairs(
@@ -30,6 +31,7 @@ def run_queued_repairs(
         stop.wait()  # a worker that has it may run them
     pause, last_problem, check_at = 1.0, None, 0.0
     while not stop.wait(pause):
+        began = time.monotonic()
         try:
             if time.monotonic() >= check_at:
                 check_at = time.monotonic() + _DAMAGE_CHECK_SECONDS
@@ -41,7 +43,9 @@ def run_queued_repairs(
                     _run_ready(settings, mapping, graph, queue, stop)
             last_problem = None
         except PipelineError as error:
-            pause = 1.0
+            # A refusal may have counted every row, and will probably come again.
+            refused = isinstance(error, CannotRun)
+            pause = min(1 + refused * 10 * (time.monotonic() - began), _LONGEST_PAUSE)
             if str(error) != last_problem:
                 last_problem = str(error)
                 log.warning("repairs are waiting", why=last_problem)
@@ -65,13 +69,21 @@ def _run_ready(
         if stop.is_set():
             raise Interrupted
 
-    for group in _groups(queued for queued in queue if ready(queued) and not queued.leased):
+    # The guarded ones come last, so that a refusal keeps no other repair waiting.
+    for group in sorted(
+        _groups(queued for queued in queue if ready(queued) and not queued.leased),
+        key=lambda group: group[0].repair.guarded,
+    ):
         check_stop()
         with Lease(graph, *(queued.repair for queued in group)) as lease:
             taken = [queued for queued in lease.take() if ready(queued)]
             if not taken:
                 continue
             with open_sides(settings, mapping, graph) as sides:
+                if taken[0].repair.guarded:
+                    require_trusted(sides)
+                    lease.approve(taken)
+                    continue
                 if unstamped := [queued for queued in taken if queued.due is None]:
                     lease.stamp(sides, unstamped)
                     continue
@@ -84,12 +96,12 @@ def _run_ready(
 
 def _groups(queue: Iterable[Queued]) -> Iterator[list[Queued]]:
     """Repairs of a few keys each go together, since most of a repair's cost is fixed."""
-    filling: dict[tuple[str | None, bool], list[Queued]] = {}
+    filling: dict[tuple[str | None, bool, bool], list[Queued]] = {}
     for queued in queue:
         if queued.repair.keys is None:
             yield [queued]
             continue
-        kind = queued.repair.table, queued.due is None
+        kind = queued.repair.table, queued.due is None, queued.repair.guarded
         keys = sum(len(other.repair.keys or ()) for other in (*filling.get(kind, ()), queued))
         if keys > KEYS_PER_REPAIR and kind in filling:
             yield filling.pop(kind)

@@ -136,6 +136,6 @@ def test_events_without_a_full_replica_identity_are_repaired_from_postgres(fresh
     fresh.converges()
 
     worker.stop()
-    refused = fresh.start_worker()
-    assert refused.wait(60) == 2
-    assert "public.outcomes lacks REPLICA IDENTITY FULL" in refused.log
+    fresh.sql("DELETE FROM outcomes WHERE outcome_id = 'damaged'")
+    assert "public.outcomes lacks REPLICA IDENTITY FULL" in fresh.catch_up().log
+    fresh.assert_graph_equals_rows()

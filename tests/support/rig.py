@@ -58,12 +58,12 @@ QUICK_GROUP = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 300}
 IN_USE = []
 
 
-def until(condition, timeout=90):
+def until(condition, timeout=90, pause=0.05):
     """The condition's first true value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.05)
+        time.sleep(pause)
     return value
 
 
@@ -124,6 +124,7 @@ class Rig:
             "LINEAGE_NAME": self.name,
             "LINEAGE_POSTGRES_URL": self.url,
             "LINEAGE_METRICS_PORT": "0",
+            "LINEAGE_SELF_CHECK_SHARE": "0",  # it would mend the faults that tests are to show
             "LINEAGE_QUERY_TIMEOUT": "120",  # a Neo4j that has just started plans slowly
             "LINEAGE_KAFKA_OPTIONS": json.dumps(QUICK_GROUP),
         }
