@@ -59,18 +59,20 @@ class Worker:
         """Poll, and write what is ready. An outage pauses partitions; only CannotRun escapes."""
         self._pulse.beat()
         backlog = self._group.fetch()
-        if not (backlog or self._identity.external):
-            self._write_together()
+        worked = not (backlog or self._identity.external) and self._write_together()
         crowded = linger.crowded(self._partitions.values(), self._settings)
         for partition in list(self._partitions.values()):
-            with self._pausing(partition):
-                if partition.checkpoint is None:
-                    if time.monotonic() >= partition.retry_at:
+            if not (partition is crowded or self._due(partition, backlog)):
+                continue
+            if worked:  # each write may take a whole timeout, and several outlast Kafka's patience
+                self._group.stay()
+            worked = True
+            if self._partitions.get(partition.number) is partition:  # a poll may take it from us
+                with self._pausing(partition):
+                    if partition.checkpoint:
+                        self._write(partition)
+                    else:
                         self._resume(partition)
-                elif partition is crowded or partition.ready(
-                    self._settings, time.monotonic(), backlog
-                ):
-                    self._write(partition)
         if not (backlog or any(p.records for p in self._partitions.values())):
             collect_early()
         if time.monotonic() >= self._check_at:
@@ -89,6 +91,11 @@ class Worker:
     def close(self) -> None:
         self._group.close()
 
+    def _due(self, partition: Partition, backlog: bool) -> bool:
+        if partition.checkpoint is None:
+            return time.monotonic() >= partition.retry_at
+        return partition.ready(self._settings, time.monotonic(), backlog)
+
     def _write(self, partition: Partition) -> None:
         assert partition.checkpoint
         records = partition.take(self._settings)
@@ -97,17 +104,19 @@ class Worker:
         reached = self._projector.apply(records, partition.checkpoint, following)
         self._reached(partition, reached, records)
 
-    def _write_together(self) -> None:
+    def _write_together(self) -> bool:
+        """Returns whether it tried."""
         settings = self._settings
         held = linger.together(self._partitions.values(), settings, time.monotonic())
         if not held:
-            return
+            return False
         for partition, _ in held:
             partition.unwritten = True
         with self._pausing(*(partition for partition, _ in held)):
             reached = self._projector.apply_together([(p.records, at) for p, at in held])
             for (partition, _), checkpoint in zip(held, reached or (), strict=False):
                 self._reached(partition, checkpoint, partition.take(settings))
+        return True
 
     def _reached(self, partition: Partition, to: Checkpoint, records: list[Message]) -> None:
         partition.reached(to, records[-1])

@@ -101,10 +101,25 @@ class Membership:
         if linger.crowded(held, self._settings) or any(
             partition.holds(2, self._settings) for partition in held
         ):
+            self.stay()
             return True
+        most = min(_FETCH, 2 * self._settings.batch_records)
         with kafka_errors():
             # consume() with a timeout would wait for all of its records, however large they are.
-            records = self._consumer.consume(_FETCH, 0) or self._await_records()
+            records = self._consumer.consume(most, 0) or self._await_records(most)
+        self._buffer(records)
+        return len(records) == most
+
+    def stay(self) -> None:
+        """The least poll that keeps us in the group and lets a rebalance go on.
+
+        It takes one record, which the next write makes room for. Pausing would take none, but
+        would throw away what the client has fetched ahead.
+        """
+        with kafka_errors():
+            self._buffer(self._consumer.consume(1, 0))
+
+    def _buffer(self, records: list[Message]) -> None:
         now, last, partition = time.monotonic(), None, None
         for record in records:
             if (place := (record.topic(), record.partition())) != last:  # they come in runs
@@ -119,9 +134,8 @@ class Membership:
                 raise sorted_error
             else:
                 log.warning("kafka reports a problem", problem=error.str())
-        return len(records) == _FETCH
 
-    def _await_records(self) -> list[Message]:
+    def _await_records(self, most: int) -> list[Message]:
         held, now = self.partitions.values(), time.monotonic()
         if any(p.checkpoint is None and p.retry_at <= now for p in held):
             return []
@@ -129,7 +143,7 @@ class Membership:
             # Waking for each record would cost more than writing it.
             due = min(waiting) + self._settings.linger_ms / 1000
             time.sleep(min(max(due - now, 0), _LONGEST_NAP))
-            return list(self._consumer.consume(_FETCH, 0))
+            return list(self._consumer.consume(most, 0))
         first = self._consumer.poll(_IDLE_SECONDS)
         return [] if first is None else [first]
 
