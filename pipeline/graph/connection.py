@@ -9,11 +9,12 @@ from functools import partial
 from typing import Any, LiteralString, Self, TypeVar
 
 import neo4j
-from neo4j import Transaction
+from neo4j import Bookmarks, Transaction
 from neo4j.exceptions import ConfigurationError, DriverError, Neo4jError, TransientError
 
 from pipeline import tls
 from pipeline.errors import BadRecord, CannotRun, PipelineError, TryLater
+from pipeline.graph.wire import Rows
 from pipeline.settings import Settings
 
 T = TypeVar("T")
@@ -39,7 +40,11 @@ class _Collision(TryLater):
 
 
 class Graph:
-    """The Neo4j database. Safe to share between threads."""
+    """The Neo4j database. Safe to share between threads.
+
+    In a cluster, a read has all that the leader had when it began. So it has what any process
+    wrote, or waited for, before. No bookmark is kept: a restored database would never reach it.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.uri = settings.require("neo4j_uri")
@@ -47,6 +52,10 @@ class Graph:
         self.timeout = settings.transaction_timeout
         password = settings.neo4j_password
         uri, trust = _secured(self.uri, settings)
+        # With bolt:// one server gets every transaction, so it cannot lag behind another.
+        self._routed = uri.lower().startswith("neo4j")
+        self._at_leader = neo4j.WRITE_ACCESS if self._routed else neo4j.READ_ACCESS
+        self._was_admitted = False
         try:
             self._driver = neo4j.GraphDatabase.driver(
                 uri,
@@ -69,7 +78,7 @@ class Graph:
     @contextmanager
     def reading(self, timeout: float | None = None) -> Iterator[Transaction]:
         """A READ transaction, in which Neo4j refuses writes."""
-        with self._transaction(neo4j.READ_ACCESS, timeout) as tx:
+        with self._transaction(neo4j.READ_ACCESS, timeout, self._leaders_bookmarks()) as tx:
             yield tx
 
     @contextmanager
@@ -78,22 +87,24 @@ class Graph:
     ) -> Iterator[tuple[T, Transaction]]:
         """What `first` read, and a transaction that has the whole of every commit that it saw.
 
-        Neo4j shows a commit's properties before it has updated the indexes. A session's next
-        transaction waits for that.
+        Neo4j shows a commit's properties before it has updated the indexes. A transaction with
+        a bookmark waits for that. `first` runs on the leader, since later reads go by its state.
         """
-        with self._session(neo4j.READ_ACCESS) as session:
+        with self._session(self._at_leader) as session:
             with _begun(session, timeout or self.timeout) as tx:
                 seen = first(tx)
-            with _begun(session, timeout or self.timeout) as tx:
-                yield seen, tx
+            bookmarks = session.last_bookmarks()
+        with self._transaction(neo4j.READ_ACCESS, timeout, bookmarks) as tx:
+            yield seen, tx
 
     def read(self, query: LiteralString, **parameters: Any) -> list[dict[str, Any]]:
         with self.reading() as tx:
             return [dict(record) for record in tx.run(query, parameters)]
 
     def now(self) -> int:
-        """Microseconds by Neo4j's clock, which all our processes share."""
-        return int(self.read("RETURN timestamp() AS now")[0]["now"]) * 1000
+        """Microseconds by the clock of Neo4j's leader, which all our processes share."""
+        with self._transaction(self._at_leader, None) as tx:
+            return int(scalar(tx, "RETURN timestamp()")) * 1000
 
     def write(self, work: Callable[[Transaction], T], timeout: float | None = None) -> T:
         """Run `work` in one transaction, again if it collides with another writer."""
@@ -108,16 +119,28 @@ class Graph:
                     raise
                 time.sleep(random.uniform(0, 0.005 * 2**attempt))
 
+    def _leaders_bookmarks(self) -> Bookmarks | None:
+        if not self._routed:
+            return None
+        with self._session(self._at_leader) as session:
+            session.run(neo4j.Query("RETURN 1", timeout=self.timeout)).consume()
+            return session.last_bookmarks()
+
     @contextmanager
-    def _transaction(self, mode: str, timeout: float | None) -> Iterator[Transaction]:
-        with self._session(mode) as session, _begun(session, timeout or self.timeout) as tx:
+    def _transaction(
+        self, mode: str, timeout: float | None, after: Bookmarks | None = None
+    ) -> Iterator[Transaction]:
+        with self._session(mode, after) as session, _begun(session, timeout or self.timeout) as tx:
             yield tx
 
     @contextmanager
-    def _session(self, mode: str) -> Iterator[neo4j.Session]:
+    def _session(self, mode: str, after: Bookmarks | None = None) -> Iterator[neo4j.Session]:
         try:
-            with self._driver.session(database=self._database, default_access_mode=mode) as session:
+            with self._driver.session(
+                database=self._database, default_access_mode=mode, bookmarks=after
+            ) as session:
                 yield session
+            self._was_admitted = True
         except Neo4jError as error:
             raise self._sort(error) from error
         except DriverError as error:
@@ -128,6 +151,10 @@ class Graph:
     def _sort(self, error: Neo4jError) -> PipelineError:
         code, message = error.code or "", error.message or ""
         if ".Security." in code:
+            # Anyone's wrong passwords lock a user out for some seconds.
+            locked_out = code.endswith("RateLimit") and self._was_admitted
+            if error.is_retryable() or locked_out:
+                return TryLater(f"Neo4j cannot confirm our login now ({code}).")
             return CannotRun(
                 f"Neo4j refused access: {message} Check NEO4J_USERNAME and NEO4J_PASSWORD."
             )
@@ -163,13 +190,25 @@ def _begun(session: neo4j.Session, timeout: float) -> Iterator[Transaction]:
 
 
 def _run_and_let_go(
-    run: Callable[..., neo4j.Result], /, *arguments: Any, **parameters: Any
+    run: Callable[..., neo4j.Result],
+    query: LiteralString,
+    parameters: dict[str, Any] | None = None,
+    /,
+    **more: Any,
 ) -> neo4j.Result:
     """A result keeps its parameters, in a cycle. The collector counts objects and not bytes, so
-    hundreds of megabytes of sent rows would wait for it."""
-    result = run(*arguments, **parameters)
-    (getattr(result, "_metadata", None) or {}).pop("parameters", None)
-    return result
+    hundreds of megabytes of sent rows would wait for it. So it gets copies, which we empty."""
+    given = {**(parameters or {}), **more}
+    lent: dict[str, Rows | dict[str, Any]] = {
+        name: Rows(value) if isinstance(value, list) else dict(value)
+        for name, value in given.items()
+        if isinstance(value, list | dict)
+    }
+    try:
+        return run(query, given | lent)
+    finally:
+        for copy in lent.values():
+            copy.clear()
 
 
 def _secured(uri: str, settings: Settings) -> tuple[str, dict[str, Any]]:

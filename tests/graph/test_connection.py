@@ -9,8 +9,8 @@ from pipeline.graph.wire import Rows
 
 
 def test_sent_rows_are_freed_without_waiting_for_the_collector(bare):
-    rows = Rows([{"summary": "long"}])
-    left = weakref.ref(rows)
+    rows = Rows([Rows(["long"])])
+    left = weakref.ref(rows[0])
     gc.disable()
     try:
         with Graph(bare.settings) as graph, graph.reading() as tx:
@@ -51,3 +51,12 @@ def test_work_that_raises_is_undone_and_gives_its_locks_back(bare):
             graph.write(work)
         added = "MATCH (n:Counted) SET n.count = n.count + 10 RETURN n.count"
         assert graph.write(lambda tx: scalar(tx, added), timeout=5) == 11
+
+
+def test_a_query_leaves_the_callers_parameters_as_they_were(bare):
+    keys, given = ["a", "b"], {"names": Rows(["c"])}
+    with Graph(bare.settings) as graph, graph.reading() as tx:
+        result = tx.run(
+            "UNWIND $keys + $given.names AS key RETURN key", {"keys": keys}, given=given
+        )
+        assert (result.value(), keys, given) == (["a", "b", "c"], ["a", "b"], {"names": ["c"]})

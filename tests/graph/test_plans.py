@@ -1,16 +1,15 @@
 """Neo4j keeps the writer's plans, so one that is made on an empty graph has to suit a full one."""
 
 import uuid
-from unittest import mock
 
 import pytest
-from neo4j import Transaction
 
 from pipeline.graph import schema, writer
 from pipeline.graph.connection import Graph
 from pipeline.graph.cypher import STEADY
 from pipeline.projections.edits import Edits
 from pipeline.projections.lineage import LINKS, OUTCOMES, RELATIONS
+from tests.support.queries import queries_sent
 
 
 def edits(count, *, inserted, status):
@@ -39,14 +38,11 @@ def test_no_kept_plan_scans(bare, count):
     first = edits(count, inserted=True, status="x")
     with Graph(bare.settings) as graph:
         schema.ensure(graph)
-        with mock.patch.object(
-            Transaction, "run", autospec=True, side_effect=Transaction.run
-        ) as run:
+        with queries_sent() as sent:
             for step in first, first, edits(count, inserted=False, status="y"), dropping:
                 graph.write(lambda tx, step=step: writer.write(tx, step))
             graph.write(lambda tx: writer.write(tx, first, derive=False, blind=True))
             graph.write(lambda tx: writer.write(tx, dropping))
-        sent = {c.args[1]: c.args[2] if c.args[2:] else c.kwargs for c in run.call_args_list}
         kept = {query: given for query, given in sent.items() if query.startswith(STEADY)}
         assert len(kept) > 10
         assert bare.graph() == ([], [])
