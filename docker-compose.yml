@@ -2,6 +2,7 @@
 name: lineage
 
 x-postgres-password: &postgres-password ${PIPELINE_POSTGRES_PASSWORD:-local-postgres}
+x-connector-password: &connector-password ${PIPELINE_CONNECTOR_PASSWORD:-local-connector}
 
 x-lineage: &lineage
   build:
@@ -12,7 +13,7 @@ x-lineage: &lineage
     LINEAGE_POSTGRES_PASSWORD: *postgres-password
     LINEAGE_KAFKA_BOOTSTRAP_SERVERS: kafka:9092
     LINEAGE_CONNECT_URL: http://connect:8083
-    LINEAGE_CONNECTOR_PASSWORD_REF: env:POSTGRES_PASSWORD
+    LINEAGE_CONNECTOR_PASSWORD: *connector-password
     NEO4J_URI: bolt://neo4j:7687
     NEO4J_PASSWORD: ${PIPELINE_NEO4J_PASSWORD:-local-neo4j}
   init: true
@@ -82,8 +83,8 @@ services:
       # The connector holds a reference, so the password is in no topic and no REST answer.
       CONNECT_CONFIG_PROVIDERS: env
       CONNECT_CONFIG_PROVIDERS_ENV_CLASS: org.apache.kafka.common.config.provider.EnvVarConfigProvider
-      CONNECT_CONFIG_PROVIDERS_ENV_PARAM_ALLOWLIST_PATTERN: POSTGRES_PASSWORD
-      POSTGRES_PASSWORD: *postgres-password
+      CONNECT_CONFIG_PROVIDERS_ENV_PARAM_ALLOWLIST_PATTERN: LINEAGE_CONNECTOR_PASSWORD
+      LINEAGE_CONNECTOR_PASSWORD: *connector-password
     depends_on:
       kafka: {condition: service_healthy}
     restart: unless-stopped

@@ -29,6 +29,7 @@ _SECRETS = (
     "connect_password",
     "connect_token",
     "connector_postgres_url",
+    "connector_password",
     "schema_registry_url",
     "schema_registry_token",
     "neo4j_password",

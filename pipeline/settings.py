@@ -108,6 +108,7 @@ class Settings(BaseSettings):
     connect_token: SecretStr | None = None
     connect_ca_file: File = None
     connector_postgres_url: SecretStr | None = None
+    connector_password: SecretStr | None = None
     connector_password_ref: str | None = Field(None, repr=False)
     connector_options: dict[str, str | int | float | bool] = Field(default_factory=dict, repr=False)
     topics: Names = frozenset()

@@ -12,6 +12,7 @@ from pipeline.errors import CannotRun
 from pipeline.local import connect, jars, kafka, neo4j, postgres
 from pipeline.local.home import new_access
 from pipeline.local.stack import ANSWERS, SERVICES, environment
+from pipeline.stream.options import PASSWORD_VARIABLE
 
 
 def _variables(prefix, settings):
@@ -38,6 +39,7 @@ def _container(service, access):
         # The entry point reads some settings only from names without the prefix.
         env = _variables("CONNECT_", settings) | _variables("", settings)
         env |= {"ADVERTISED_HOST_NAME": "127.0.0.1", "ADVERTISED_PORT": access.ports["connect"]}
+        env[PASSWORD_VARIABLE] = access.connector_password
     else:
         image = f"neo4j:{jars.NEO4J}-community"
         settings = neo4j.settings(access) | {"server.memory.heap.max_size": "2g"}

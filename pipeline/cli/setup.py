@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from pipeline.cli import options
-from pipeline.cli.output import say, say_json
+from pipeline.cli.output import note, say, say_json
 from pipeline.text import plural
 
 Partitions = Annotated[
@@ -31,6 +31,8 @@ def setup(
     settings = options.settings()
     run = provision.plan if dry_run else provision.setup
     done = run(settings, partitions=partitions, memory=memory, dimensions=dimensions)
+    for line in "\n".join(f"warning: {warning}" for warning in done.warnings).splitlines():
+        note(line)
     if as_json:
         say_json(done)
     elif settings.external and dry_run:

@@ -1,7 +1,7 @@
 """Asks every service that the settings name, and goes on when one does not answer."""
 
 from pipeline.changes.mapping import REFERENCE
-from pipeline.doctor import connector, kafka, postgres
+from pipeline.doctor import connector, kafka, login, postgres
 from pipeline.doctor.findings import Checkup
 from pipeline.graph import checkpoints, memory_schema, schema
 from pipeline.graph.checkpoints import Identity
@@ -32,6 +32,8 @@ def checkup(settings: Settings) -> Checkup:
     if not settings.external:
         with found.asking("Kafka Connect"):
             connector.check_ours(found, settings, mapping, tables, log)
+            if tables:
+                login.check(found, settings, tables)
     elif settings.connect_url and log:
         with found.asking("Kafka Connect"):
             connector.check_theirs(found, settings, tables)

@@ -5,7 +5,7 @@ from psycopg import sql
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.doctor.findings import Checkup
 from pipeline.errors import CannotRun
-from pipeline.postgres import catalog, marks, migrations, rows
+from pipeline.postgres import catalog, hosting, marks, migrations, rows
 from pipeline.postgres.connection import Connection, scalar
 from pipeline.postgres.slot import read_slot, slot_trouble
 from pipeline.postgres.source import SourceTable
@@ -31,9 +31,6 @@ WHERE c.relkind IN ('r', 'p')
         FROM pg_policy p
         WHERE p.polrelid = c.oid AND p.polcmd IN ('r', '*') AND p.polroles && ARRAY[0::oid, r.oid]))
 GROUP BY 1 ORDER BY 1"""
-_REPLICATES = """
-SELECT bool_or(rolname = %(role)s AND (rolreplication OR rolsuper)
-    OR rolname = 'rds_replication' AND pg_has_role(%(role)s, oid, 'USAGE')) FROM pg_roles"""
 
 
 def check(
@@ -134,8 +131,8 @@ def _privileges(
         if not settings.external:
             grants += _lacking_on_bookkeeping(postgres, name, only_marks=name != ours)
         lacking = [f"GRANT {grant} TO {role};" for grant in dict.fromkeys(grants)]
-        if name == theirs and not postgres.execute(_REPLICATES, {"role": name}).fetchall()[0][0]:
-            lacking.append(f"ALTER ROLE {role} REPLICATION;")
+        if name == theirs:  # ours too unless another is named, since `recover` drops the slot
+            lacking += hosting.replication_grants(postgres, name)
         if lacking:
             found.problem(
                 "privileges",

@@ -1,11 +1,14 @@
 """Kafka Connect with Debezium, in distributed mode so that connectors survive a restart."""
 
+import os
+
 import httpx
 
 from pipeline.local import kafka, ports
 from pipeline.local.home import Access, Home
 from pipeline.local.jvm import QUICK_START, Jvm, write_properties
 from pipeline.local.ports import HOST
+from pipeline.stream.options import PASSWORD_VARIABLE
 
 
 def url(access: Access) -> str:
@@ -32,6 +35,11 @@ def settings(access: Access) -> dict[str, object]:
         "status.storage.partitions": 1,
         "offset.flush.interval.ms": 1000,
         "connector.client.config.override.policy": "All",
+        "config.providers": "env",
+        "config.providers.env.class": (
+            "org.apache.kafka.common.config.provider.EnvVarConfigProvider"
+        ),
+        "config.providers.env.param.allowlist.pattern": PASSWORD_VARIABLE,
         # There is one worker, so nothing is gained by waiting for a lost one to return.
         "scheduled.rebalance.max.delay.ms": 0,
         "session.timeout.ms": 5000,
@@ -56,7 +64,8 @@ def launch(home: Home, jvm: Jvm) -> None:
         "org.apache.kafka.connect.cli.ConnectDistributed",
         "worker.properties",
     )
-    home.process("connect").start(argv, cwd=folder)
+    env = {**os.environ, PASSWORD_VARIABLE: access.connector_password}
+    home.process("connect").start(argv, cwd=folder, env=env)
 
 
 def answers(access: Access) -> bool:

@@ -1,5 +1,6 @@
 """The folder in which one stack keeps its ports, passwords, data and logs."""
 
+import hmac
 import json
 import os
 import secrets
@@ -20,6 +21,11 @@ class Access:
     ports: dict[str, int]
     postgres_password: str
     neo4j_password: str
+
+    @property
+    def connector_password(self) -> str:
+        """Of the connectors' roles. It tells nothing of the superuser's, which is random."""
+        return hmac.new(self.postgres_password.encode(), b"connector", "sha256").hexdigest()
 
 
 def new_access() -> Access:

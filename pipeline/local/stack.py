@@ -19,6 +19,7 @@ from pipeline.local.cache import Cache
 from pipeline.local.home import Access, Home, user_folder
 from pipeline.local.jvm import Jvm
 from pipeline.local.processes import Cancelled
+from pipeline.stream.options import PASSWORD_VARIABLE
 
 SERVICES = {"postgres": "Postgres", "kafka": "Kafka", "connect": "Kafka Connect", "neo4j": "Neo4j"}
 
@@ -36,6 +37,7 @@ def environment(access: Access) -> dict[str, str]:
         "LINEAGE_POSTGRES_URL": postgres.url(access),
         "LINEAGE_KAFKA_BOOTSTRAP_SERVERS": kafka.address(access),
         "LINEAGE_CONNECT_URL": connect.url(access),
+        PASSWORD_VARIABLE: access.connector_password,
         "NEO4J_URI": neo4j.uri(access),
         "NEO4J_USERNAME": neo4j.USER,
         "NEO4J_PASSWORD": access.neo4j_password,

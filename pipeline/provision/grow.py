@@ -23,6 +23,7 @@ from pipeline.postgres import marks, migrations
 from pipeline.postgres.connection import connect
 from pipeline.postgres.slot import read_slot, slot_trouble
 from pipeline.projections.mapping import mapping_of
+from pipeline.provision import credentials
 from pipeline.provision.connector import await_streaming, connector_config
 from pipeline.settings import Settings
 from pipeline.stream import samples
@@ -70,6 +71,8 @@ def grow(
         with postgres.transaction(force_rollback=True):  # fail before anything is stopped
             schemas = migrations.apply(postgres, settings, mapping, partitions).schemas
         config = connector_config(settings, postgres, mapping, schemas, partitions)
+        tables = credentials.captured(mapping, schemas)
+        config = credentials.admit(settings, postgres, connector, config, tables).config
 
         before = int(running.get(_ROUTED_OVER, 0))
         if before == least and partitions > least:  # otherwise an earlier run has done this

@@ -10,7 +10,10 @@ from pipeline.stream.options import password_reference
 
 
 def connector_login(settings: Settings, postgres: Connection) -> dict[str, str]:
-    """How Connect reaches Postgres: as we do, except where its own URL says otherwise."""
+    """How Connect reaches Postgres: as we do, except where its own URL says otherwise.
+
+    Our password is left out. `credentials.admit` decides what takes its place.
+    """
     info, theirs = postgres.info, _connector_url(settings)
     if theirs.pop("dbname", info.dbname) != info.dbname:
         raise CannotRun(
@@ -22,7 +25,7 @@ def connector_login(settings: Settings, postgres: Connection) -> dict[str, str]:
         "host": "localhost" if info.host.startswith(("/", "@")) else info.host,
         "port": str(info.port),
         "user": info.user,
-        "password": info.password,
+        "password": "",
         "database": info.dbname,
         "sslmode": ours.get("sslmode", "prefer"),
     }
@@ -31,6 +34,10 @@ def connector_login(settings: Settings, postgres: Connection) -> dict[str, str]:
         login |= {"sslrootcert": "system", "sslmode": "verify-full"}
     login |= theirs
     return login | {"password": password_reference(settings) or login["password"]}
+
+
+def names_a_user(settings: Settings) -> bool:
+    return "user" in _connector_url(settings)
 
 
 def _connector_url(settings: Settings) -> dict[str, str]:

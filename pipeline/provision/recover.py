@@ -18,7 +18,7 @@ from pipeline.postgres import catalog, marks, migrations
 from pipeline.postgres.connection import connect
 from pipeline.postgres.slot import drop_slot, read_slot
 from pipeline.projections.mapping import mapping_of
-from pipeline.provision import external
+from pipeline.provision import credentials, external
 from pipeline.provision.connector import await_streaming, connector_config
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster
@@ -70,6 +70,8 @@ def recover(
             connector.forget_position()
         drop_slot(postgres, settings.slot)
         migrations.apply(postgres, settings, mapping, count)
+        tables = credentials.captured(mapping, schemas)
+        config = credentials.admit(settings, postgres, connector, config, tables).config
         topic = cluster.ensure_topic(settings.changes_topic, count)
         cluster.ensure_topic(settings.dead_letter_topic, 1)
 

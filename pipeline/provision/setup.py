@@ -13,7 +13,7 @@ from pipeline.postgres.connection import Connection, connect
 from pipeline.postgres.slot import read_slot
 from pipeline.projections import ALL_TABLES
 from pipeline.projections.mapping import mapping_of
-from pipeline.provision import external
+from pipeline.provision import credentials, external
 from pipeline.provision.connector import await_streaming, connector_config
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster, Topic
@@ -31,6 +31,7 @@ class Setup(BaseModel):
     topics: list[str]
     sql: list[str]  # only what was missing
     connector: dict[str, str]  # without its password
+    warnings: list[str] = []
 
 
 def plan(
@@ -45,16 +46,18 @@ def plan(
     mapping = mapping_of(settings, mapping)
     if settings.external:
         _refuse_memory(memory, dimensions)
-        identity, tables = external.check(
+        identity, labels = external.check(
             settings, mapping, external.cluster_for(settings, partitions)
         )
-        return _describe_external(settings, identity, tables, external.optional_sql(settings))
+        return _describe_external(settings, identity, labels, external.optional_sql(settings))
     with connect(settings) as postgres:
         count = _partitions(_layout(postgres, settings), None, partitions, mapping)
         dimensions = _dimensions(postgres, memory, dimensions)
         planned = migrations.plan(postgres, settings, mapping, count, dimensions)
         config = connector_config(settings, postgres, mapping, planned.schemas, count)
-    return _describe(settings, mapping, count, planned, config)
+        tables = credentials.captured(mapping, planned.schemas)
+        admitted = credentials.plan(settings, postgres, config, tables)
+    return _describe(settings, mapping, count, planned, admitted)
 
 
 def setup(
@@ -69,9 +72,9 @@ def setup(
     if settings.external:
         _refuse_memory(memory, dimensions)
         cluster = external.cluster_for(settings, partitions)
-        identity, tables = external.check(settings, mapping, cluster)
+        identity, labels = external.check(settings, mapping, cluster)
         external.prepare(settings, cluster, identity)
-        return _describe_external(settings, identity, tables, [])
+        return _describe_external(settings, identity, labels, [])
     cluster, connector = Cluster(settings), Connector(settings)
     with connect(settings) as postgres, Graph(settings) as graph:
         # Everything that can refuse does so before anything is changed.
@@ -95,6 +98,10 @@ def setup(
 
         existed = topic is not None and any(cluster.ends(range(count)).values())
         applied = migrations.apply(postgres, settings, mapping, count, dimensions)
+        # Only this comes later, since a DBA who is asked for grants needs the tables to exist.
+        tables = credentials.captured(mapping, applied.schemas)
+        admitted = credentials.admit(settings, postgres, connector, config, tables)
+        config = admitted.config
         topic = cluster.ensure_topic(settings.changes_topic, count)
         cluster.ensure_topic(settings.dead_letter_topic, 1)
         schema.ensure(graph)
@@ -117,7 +124,7 @@ def setup(
             connector.resume()
             connector.restart()
         await_streaming(settings, postgres, connector)
-    return _describe(settings, mapping, count, applied, config)
+    return _describe(settings, mapping, count, applied, admitted)
 
 
 def _refuse_memory(memory: bool, dimensions: int | None) -> None:
@@ -173,7 +180,7 @@ def _describe(
     mapping: ColumnMapping,
     partitions: int,
     planned: migrations.Plan,
-    config: dict[str, str],
+    admitted: credentials.Admitted,
 ) -> Setup:
     return Setup(
         partitions=partitions,
@@ -183,6 +190,7 @@ def _describe(
             if name in planned.schemas
         ],
         topics=[settings.changes_topic, settings.dead_letter_topic],
-        sql=planned.statements,
-        connector=masked(config),
+        sql=planned.statements + admitted.sql,
+        connector=masked(admitted.config),
+        warnings=[admitted.warning] if admitted.warning else [],
     )

@@ -17,6 +17,9 @@ from pipeline.urls import with_login_encoded
 
 _PREFIX = "LINEAGE_CONNECT"
 _BAD_URL = "LINEAGE_CONNECT_URL must look like http://host:8083."
+_PLUGINS = "/connector-plugins"
+_PLUGIN = "io.debezium.connector.postgresql.PostgresConnector"
+_OF_LOGIN = re.compile(r"(database|driver|connector)\..*|(plugin|slot)\.name|topic\.prefix")
 _NO_POSTGRES = (
     r"Error while validating connector config"
     r"|PSQLException: .*(Connection to|connection attempt|authentication|pg_hba|SSL|WAL sender)"
@@ -28,6 +31,12 @@ class ConnectorStatus:
     state: str  # the task's where it has one, since a connector "runs" even when its task failed
     error: str | None = None
     version: str | None = None  # Debezium's, where Connect is new enough to say
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    """The major and minor number, or nothing for a version that has none."""
+    numbers = re.match(r"(\d{1,9})\.(\d{1,9})", version)
+    return tuple(map(int, numbers.groups())) if numbers else ()
 
 
 def connector_trouble(name: str, status: ConnectorStatus | None) -> str | None:
@@ -63,6 +72,33 @@ class Connector:
 
     def configure(self, config: dict[str, str]) -> None:
         self._call("PUT", "/config", config)
+
+    def login_refusal(self, config: dict[str, str]) -> str | None:
+        """Why Connect cannot log in to Postgres like this, or None if it can. Nothing is stored."""
+        tried = {key: value for key, value in config.items() if _OF_LOGIN.fullmatch(key)}
+        tried["name"] = self._settings.name
+        try:
+            found = self._call("PUT", f"/{_PLUGIN}/config/validate", tried, under=_PLUGINS)
+        except CannotRun:  # a gateway may open only our connector's own routes
+            return "it does not let us try a login"
+        errors = (
+            error for one in found["configs"] if one["value"] for error in one["value"]["errors"]
+        )
+        return without_secrets(next(errors, ""), tried).rstrip(".") or None
+
+    def installed_version(self) -> str | None:
+        """Of the Debezium that would run our connector, if Connect says."""
+        if pinned := connector_options(self._settings).get("connector.plugin.version"):
+            return pinned.strip("[]() ").partition(",")[0]
+        try:
+            plugins = self._call("GET", "", under=_PLUGINS) or []
+        except CannotRun:  # as above
+            plugins = []
+        versions = [one.get("version") or "" for one in plugins if one["class"] == _PLUGIN]
+        if versions:
+            return max(versions, key=release_of)
+        status = self.status()
+        return status.version if status else None
 
     def status(self) -> ConnectorStatus | None:
         found = self._call("GET", "/status")
@@ -102,11 +138,11 @@ class Connector:
     def resume(self) -> None:
         self._call("PUT", "/resume")
 
-    def _call(self, method: str, path: str, body: Any = None) -> Any:
+    def _call(self, method: str, path: str, body: Any = None, under: str | None = None) -> Any:
         """The reply's JSON; None if it has none, or if there is no such connector."""
         deadline = time.monotonic() + 30
         while True:
-            reply = self._send(method, path, body)
+            reply = self._send(method, (under or self._path) + path, body)
             # Connect says 409 while its workers rebalance.
             if reply.status_code != 409 or time.monotonic() > deadline:
                 break
@@ -134,7 +170,7 @@ class Connector:
         try:
             return httpx.request(
                 method,
-                self._url + self._path + path,
+                self._url + path,
                 json=body,
                 headers=self._headers,
                 auth=self._login,

@@ -7,6 +7,9 @@ from pipeline.errors import CannotRun
 from pipeline.settings import Settings
 
 MASK = "<password>"
+PASSWORD_VARIABLE = "LINEAGE_CONNECTOR_PASSWORD"
+# Connect cannot be asked which config providers it has, so setup tries this reference.
+PROVIDED_PASSWORD = f"${{env:{PASSWORD_VARIABLE}}}"
 
 # Of the properties that we set or guard, these change only speed or access.
 _FREE = re.compile(
@@ -79,6 +82,10 @@ def password_reference(settings: Settings) -> str | None:
     return reference
 
 
+def is_reference(value: str) -> bool:
+    return bool(_REFERENCE.fullmatch(value))
+
+
 def masked(config: Mapping[str, str]) -> dict[str, str]:
     return {key: MASK if _is_secret(key, value) else value for key, value in config.items()}
 
@@ -93,6 +100,6 @@ def without_secrets(text: str, config: Mapping[str, str]) -> str:
 
 
 def _is_secret(key: str, value: str) -> bool:
-    if _REFERENCE.fullmatch(value):
+    if is_reference(value):
         return False
     return bool(_SECRET_KEY.search(key) or _SECRET_IN_VALUE.search(value))

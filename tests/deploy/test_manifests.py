@@ -19,7 +19,7 @@ from pipeline import metrics
 from pipeline.cli import app
 from pipeline.local import jars
 from pipeline.settings import Settings, load_settings, variable
-from pipeline.stream.options import password_reference
+from pipeline.stream.options import PROVIDED_PASSWORD, password_reference
 from pipeline.stream.security import security_options
 from tests.deploy.rendered import (
     COMPOSITIONS,
@@ -102,7 +102,7 @@ def test_each_variable_is_a_setting_with_a_valid_value(deployment, tmp_path, mon
                 assert settings.require(fields[name.removesuffix("_FILE")]) == Path(value).name
         for needed in "postgres_url", "connect_url", "neo4j_uri", "neo4j_password":
             assert settings.require(needed)
-        assert password_reference(settings) or deployment == "base"
+        assert password_reference(settings) or settings.connector_password or deployment == "base"
         protocol = security_options(settings).get("security.protocol")
         assert protocol == ("SASL_SSL" if deployment == "secured" else None)
 
@@ -139,15 +139,17 @@ def test_compose_runs_the_versions_that_the_tests_do():
 
 def test_a_password_reaches_both_ends_and_connect_gets_it_from_a_provider():
     chosen = {"PIPELINE_POSTGRES_PASSWORD": "p@ss/1", "PIPELINE_NEO4J_PASSWORD": "graph-pass"}
+    chosen["PIPELINE_CONNECTOR_PASSWORD"] = "p@ss/2"
     rendered = json.loads(compose("config", "--format", "json", **chosen))["services"]
     env = {name: service["environment"] for name, service in rendered.items()}
     ours, connect = env["setup"], env["connect"]
     assert env["neo4j"]["NEO4J_AUTH"] == f"neo4j/{ours['NEO4J_PASSWORD']}" == "neo4j/graph-pass"
     assert env["postgres"]["POSTGRES_PASSWORD"] == ours["LINEAGE_POSTGRES_PASSWORD"] == "p@ss/1"
-    provider, name = ours["LINEAGE_CONNECTOR_PASSWORD_REF"].split(":")
+    provider, name = PROVIDED_PASSWORD.strip("${}").split(":")
     assert provider == connect["CONNECT_CONFIG_PROVIDERS"]
     assert re.fullmatch(connect["CONNECT_CONFIG_PROVIDERS_ENV_PARAM_ALLOWLIST_PATTERN"], name)
-    assert connect[name] == "p@ss/1"
+    assert connect[name] == ours["LINEAGE_CONNECTOR_PASSWORD"] == "p@ss/2"
+    assert "p@ss/1" not in connect.values()
     for address in "LINEAGE_POSTGRES_URL", "LINEAGE_CONNECT_URL", "NEO4J_URI":
         assert urlsplit(ours[address]).hostname in rendered["setup"]["depends_on"]
 

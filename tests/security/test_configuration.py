@@ -196,8 +196,8 @@ def database(**given):
     return {key[9:]: value for key, value in found if key.startswith("database.")}
 
 
-def test_the_connector_takes_from_our_login_what_its_url_leaves_out_except_paths():
-    ours = {"hostname": "ours", "port": "5433", "user": "projector", "password": "s3cret"}
+def test_the_connector_takes_from_our_login_what_its_url_leaves_out_except_secrets_and_paths():
+    ours = {"hostname": "ours", "port": "5433", "user": "projector", "password": ""}
     ours |= {"dbname": "app", "sslmode": "verify-full"}
     assert database() == ours
     assert database(connector_postgres_url="postgresql://db") == ours | {"hostname": "db"}

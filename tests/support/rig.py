@@ -163,6 +163,8 @@ class Rig:
         self.stack.up()
         self.connect("DELETE", "")
         until(self._drop_database)
+        with suppress(psycopg.errors.DependentObjectsStillExist):  # in a copy of the database
+            self.on_server(f"DROP ROLE IF EXISTS connector_{self.name}")
         topics = [name for name in self.admin.list_topics(timeout=60).topics if self.name in name]
         for deleting in (self.admin.delete_topics(topics) if topics else {}).values():
             deleting.exception()

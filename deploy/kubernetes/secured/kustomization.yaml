@@ -27,9 +27,9 @@ configMapGenerator:
       - LINEAGE_CONNECT_USERNAME=lineage
       - LINEAGE_CONNECT_PASSWORD_FILE=/etc/lineage/connect-password
       - LINEAGE_CONNECT_CA_FILE=/etc/lineage/ca.crt
-      # The paths in these two are in Connect's pods.
-      - LINEAGE_CONNECTOR_POSTGRES_URL=postgresql://lineage@postgres.data.svc:5432/lineage?sslmode=verify-full&sslrootcert=/mnt/lineage/ca.crt
-      - LINEAGE_CONNECTOR_PASSWORD_REF=dir:/mnt/lineage:postgres-password
+      # The path in this one is in Connect's pods.
+      - LINEAGE_CONNECTOR_POSTGRES_URL=postgresql://postgres.data.svc:5432/lineage?sslmode=verify-full&sslrootcert=/mnt/lineage/ca.crt
+      - LINEAGE_CONNECTOR_PASSWORD_FILE=/etc/lineage/connector-password
       - NEO4J_URI=bolt+s://neo4j.data.svc:7687
       - NEO4J_CA_FILE=/etc/lineage/ca.crt
 
