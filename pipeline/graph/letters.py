@@ -13,6 +13,7 @@ from pipeline.graph.connection import Graph, scalar
 from pipeline.graph.formats import whole
 from pipeline.limits import ID_CHARACTERS
 from pipeline.projections.edits import Edits, Rejection
+from pipeline.projections.memory import MEMORY_TABLES
 from pipeline.projections.shapes import MARKER
 
 FORMAT = 1
@@ -100,6 +101,41 @@ def resolve_records(tx: Transaction, ids: Callable[[], list[str]]) -> None:
             WHERE l.key IS NULL SET l.state = 'resolved'""",
             ids=ids(),
         )
+
+
+def remove(tx: Transaction, ids: list[str]) -> None:
+    query = f"UNWIND $ids AS id MATCH (l:LineageDeadLetter {{id: id}}) WHERE l.{MARKER} DELETE l"
+    tx.run(query, ids=ids)
+
+
+def remove_of_deleted_memory(tx: Transaction, edits: Edits) -> None:
+    """Memory's rows are deleted in order to forget them, and their keys can be people's names."""
+    rows = [
+        (_row(table.name, key), key)
+        for table, drops in edits.drops.items()
+        if table.name in MEMORY_TABLES
+        for key, tenant in drops
+        if key not in edits.puts[table] and (table.name, key, tenant) not in edits.rejected
+    ]
+    if rows:
+        tx.run(
+            f"""UNWIND $rows AS row
+            MATCH (l:LineageDeadLetter {{row: row[0]}}) USING INDEX l:LineageDeadLetter(row)
+            WHERE l.{MARKER} AND l.key = row[1] DELETE l""",
+            rows=rows,
+        )
+
+
+def move_copies(
+    tx: Transaction, moves: Iterable[tuple[tuple[str, int, int], tuple[int, int]]]
+) -> None:
+    """Each is a letter's id with its copy's partition and offset, and then the new place."""
+    tx.run(
+        """UNWIND $moves AS move MATCH (l:LineageDeadLetter {id: move[0]})
+        WHERE l.copy_partition = move[1] AND l.copy_offset = move[2]
+        SET l.copy_partition = move[3], l.copy_offset = move[4]""",
+        moves=[[*old, *new] for old, new in moves],
+    )
 
 
 def find(

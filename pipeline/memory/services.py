@@ -1,10 +1,11 @@
 """The databases and the embedder that memory's calls use."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from weakref import WeakValueDictionary
 
 from pipeline.errors import CannotRun, NotFound, PipelineError, TryLater
@@ -16,9 +17,12 @@ from pipeline.postgres import catalog
 from pipeline.postgres.connection import Connection
 from pipeline.reconcile.waiting import wait_until_projected
 from pipeline.settings import Settings
+from pipeline.stream.cluster import Cluster
+from pipeline.stream.retention import expiry, kept_for
 
 NOT_SET_UP = "The memory tier is not set up. Run `lineage setup --memory`."
 _TURN_SECONDS = 15
+_RETENTION_SECONDS = 600
 
 
 @dataclass
@@ -28,6 +32,7 @@ class Services:
     lend: Callable[[], AbstractContextManager[Connection]]
     embedder: Embedder | None = None
     _dimensions: int | None = None
+    _kept: tuple[float, timedelta | None] | None = None  # with when Kafka was asked
     _writers: WeakValueDictionary[str, threading.Semaphore] = field(
         default_factory=WeakValueDictionary
     )
@@ -74,6 +79,18 @@ class Services:
         """A read that begins after this finds all that was committed before that moment."""
         with reading_fresh(self.graph, self.settings.query_timeout) as (found, _):
             return found.complete_through
+
+    def log_expiry(self) -> datetime | None:
+        """When our topics will have dropped all that they hold now, if that is known."""
+        if self._kept is None or time.monotonic() - self._kept[0] > _RETENTION_SECONDS:
+            longest = None
+            with suppress(PipelineError):  # a server needs no access to Kafka
+                cluster, settings = Cluster(self.settings), self.settings
+                topics = settings.changes_topic, settings.dead_letter_topic
+                changes, letters = (kept_for(cluster, topic) for topic in topics)
+                longest = changes and letters and max(changes, letters)
+            self._kept = time.monotonic(), longest
+        return expiry(self._kept[1])
 
     def catch_up(self, seconds: float) -> bool:
         """Whether the graph got all that is committed now. A write stands even if it did not."""

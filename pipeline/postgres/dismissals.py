@@ -19,6 +19,14 @@ def dismiss(
         )
 
 
+def require_right(connection: Connection) -> None:
+    """Fails for a role that may not dismiss."""
+    connection.execute(
+        """INSERT INTO lineage.dismissals SELECT * FROM lineage.dismissals WHERE false
+        ON CONFLICT (pipeline, letter_id) DO UPDATE SET note = NULL"""
+    )
+
+
 def dismissed(connection: Connection, pipeline: str) -> set[tuple[str, str]]:
     """The id and reason of every dismissed letter."""
     if scalar(connection, "SELECT to_regnamespace('lineage') IS NULL"):

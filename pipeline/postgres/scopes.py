@@ -1,4 +1,4 @@
-"""Conditions that choose a tenant's outcomes and links, by flow and by time."""
+"""Conditions that choose a tenant's rows: by flow, by time, or by a user of memory."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,16 +10,58 @@ from pipeline.errors import CannotRun
 from pipeline.postgres.source import SourceTable
 from pipeline.projections import registry
 
+# As the foreign keys cascade: each table's columns that make a row go with a row of another.
+_USER = {"user_id": "users"}
+_GOES_WITH = {
+    "conversations": _USER,
+    "messages": {"conversation_id": "conversations"},
+    "entities": _USER,
+    "relations": _USER | {"source_id": "entities", "target_id": "entities"},
+    "mentions": {"message_id": "messages", "entity_id": "entities"},
+    "same_as": {"source_id": "entities", "target_id": "entities"},
+    "facts": _USER,
+    "preferences": _USER | {"applies_to": "entities"},
+    "traces": _USER,
+    "steps": {"trace_id": "traces"},
+    "touches": {"step_id": "steps", "entity_id": "entities"},
+    "tool_calls": {"step_id": "steps"},
+    "reads": _USER,
+}
+
 
 @dataclass(frozen=True)
 class Scope:
     tenant: str
     flow: str | None = None
     before: datetime | None = None
+    user: str | None = None
 
     @property
     def whole(self) -> bool:
-        return self.flow is None and self.before is None
+        return self.flow is None and self.before is None and self.user is None
+
+    @property
+    def cuts(self) -> bool:
+        """Erasure by age is routine, and would keep the log from ever being whole."""
+        return self.before is None
+
+    def of_user(self) -> dict[str, sql.Composable]:
+        """By memory table, the rows that go with the user's."""
+        found = {"users": sql.SQL("user_id = {}").format(self.user)}
+        theirs = sql.SQL("{} IN (SELECT {} FROM {} WHERE tenant_id = {} AND ({}))")
+        for name, parents in _GOES_WITH.items():
+            found[name] = sql.SQL(" OR ").join(
+                theirs.format(
+                    sql.Identifier(column),
+                    sql.Identifier("user_id" if parent == "users" else "id"),
+                    sql.Identifier("lineage", f"memory_{parent}"),
+                    self.tenant,
+                    found[parent],
+                )
+                for column, parent in parents.items()
+            )
+        whose = sql.SQL("tenant_id = {} AND ({})")
+        return {f"memory_{name}": whose.format(self.tenant, one) for name, one in found.items()}
 
     def of_tenant(self, source: SourceTable, *more: sql.Composable) -> sql.Composable:
         return sql.SQL(" AND ").join([among(source, "tenant_id", [self.tenant]), *more])
@@ -36,10 +78,13 @@ class Scope:
             parts.append(earlier)
         return self.of_tenant(outcomes, *parts)
 
-    def links(self, outcomes: SourceTable, links: SourceTable) -> list[sql.Composable]:
+    def links(
+        self, outcomes: SourceTable, links: SourceTable, *, misfits: bool = False
+    ) -> list[sql.Composable]:
         """Those that touch one of the outcomes, and those that are in the scope by themselves.
 
         A link is chosen by any of the conditions. Joined by OR, they could use no index.
+        `misfits` adds bad links that have a relation of the registry, but outcomes as ends.
         """
         if self.whole:
             return [self.of_tenant(links)]
@@ -52,7 +97,22 @@ class Scope:
         own += [self._in_flow(links)] * (self.flow is not None)
         if all(own):
             found.append(sql.SQL(" AND ").join(filter(None, own)))
-        of_registry = among(links, "relation", registry.RELATIONS)
+        return self._between_outcomes(links, found, misfits)
+
+    def at(self, links: SourceTable, outcomes: list[str]) -> list[sql.Composable]:
+        """The links that touch the outcomes with these ids."""
+        found = [among(links, end, outcomes) for end in ("source_id", "target_id")]
+        return self._between_outcomes(links, found, misfits=True)
+
+    def _between_outcomes(
+        self, links: SourceTable, found: list[sql.Composable], misfits: bool
+    ) -> list[sql.Composable]:
+        parts = [among(links, "relation", registry.RELATIONS)]
+        for end in ("source_type", "target_type") if misfits else ():
+            parts.append(
+                among(links, end, registry.LABELS) if end in links.types else sql.SQL("false")
+            )
+        of_registry = sql.SQL(" AND ").join(parts)
         between_outcomes = sql.SQL("({}) IS NOT TRUE").format(of_registry)
         return [self.of_tenant(links, between_outcomes, one) for one in found]
 

@@ -1,16 +1,12 @@
-"""Which dead letters are of forgotten rows.
+"""Reads the stored dismissals that hide dead letters of forgotten rows, whose nodes still exist.
 
-A replay makes them again, so this is kept in Postgres, among the dismissals. Each is a hash of
-what was forgotten, with the time up to which its letters are hidden in place of a reason.
+Each is a hash of what was forgotten, with the time up to which its letters are hidden in place of
+a reason.
 """
 
 from collections.abc import Iterable
 
-from pipeline.changes.times import to_microseconds
 from pipeline.graph.letters import Letter
-from pipeline.postgres import dismissals
-from pipeline.postgres.connection import Connection
-from pipeline.postgres.scopes import Scope
 from pipeline.projections.edits import short_id
 
 
@@ -28,15 +24,6 @@ class Hidden:
                 return True
             names += [_name("old", tenant, flow) for flow in flows]
         return any(letter.failed_at <= self._until.get(name, -1) for name in names)
-
-
-def hide(postgres: Connection, pipeline: str, scope: Scope, ids: Iterable[str], now: int) -> None:
-    """The letters that have these ids or lie in the scope, and are not from after `now`."""
-    until = min(to_microseconds(scope.before), now) if scope.before else now
-    name = _name("old" if scope.before else "all", scope.tenant, scope.flow)
-    earlier = dict(dismissals.dismissed(postgres, pipeline)).get(name, 0)
-    rows = [(_name("letter", id_), str(now)) for id_ in ids]
-    dismissals.dismiss(postgres, pipeline, [(name, str(max(until, int(earlier)))), *rows], None)
 
 
 def _name(*parts: str | None) -> str:

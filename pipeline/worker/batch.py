@@ -45,7 +45,7 @@ class Batch:
         self.failures: list[tuple[Message, Rejection]] = []
         self.counts: Counter[tuple[str, str, str]] = Counter()  # table, operation, result
         self.source: str | None = None
-        self.committed_at: int | None = None  # of its first change that is not from a snapshot
+        self.committed_at: int | None = None  # of its oldest change that is not from a snapshot
         # Each with the stamp of its mark, or None if it has yet to be stamped.
         self.repairs: list[tuple[Repair, int | None]] = []
         self.warnings: set[tuple[str, str]] = set()  # what happened, and to which table
@@ -193,7 +193,7 @@ class Batch:
         elif change.committed_at is not None:
             if change.committed_at < self._claim:
                 self._claim = change.committed_at  # a redelivery has taken this row back in time
-            if self.committed_at is None:
+            if self.committed_at is None or change.committed_at < self.committed_at:
                 self.committed_at = change.committed_at
 
     def _take_mark(self, change: Change) -> None:

@@ -6,7 +6,7 @@ from neo4j import Transaction
 
 from pipeline.changes.marks import Repair
 from pipeline.errors import CannotRun, TryLater
-from pipeline.graph import checkpoints, repairs, schema
+from pipeline.graph import checkpoints, repairs, replays, schema
 from pipeline.graph.checkpoints import Checkpoint, Identity, Mismatch
 from pipeline.graph.connection import Graph, Refused
 from pipeline.logs import log
@@ -25,7 +25,7 @@ def find_position(
 ) -> Checkpoint:
     """The checkpoint, lowered to the group's offset so that any Kafka tool can ask for a replay.
 
-    It never moves forward to the group's offset, only past records that retention has removed.
+    It never moves forward to the group's offset, only past records that Kafka no longer has.
     """
     schema.ensure(graph)  # a lost volume takes the constraints with it
     require_same_topic(cluster, identity)
@@ -40,10 +40,12 @@ def find_position(
                 f"The graph is at offset {checkpoint.next_offset} of partition {partition}, but "
                 f"the partition ends at {end}: Kafka has lost records. Run `lineage recover`."
             )
+        if not checkpoint.complete_through:  # lowered, or lost with the graph
+            replays.begin(tx, identity, partition, end)
         if checkpoint.next_offset >= start:
             return checkpoint
         log.warning(
-            "retention has removed records that the graph needs; filling in from Postgres",
+            "retention or an erasure has removed records; filling in from Postgres",
             **dict(zip(("topic", "partition"), cluster.place(partition), strict=True)),
             offset=checkpoint.next_offset,
             needed=checkpoint.next_offset,
@@ -51,7 +53,7 @@ def find_position(
         )
         skipped = Checkpoint(partition, start, snapshot=checkpoint.snapshot)
         checkpoints.advance(tx, identity, checkpoint.next_offset, skipped)
-        repair = Repair(reason="retention removed records that the graph needed")
+        repair = Repair(reason="retention or an erasure removed records that the graph needed")
         repairs.enqueue(tx, repair, held_at=checkpoint.complete_through, due=None)
         return skipped
 

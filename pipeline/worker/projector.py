@@ -28,6 +28,7 @@ from pipeline.worker.ahead import Ahead
 from pipeline.worker.batch import Batch
 from pipeline.worker.keyed import Held
 from pipeline.worker.memory import MemorySchema
+from pipeline.worker.sieve import Sieve
 
 _WARNINGS = 100
 
@@ -56,6 +57,7 @@ class Projector:
         self._dead_letters = DeadLetterTopic(settings)
         self._ahead = Ahead(self._fold)
         self._memory = MemorySchema(settings, graph)
+        self._sieve = Sieve(settings, mapping, graph, identity, self._decoder)
         self._copied: dict[int, tuple[int, int]] = {}  # by offset, so that halving copies once
 
     def apply(
@@ -81,7 +83,9 @@ class Projector:
         """
         began, edits = time.perf_counter(), Edits()
         batches = [self._ahead.get(records, start) for records, start in parts]
-        if not all(not (b.keyed or b.failures) and edits.absorb(b.edits) for b in batches):
+        if any(batch.keyed or batch.failures or self._sieve.sift(batch) for batch in batches):
+            return None
+        if not all(edits.absorb(batch.edits) for batch in batches):
             return None
         try:
             self._write(batches, edits, [])
@@ -94,6 +98,7 @@ class Projector:
     def forget(self, partition: int) -> None:
         """Its following batch will not come after all."""
         self._ahead.forget(partition)
+        self._sieve.doubt()
 
     def _apply(
         self, records: Sequence[Message], start: Checkpoint, following: Sequence[Message] = ()
@@ -146,7 +151,9 @@ class Projector:
         batch = self._fold(records, start, refused) if refused else self._ahead.get(records, start)
         if following and not batch.keyed:  # external rows are filled in from the graph
             self._ahead.begin(following, batch.checkpoint)
-        self._write([batch], batch.edits, self._dead_letter(batch.failures, start.partition))
+        failed = self._sieve.sift(batch)
+        failed += self._dead_letter(batch.failures, start.partition)
+        self._write([batch], batch.edits, failed)
         return batch.checkpoint
 
     def _write(self, batches: list[Batch], edits: Edits, failed: list[Letter]) -> None:
@@ -175,6 +182,7 @@ class Projector:
             for repair, due in sorted(queue, key=lambda request: request[0].id):
                 repairs.enqueue(tx, repair, held_at=held_at, due=due)
             letters.record(tx, failed)
+            letters.remove_of_deleted_memory(tx, edits)
             if letters.any_open(tx):
                 letters.resolve(tx, edits, overrule=bool(keyed))
                 letters.resolve_records(tx, readable)

@@ -51,6 +51,9 @@ def test_a_flow_or_an_age_takes_its_outcomes_their_links_and_their_letters(rig, 
     done = rig.ok("forget", "--tenant", tenant, *flags, "--json", stdin="y\n").json
     assert (done["rows"], done["dead_letters_hidden"]) == (shown, 1)
     assert left(rig, tenant) == (["new1", "new2"], ["bad-new"])
+    if "--before" in flags:
+        expiry = datetime.fromisoformat(done["kafka"][0]["expire_by"]) - datetime.now(UTC)
+        assert timedelta(days=29) < expiry < timedelta(days=38)
     assert len(rig.sql("SELECT * FROM agent_lineage_links WHERE tenant_id = %s", tenant)) == 3
 
 
@@ -69,8 +72,7 @@ def test_a_whole_tenant_goes_and_stays_gone_after_a_replay(rig, memory, tenant, 
     assert "months" in rig.cli("forget", "--tenant", tenant, "--before", "6M", "--yes").err
 
     done = rig.ok("forget", "--tenant", tenant, "--yes", "--json").json
-    expiry = datetime.fromisoformat(done["kafka"][0]["expire_by"]) - datetime.now(UTC)
-    assert timedelta(days=29) < expiry < timedelta(days=38)
+    assert [(bool(one["cut"]), one["remain"]) for one in done["kafka"]] == [(True, False)] * 2
     assert rows() == {}
     assert [one["tenant_id"] for one in rig.sql("SELECT * FROM lineage.tokens")] == ["stays"]
     assert tenant not in str(rig.sql("SELECT * FROM lineage.dismissals"))

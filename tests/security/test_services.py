@@ -23,6 +23,7 @@ from pipeline.settings import load_settings
 from pipeline.stream import cluster
 from tests.security import manual
 from tests.security.stack import PASSWORD, STORE_PASSWORD, secured_stack
+from tests.support.erasure import in_topic
 from tests.support.rig import Rig, until
 
 pytestmark = pytest.mark.extra
@@ -129,6 +130,8 @@ def rig():
         allow_in_postgres(rig, RIGHTS | {"certified": RIGHTS["status"]})
         worker = vars(RIGHTS["run"])
         lacking = {user: manual.Rights(**worker | less) for user, less in LACKING.items()}
+        reading = ["Read", "DescribeConfigs"]
+        lacking["no_delete"] = manual.Rights([], reading, reading, ["Describe"])
         allow_in_kafka(rig, RIGHTS | lacking)
         rig.use(**secured_settings(rig))
         rig.setup(**login(rig, "setup"))
@@ -142,6 +145,22 @@ def refusal(rig, command, **env):
     assert (result.code, len(result.err.splitlines())) == (2, 1), result
     assert "s3cret" not in result.out + result.err
     return result.err
+
+
+def test_forget_says_what_it_may_not_cut_and_cuts_with_its_documented_rights(rig):
+    rig.sql("GRANT DELETE ON outcomes, agent_lineage_links TO forget")
+    worker = rig.start_worker()
+    rig.outcome("erased", correlation_id="f")
+    rig.ok("wait", "--timeout", "120", **login(rig, "wait"))
+    flags = "forget", "--tenant", "a", "--flow", "f", "--yes"
+    refused = rig.cli(*flags, **login(rig, "forget") | {"LINEAGE_KAFKA_USERNAME": "no_delete"})
+    assert (refused.code, rig.node("erased")) == (1, None)
+    assert f"Delete on the topic {rig.topic}" in refused.out
+    assert f"Copies in the topic {rig.topic} expire by" in refused.out
+    assert in_topic(rig, rig.topic, "erased")
+    rig.ok(*flags, **login(rig, "forget"))
+    assert not in_topic(rig, rig.topic, "erased")
+    worker.stop()
 
 
 def test_every_command_works_with_only_its_documented_rights(rig):

@@ -15,6 +15,7 @@ from psycopg.types.json import Jsonb
 
 from pipeline.errors import BadInput, NotFound, TryLater
 from pipeline.memory.values import subject_of
+from pipeline.postgres import erasures
 from pipeline.postgres.connection import Connection, scalar
 from pipeline.projections import keys
 
@@ -84,6 +85,11 @@ class Rows:
         condition, values = self._where(where)
         statement = sql.SQL("DELETE FROM {} WHERE {}").format(_table(table), condition)
         return self._cursor.execute(statement, values).rowcount
+
+    def note_erasure(self) -> None:
+        """Before setup has made the table there is no need: its migration counts as an erasure."""
+        if erasures.installed(self._cursor.connection):
+            erasures.note(self._cursor.connection)
 
     def user(self, user_identifier: str | None) -> str | None:
         """The subject's id. Its row is made on first sight."""
