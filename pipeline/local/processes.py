@@ -17,6 +17,8 @@ from pipeline.errors import CannotRun
 
 Argv = Sequence[str | Path]
 
+# Inherited, so that a process's descendants can be known when it has gone.
+_MARKER = "_LINEAGE_LOCAL_PROCESS"
 # Held so that children are reaped when they end, rather than reported as leaked.
 _children: dict[int, subprocess.Popen[bytes]] = {}
 
@@ -42,6 +44,8 @@ class Process:
         account: pwd.struct_passwd | None = None,
         umask: int = -1,
     ) -> subprocess.Popen[bytes]:
+        if not self.running():
+            self.stop()  # A predecessor that crashed may have left children.
         _reap()  # Postgres takes an unreaped predecessor for a live one.
         with suppress(FileNotFoundError):
             self.log.replace(self.log.with_suffix(".previous.log"))
@@ -50,7 +54,7 @@ class Process:
                 child = subprocess.Popen(
                     argv,
                     cwd=cwd,
-                    env=env,
+                    env={**(os.environ if env is None else env), _MARKER: self._marker},
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -107,14 +111,9 @@ class Process:
                     process.send_signal(number)
                 if _ended({process}, within=grace):
                     break
-            family |= _kill_group(process.pid)
-            for member in family:
-                with suppress(psutil.NoSuchProcess):
-                    member.kill()
-            if not _ended(family, within=30):
-                raise CannotRun(
-                    f"{self.name} (pid {process.pid}) outlived SIGKILL. Look for a stuck disk."
-                )
+            self._kill(family | _kill_group(process.pid))
+        while self.record.exists() and (orphans := self._orphans()):
+            self._kill(orphans)
         self.record.unlink(missing_ok=True)
         _reap()
 
@@ -125,6 +124,32 @@ class Process:
         # Java puts the root cause at the end of a long line.
         short = [line if len(line) < 500 else f"{line[:200]} ... {line[-300:]}" for line in telling]
         return CannotRun("\n  ".join([f"{problem} The end of {self.log}:", *short]))
+
+    @property
+    def _marker(self) -> str:
+        return str(self.record.resolve())
+
+    def _kill(self, family: set[psutil.Process]) -> None:
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        if not _ended(family, within=30):
+            pid = min(member.pid for member in family)
+            raise CannotRun(f"{self.name} (pid {pid}) outlived SIGKILL. Look for a stuck disk.")
+
+    def _orphans(self) -> set[psutil.Process]:
+        """Not found by their group: a stranger may have its number by now, and some leave it."""
+        found, marker = set(), self._marker
+        for pid in set(psutil.pids()) - {os.getpid()}:
+            with suppress(OSError, psutil.Error):
+                process = psutil.Process(pid)
+                if process.environ().get(_MARKER) == marker or self._has_our_log(pid):
+                    found.add(process)
+        return set(filter(_alive, found))
+
+    def _has_our_log(self, pid: int) -> bool:
+        """As its standard error. Postgres writes its title over its environment."""
+        return Path(f"/proc/{pid}/fd/2").samefile(self.log)
 
     def _find(self) -> psutil.Process | None:
         try:

@@ -79,6 +79,32 @@ while True:
     assert not survived
 
 
+@pytest.mark.parametrize(
+    "how",
+    ["", "start_new_session=True, stderr=subprocess.DEVNULL", "start_new_session=True, env={}"],
+)
+@pytest.mark.parametrize("then", ["stop", "start"])
+def test_the_children_of_a_process_that_died_earlier_are_killed(process, how, then):
+    leader = f"""
+import subprocess, sys
+print(subprocess.Popen([sys.executable, "-c", {WAIT!r}], {how}).pid)
+"""
+    process.start([sys.executable, "-c", leader]).wait()
+    child = int(first_line(process.log))
+    with process.log.open() as log, subprocess.Popen(["sleep", "60"], stdin=log) as reader:
+        if then == "stop":
+            process.stop(signal.SIGTERM)
+        else:
+            process.start([sys.executable, "-c", WAIT])
+        spared = reader.poll() is None
+        reader.kill()
+    survived = not gone(child)
+    if survived:
+        psutil.Process(child).kill()
+    assert spared
+    assert not survived
+
+
 def test_a_cancelled_step_is_stopped(process):
     cancel = Event()
     cancel.set()
