@@ -10,8 +10,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from pipeline.changes.mapping import ColumnMapping
+from pipeline.changes.mapping import REFERENCE, ColumnMapping
 from pipeline.changes.times import to_datetime
+from pipeline.errors import CannotRun
 from pipeline.graph import letters
 from pipeline.graph.connection import Graph
 from pipeline.postgres import dismissals, migrations
@@ -93,7 +94,7 @@ def select(settings: Settings, graph: Graph, wanted: Selection) -> Iterator[Dead
     if settings.has_postgres:
         with connect(settings) as postgres:
             dismissed = dismissals.dismissed(postgres, settings.name)
-    hidden, mapping = Hidden(dismissed), mapping_of(settings)
+    hidden, mapping = Hidden(dismissed), _mapping_if_valid(settings)
     indexed_as = "open" if wanted.state == "dismissed" else wanted.state
     for found in letters.find(
         graph, ids=wanted.ids, state=indexed_as, tenant=wanted.tenant, table=wanted.table
@@ -117,6 +118,14 @@ def select(settings: Settings, graph: Graph, wanted: Selection) -> Iterator[Dead
             and (wanted.until is None or letter.failed_at < wanted.until)
         ):
             yield letter
+
+
+def _mapping_if_valid(settings: Settings) -> ColumnMapping:
+    """It only adds their names, and the letters are most needed while it is being mended."""
+    try:
+        return mapping_of(settings)
+    except CannotRun:
+        return REFERENCE
 
 
 def _advice(letter: letters.Letter) -> str:
