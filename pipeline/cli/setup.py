@@ -25,10 +25,13 @@ def setup(
     ] = None,
 ) -> None:
     """Create or adopt the tables, topics, connector and graph schema. Safe to repeat."""
+    from pipeline.doctor import losses
     from pipeline.provision import setup as provision
     from pipeline.stream.options import MASK
 
     settings = options.settings()
+    if not dry_run:
+        losses.require_none(settings)
     run = provision.plan if dry_run else provision.setup
     done = run(settings, partitions=partitions, memory=memory, dimensions=dimensions)
     for line in "\n".join(f"warning: {warning}" for warning in done.warnings).splitlines():

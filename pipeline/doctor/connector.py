@@ -63,7 +63,8 @@ def check_ours(
         report(check, f"The connector {message} `lineage setup` sets it right.")
 
 
-def check_theirs(found: Checkup, settings: Settings, tables: list[SourceTable]) -> None:
+def check_theirs(found: Checkup, settings: Settings, tables: list[SourceTable]) -> set[str]:
+    """Returns their versions, where Connect says them."""
     theirs = {
         name: config
         for name, config in Connector.every(settings).items()
@@ -76,14 +77,20 @@ def check_theirs(found: Checkup, settings: Settings, tables: list[SourceTable]) 
             "No connector has the prefix of these topics, so its settings were not checked. "
             "Check LINEAGE_CONNECT_URL, unless a transform renames them.",
         )
+    versions = set()
+    left_out = [set(uncaptured(config, tables)) for config in theirs.values()]
     for name, config in theirs.items():
         status = Connector(settings, name).status()
+        if status and status.version:
+            versions.add(status.version)
+            check_version(found, status.version)
         if status and status.state != "RUNNING":
             found.problem(
                 "connector", f"The connector {name} is {status.state.lower()}. Tell its owners."
             )
         if lacking := uncaptured(config, tables):
-            found.problem(
+            by_all = set.intersection(*left_out) & {table.label for table in tables}
+            (found.loss if by_all else found.problem)(
                 "mapping",
                 f"The connector {name} does not capture {', '.join(lacking)}. Ask its owners to.",
             )
@@ -95,8 +102,9 @@ def check_theirs(found: Checkup, settings: Settings, tables: list[SourceTable]) 
                 "Run `lineage verify --repair` regularly.",
             )
         for level, check, message in _settings_of(config):
-            report = found.problem if level == "problem" else found.warning
+            report = found.loss if level == "problem" else found.warning
             report(check, f"The connector {name} {message}")
+    return versions
 
 
 def _settings_of(config: Config) -> Iterator[tuple[str, str, str]]:

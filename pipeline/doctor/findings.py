@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Literal
 
 from psycopg.errors import InsufficientPrivilege
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, Field, computed_field
 
 from pipeline.errors import CannotRun, TryLater
 from pipeline.stream.security import KafkaRefused
@@ -21,6 +21,7 @@ class Checkup(BaseModel):
     asked: list[str] = []  # the services that answered
     findings: list[Finding] = []
     unreachable: list[str] = []
+    losses: list[str] = Field([], exclude=True)  # the findings for which setup refuses
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -32,6 +33,12 @@ class Checkup(BaseModel):
 
     def warning(self, check: str, message: str) -> None:
         self._add(Finding(level="warning", check=check, message=message))
+
+    def loss(self, check: str, message: str) -> None:
+        """A problem by which changes never reach the graph."""
+        self.problem(check, message)
+        if message not in self.losses:
+            self.losses.append(message)
 
     def _add(self, finding: Finding) -> None:
         if all(finding.message != known.message for known in self.findings):

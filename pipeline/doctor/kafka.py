@@ -1,7 +1,5 @@
 """Checks of the topics, and of the last records in them."""
 
-import re
-
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.doctor.findings import Checkup
 from pipeline.postgres.connection import connect
@@ -11,6 +9,7 @@ from pipeline.provision import sampling
 from pipeline.provision.external import require_topics
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster, Topic
+from pipeline.stream.connect import release_of
 
 _DAY_MILLISECONDS = 24 * 60 * 60 * 1000
 _SHORT_DAYS = 7
@@ -32,7 +31,7 @@ def check(
         return None
     cluster.require_worker_rights()
     for topic in sorted(settings.topics) or [settings.changes_topic]:
-        _retention(found, settings, topic, cluster.topic_config(topic))
+        check_retention(found, settings, topic, cluster.topic_config(topic))
     with found.checking("records"):
         sampled = sampling.sample(settings, mapping, cluster)
         for topic, sample in sampled.items():
@@ -42,8 +41,7 @@ def check(
                 found.warning(
                     "null-default", f"{topic}: {doubts.explain(name, settings.has_postgres)}"
                 )
-            for version in sorted(sample.versions):
-                check_version(found, version)
+        check_versions(found, sampled)
         if settings.external and tables:
             with connect(settings) as postgres:
                 sampling.require_right_units(postgres, tables, sampled.values())
@@ -53,27 +51,46 @@ def check(
     return log
 
 
+def check_versions(found: Checkup, sampled: dict[str, sampling.Sample]) -> None:
+    """A connector is known by its topics' prefix. Its old records outlast an upgrade."""
+    by_prefix: dict[str, set[str]] = {}
+    for topic, sample in sorted(sampled.items()):
+        by_prefix.setdefault(topic.rsplit(".", 2)[0], set()).update(sample.versions)
+    for versions in by_prefix.values():
+        newest = max(sorted(versions), key=release_of, default="")
+        check_version(found, newest)
+        for version in filter(_skips_rows, sorted(versions - {newest})):
+            found.warning(
+                "debezium-version",
+                f"{_skipping(version)} It wrote some of the last records, so run `lineage verify`.",
+            )
+
+
 def check_version(found: Checkup, version: str) -> None:
-    numbers = re.match(r"(\d{1,9})\.(\d{1,9})", version)
-    if numbers and tuple(map(int, numbers.groups())) < _KEEPS_COPY_ROWS:
-        found.warning(
-            "debezium-version",
-            f"Debezium {version[:40]} can skip the rest of a COPY's rows if it restarts midway. "
-            "Upgrade to 3.7, and until then run `lineage verify --repair` after a bulk load.",
-        )
+    if _skips_rows(version):
+        found.loss("debezium-version", f"{_skipping(version)} Upgrade it to 3.7 or later.")
 
 
-def _retention(found: Checkup, settings: Settings, topic: str, config: dict[str, str]) -> None:
+def _skips_rows(version: str) -> bool:
+    return () < release_of(version) < _KEEPS_COPY_ROWS
+
+
+def _skipping(version: str) -> str:
+    return f"Debezium {version[:40]} can skip the rest of a COPY's rows if it restarts midway."
+
+
+def check_retention(found: Checkup, settings: Settings, topic: str, config: dict[str, str]) -> None:
     policy, milliseconds = config["cleanup.policy"], int(config["retention.ms"])
     otherwise = "filled in from Postgres" if settings.has_postgres else "lost, without Postgres"
+    report = found.warning if settings.has_postgres else found.loss
     if "compact" in policy and not settings.external:
-        found.problem(
+        found.loss(
             "retention",
             f"{topic} is compacted, so it refuses truncates, which have no key, and loses repair "
             "marks. Set cleanup.policy=delete.",
         )
     elif "compact" in policy:
-        found.warning(
+        report(
             "retention",
             f"{topic} is compacted, so a replay can lack old deletes and large unchanged values. "
             f"These are {otherwise}. Ask its owners for cleanup.policy=delete with long retention.",
@@ -83,7 +100,7 @@ def _retention(found: Checkup, settings: Settings, topic: str, config: dict[str,
             "retention", f"{topic} keeps records for ever, deleted rows too. Set retention.ms."
         )
     elif 0 <= milliseconds < _SHORT_DAYS * _DAY_MILLISECONDS or int(config["retention.bytes"]) >= 0:
-        found.warning(
+        report(
             "retention",
             f"{topic} may keep less than {_SHORT_DAYS} days. What a longer outage or a replay "
             f"misses is {otherwise}. Raise retention.ms and retention.bytes.",

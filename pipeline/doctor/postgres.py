@@ -5,7 +5,7 @@ from psycopg import sql
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.doctor.findings import Checkup
 from pipeline.errors import CannotRun
-from pipeline.postgres import catalog, hosting, marks, migrations, rows
+from pipeline.postgres import catalog, hosting, marks, migrations, pooler, rows
 from pipeline.postgres.connection import Connection, scalar
 from pipeline.postgres.slot import read_slot, slot_trouble
 from pipeline.postgres.source import SourceTable
@@ -38,7 +38,7 @@ def check(
 ) -> list[SourceTable]:
     """Returns the tables that match their mapping."""
     with found.checking("pooler"):
-        catalog.require_direct(postgres)
+        pooler.require_direct(postgres, settings)
     with found.checking("replica"):
         catalog.require_primary(postgres)
     with found.checking("wal-level"):
@@ -65,7 +65,7 @@ def check(
     _wal_cap(found, postgres)
     if settings.external:
         for table in tables:
-            _their_replication(found, postgres, table)
+            check_their_replication(found, postgres, table)
     else:
         with found.checking("setup"):
             _our_replication(found, settings, postgres, tables)
@@ -220,7 +220,7 @@ def _our_replication(
             )
 
 
-def _their_replication(found: Checkup, postgres: Connection, table: SourceTable) -> None:
+def check_their_replication(found: Checkup, postgres: Connection, table: SourceTable) -> None:
     parts = "(SELECT %(oid)s::regclass UNION SELECT relid FROM pg_partition_tree(%(oid)s::oid))"
     given = {"oid": table.oid}
     for (name,) in postgres.execute(
@@ -228,7 +228,7 @@ def _their_replication(found: Checkup, postgres: Connection, table: SourceTable)
         WHERE oid IN {parts} AND relkind = 'r' AND relreplident NOT IN ('d', 'f')""",
         given,
     ):
-        found.problem(
+        found.loss(
             "replica-identity",
             f"The deletes of {name} do not carry its primary key. "
             f"Run ALTER TABLE {name} REPLICA IDENTITY DEFAULT.",
@@ -243,13 +243,13 @@ def _their_replication(found: Checkup, postgres: Connection, table: SourceTable)
     ).fetchall()
     mapping = ColumnMapping(table.mapping)
     if not any(whole for *_, whole in published):
-        found.problem(
+        found.loss(
             "publication",
             f"No publication has all changes of {table.label} with the mapped columns. "
             "Ask the connector's owners to publish it whole.",
         )
     elif not any(mapping.find(schema, name) for schema, name, _ in published):
-        found.problem(
+        found.loss(
             "publication",
             f"{table.label} is published under its partitions' names, such as {published[0][1]}. "
             f"Set publish_via_partition_root, or give the table also_named in {TOML_FILE}.",

@@ -7,7 +7,7 @@ from psycopg import sql
 
 from pipeline.changes.mapping import REFERENCE, ColumnMapping, Field, TableMapping
 from pipeline.errors import CannotRun
-from pipeline.postgres import fitting
+from pipeline.postgres import fitting, hosting
 from pipeline.postgres.connection import NOT_SET_UP, Connection, scalar
 from pipeline.postgres.source import SourceTable as SourceTable
 from pipeline.projections import TABLES
@@ -298,20 +298,10 @@ def require_primary(connection: Connection) -> None:
         raise CannotRun("LINEAGE_POSTGRES_URL names a replica, which may lag. Use the primary.")
 
 
-def require_direct(connection: Connection) -> None:
-    """A pooler greets each client with a process id of its own making."""
-    if connection.info.backend_pid != scalar(connection, "SELECT pg_backend_pid()"):
-        raise CannotRun(
-            "LINEAGE_POSTGRES_URL leads to a connection pooler, which replication cannot pass and "
-            "which loses session settings. Use the server's own address."
-        )
-
-
 def require_logical(connection: Connection) -> None:
     if (level := scalar(connection, "SHOW wal_level")) != "logical":
         raise CannotRun(
-            f"Postgres has wal_level = {level}. Run ALTER SYSTEM SET wal_level = logical, "
-            "and restart it."
+            f"Postgres has wal_level = {level}. {hosting.logical_wal_advice(connection)}"
         )
 
 

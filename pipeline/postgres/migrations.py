@@ -8,7 +8,7 @@ from psycopg import sql
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import MARKS, Repair
 from pipeline.errors import CannotRun
-from pipeline.postgres import catalog, marks, shapes
+from pipeline.postgres import catalog, marks, pooler, shapes
 from pipeline.postgres.catalog import SCHEMA
 from pipeline.postgres.connection import Connection, scalar
 from pipeline.projections import TABLES
@@ -43,7 +43,7 @@ def plan(
     catalog.require_primary(connection)
     catalog.require_logical(connection)
     if not catalog.installed(connection):
-        catalog.require_direct(connection)
+        pooler.require_direct(connection, settings)
     found: dict[str, str | None] = dict.fromkeys(TABLES)
     for name, table in TABLES.items():
         if source := catalog.find(connection, table, mapping):

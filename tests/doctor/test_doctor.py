@@ -1,10 +1,14 @@
+import psycopg
 import pytest
 from confluent_kafka.admin import NewPartitions
-from psycopg.conninfo import make_conninfo
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from pipeline.errors import CannotRun
+from pipeline.postgres import catalog, connector_role
+from tests.doctor.proxies import OtherPids
 from tests.support.events import event
 from tests.support.rig import free_port, until
-from tests.support.servers import pgbouncer, replica
+from tests.support.servers import pgbouncer, replica, server
 from tests.support.theirs import FLATTENED, config_for, start_connector
 
 
@@ -187,7 +191,79 @@ def test_a_replica_without_logical_wal_and_with_a_small_cap(bare):
 
 
 @pytest.mark.extra
-def test_a_pooler(bare):
-    with pgbouncer(bare.url) as url:
-        assert "connection pooler" in findings(bare, LINEAGE_POSTGRES_URL=url)["pooler"]
-        assert "connection pooler" in bare.cli("setup", LINEAGE_POSTGRES_URL=url).err
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ["pool_mode = session"],
+        ["pool_mode = transaction"],
+        ["pool_mode = transaction", "server_round_robin = 1"],
+        ["pool_mode = transaction", "default_pool_size = 1"],
+        ["pool_mode = statement"],
+    ],
+    ids=" ".join,
+)
+def test_a_pooler_is_refused_for_what_it_breaks(bare, settings):
+    with pgbouncer(bare.url, *settings) as url:
+        past_it = {"LINEAGE_POSTGRES_URL": url, "LINEAGE_CONNECTOR_POSTGRES_URL": bare.url}
+        if settings == ["pool_mode = session"]:
+            bare.ok("setup", "--dry-run", **past_it)
+        else:
+            assert "connection pooler" in findings(bare, LINEAGE_POSTGRES_URL=url)["pooler"]
+            assert "connection pooler" in bare.cli("setup", LINEAGE_POSTGRES_URL=url).err
+            assert "loses session settings" in bare.cli("setup", **past_it).err
+
+
+@pytest.mark.extra
+@pytest.mark.parametrize("setting", ["", "ignore_startup_parameters = replication"])
+def test_a_session_pooler_is_refused_unless_replication_passes(bare, setting):
+    with pgbouncer(bare.url, setting) as url:
+        try:
+            with psycopg.connect(url, replication="database", autocommit=True) as sender:
+                passes = bool(sender.execute("IDENTIFY_SYSTEM").fetchall())  # from PgBouncer 1.23
+        except psycopg.Error:
+            passes = False
+        result = bare.cli("setup", "--dry-run", LINEAGE_POSTGRES_URL=url)
+    assert (result.code, "replication cannot pass" in result.err) == (
+        0 if passes else 2,
+        not passes,
+    )
+
+
+def test_a_proxy_that_gives_its_own_process_ids_is_no_pooler(bare):
+    with OtherPids(int(conninfo_to_dict(bare.url)["port"])) as proxy:
+        url = make_conninfo(bare.url, port=proxy.port)
+        with psycopg.connect(url) as through:
+            assert through.execute("SELECT pg_backend_pid()").fetchone() != (
+                through.info.backend_pid,
+            )
+        bare.use(LINEAGE_POSTGRES_URL=url)
+        bare.create_loose_tables()
+        bare.setup()
+        bare.fill(8)
+        bare.catch_up()
+        bare.assert_graph_equals_rows()
+        may_not_replicate = make_conninfo(role(bare)["LINEAGE_POSTGRES_URL"], port=proxy.port)
+        assert "pooler" not in findings(bare, LINEAGE_POSTGRES_URL=may_not_replicate)
+
+
+@pytest.mark.extra
+@pytest.mark.parametrize(
+    ("host", "advice", "grant"),
+    [
+        ("rds_replication", "rds.logical_replication to 1", 'GRANT rds_replication TO "r";'),
+        ("cloudsqlsuperuser", "cloudsql.logical_decoding", 'ALTER ROLE "r" REPLICATION;'),
+        ("neon_superuser", "its Neon project", 'ALTER ROLE "r" REPLICATION;'),
+    ],
+)
+def test_advice_suits_a_hosted_server(host, advice, grant):
+    with (
+        server("--wal_level=replica") as url,
+        psycopg.connect(url, autocommit=True, client_encoding="UTF8") as postgres,
+    ):
+        postgres.execute(f"CREATE ROLE {host}")
+        with pytest.raises(CannotRun, match=advice) as refused:
+            catalog.require_logical(postgres)
+        assert "ALTER SYSTEM" not in str(refused.value)
+        assert grant in connector_role.plan(postgres, "r", [])
+        hashed = "SCRAM-SHA-256$" in connector_role.password_statement(postgres, "r", "secret")
+        assert hashed == (host != "neon_superuser")

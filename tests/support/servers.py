@@ -47,9 +47,13 @@ def _serving(argv, folder, url):
             server.terminate()
 
 
-@contextmanager
 def replica(*options):
     """A standby that waits for a primary which never comes."""
+    return server(*options, standby=True)
+
+
+@contextmanager
+def server(*options, standby=False):
     programs_folder, port = programs.postgres_bin(_cache(), None), free_port()
     with _folder() as folder:
         initdb = [
@@ -63,7 +67,8 @@ def replica(*options):
             "data",
         ]
         subprocess.run(initdb, cwd=folder, check=True, **_AS_OWNER)
-        (folder / "data" / "standby.signal").touch()
+        if standby:
+            (folder / "data" / "standby.signal").touch()
         argv = [
             programs_folder / "postgres",
             "-D",
@@ -82,7 +87,7 @@ def replica(*options):
 
 
 @contextmanager
-def pgbouncer(url):
+def pgbouncer(url, *settings):
     program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
     assert program, "this test needs pgbouncer"
     login, port = conninfo_to_dict(url), free_port()
@@ -90,7 +95,7 @@ def pgbouncer(url):
         (folder / "pooler.ini").write_text(
             f"[databases]\n* = {' '.join(f'{key}={value}' for key, value in login.items())}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n"
-            "auth_type = any\nunix_socket_dir =\n"
+            "auth_type = any\nunix_socket_dir =\n" + "\n".join(settings)
         )
         with _serving([program, "pooler.ini"], folder, make_conninfo(url, port=port)) as pooled:
             yield pooled

@@ -1,0 +1,52 @@
+"""The checks that setup makes first: of what would lose rows without any error."""
+
+from contextlib import suppress
+
+from pipeline.doctor import connector, kafka, postgres
+from pipeline.doctor.findings import Checkup
+from pipeline.errors import CannotRun, PipelineError
+from pipeline.postgres import catalog
+from pipeline.postgres.connection import connect, scalar
+from pipeline.postgres.source import SourceTable
+from pipeline.projections.mapping import mapping_of
+from pipeline.provision import sampling
+from pipeline.settings import Settings
+from pipeline.stream.cluster import Cluster
+from pipeline.stream.connect import Connector
+from pipeline.stream.security import KafkaRefused
+
+
+def require_none(settings: Settings) -> None:
+    found, mapping, cluster = Checkup(), mapping_of(settings), Cluster(settings)
+    for topic in sorted(settings.topics) or [settings.changes_topic]:
+        if cluster.topic(topic):
+            with suppress(KafkaRefused):  # setup can do without DescribeConfigs
+                kafka.check_retention(found, settings, topic, cluster.topic_config(topic))
+    if settings.external:
+        tables, versions = _their_tables(found, settings), set()
+        if settings.connect_url:
+            with suppress(PipelineError):  # and without their Connect
+                versions = connector.check_theirs(found, settings, tables)
+        if not versions:
+            kafka.check_versions(found, sampling.sample(settings, mapping, cluster))
+    else:
+        kafka.check_version(found, Connector(settings).installed_version() or "")
+    if found.losses:
+        raise CannotRun("\n".join(["Rows would be lost, so nothing was set up.", *found.losses]))
+
+
+def _their_tables(found: Checkup, settings: Settings) -> list[SourceTable]:
+    """Those that have a topic."""
+    if not settings.has_postgres:
+        return []
+    mapping = mapping_of(settings)
+    with connect(settings) as connection:
+        known = catalog.external_tables(connection, mapping, settings.topics)
+        tables = [
+            known[name] for name in known if name not in mapping.without_topic(settings.topics)
+        ]
+        # With none at all, their connector is still to start, or decodes with another plugin.
+        if scalar(connection, "SELECT true FROM pg_publication LIMIT 1"):
+            for table in tables:
+                postgres.check_their_replication(found, connection, table)
+    return tables
