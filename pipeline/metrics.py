@@ -88,6 +88,13 @@ FENCED = Counter(
     "lineage_fenced_batches", "Batches dropped because the checkpoint had moved", registry=REGISTRY
 )
 REPAIRS = Counter("lineage_repairs", "Queued repairs that this worker ran", registry=REGISTRY)
+SELF_CHECK_COMPARED = Counter(
+    "lineage_self_check_compared", "Keys that the self-check compared", registry=REGISTRY
+)
+SELF_CHECK_DIFFERENCES = Counter(
+    "lineage_self_check_differences", "Differences that it found", registry=REGISTRY
+)
+SELF_CHECK_SECONDS = Counter("lineage_self_check_seconds", "Time that it took", registry=REGISTRY)
 QUERY_SECONDS = Histogram(
     "lineage_query_seconds", "Time to answer, without any wait", ["query"], registry=REGISTRY
 )
@@ -117,6 +124,9 @@ OPEN_DEAD_LETTERS = Reading("lineage_open_dead_letters", "Neither resolved nor d
 DEAD_LETTER_LIMIT = Reading("lineage_dead_letter_limit", "More open ones than this are a flood")
 RETAINED_WAL = Reading("lineage_retained_wal_bytes", "WAL that Postgres keeps for the slot")
 SLOT_USABLE = Reading("lineage_slot_usable", "0 if the replication slot is missing or lost")
+SELF_CHECK_ROUND = Reading(
+    "lineage_self_check_round_timestamp_seconds", "When the self-check last got through all rows"
+)
 LAST_VERIFY = Reading("lineage_last_verify_timestamp_seconds", "When a whole verify last ended")
 LAST_VERIFY_DRIFT = Reading("lineage_last_verify_drift", "Differences that it found")
 

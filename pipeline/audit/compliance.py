@@ -21,9 +21,11 @@ from pipeline.projections.lineage import LINK, LINKS
 from pipeline.projections.memory.building import MEMORY
 from pipeline.projections.memory.journal import JOURNAL
 from pipeline.projections.registry import AGENTS, ENTRY
-from pipeline.reconcile import dead_letters
+from pipeline.reconcile import dead_letters, workers
+from pipeline.reconcile.report import Report
 from pipeline.reconcile.sides import Progress, no_progress
 from pipeline.reconcile.verify import verify
+from pipeline.reconcile.waiting import wait_until_projected
 from pipeline.settings import Settings
 
 _SCAN_SECONDS = 3600
@@ -51,12 +53,13 @@ _KEY_HAS_TENANT: LiteralString = "($tenant IS NULL OR split(toStringOrNull(key),
 class Compliance(BaseModel):
     tenant: str | None
     complete_through: datetime | None
+    caught_up: bool  # whether the graph had all that was committed when the check began
     points: list[Point]
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def ok(self) -> bool:
-        return all(point.status != "fail" for point in self.points)
+        return self.caught_up and all(point.status != "fail" for point in self.points)
 
 
 def check(
@@ -64,14 +67,22 @@ def check(
     *,
     tenant: str | None = None,
     compare: bool = True,
+    timeout: float = 60,
     progress: Progress = no_progress,
 ) -> Compliance:
     """`compare` runs a whole verify, which is the only proof that Postgres came first."""
     listening = _bridges(settings, tenant)
     with Graph(settings) as graph:
+        progress("waiting for the graph", 0)
+        caught_up = not workers.absent(settings) and bool(
+            wait_until_projected(settings, graph, timeout=timeout)
+        )
         if not (tenant is None or listening or graph.read(_HAS_ROWS, tenant=tenant)[0]["found"]):
             raise CannotRun(f"The graph has no outcome or agent of the tenant {tenant}. Check it.")
-        points = [_postgres_first(settings, tenant, compare, progress)]
+        report = verify(settings, tenant=tenant, progress=progress) if compare else None
+        if report and not (report.unsettled or report.counts.keys() - {"schema"}):
+            caught_up = True  # a graph that equals the rows needs no worker
+        points = [_postgres_first(report)]
         letters = list(dead_letters.select(settings, graph, dead_letters.Selection(tenant=tenant)))
         missing = schema.missing(graph)
         with reading_fresh(graph, _SCAN_SECONDS) as (freshness, tx):
@@ -97,7 +108,10 @@ def check(
                 point(11, "No link reaches another tenant's outcome", _crossing(tx, tenant)),
             ]
     points.sort(key=lambda point: point.number)
-    return Compliance(tenant=tenant, complete_through=through, points=points)
+    if not caught_up:
+        unchecked = {"status": "unchecked", "not_seen": "Rows that are not in the graph yet."}
+        points = [p.model_copy(update=unchecked) if p.status == "pass" else p for p in points]
+    return Compliance(tenant=tenant, complete_through=through, caught_up=caught_up, points=points)
 
 
 def _bridges(settings: Settings, tenant: str | None) -> list[tuple[str, str]]:
@@ -107,13 +121,10 @@ def _bridges(settings: Settings, tenant: str | None) -> list[tuple[str, str]]:
         return bridges.listening(postgres, tenant)
 
 
-def _postgres_first(
-    settings: Settings, tenant: str | None, compare: bool, progress: Progress
-) -> Point:
+def _postgres_first(report: Report | None) -> Point:
     title = "All that the graph holds was written to Postgres first"
-    if not compare:
+    if report is None:
         return point(5, title, [], unchecked="The graph was not compared with Postgres.")
-    report = verify(settings, tenant=tenant, progress=progress)
     unbacked = ("extra", "different", "duplicate")
     evidence = [
         f"The {found.element} {found.key} is {found.kind}."
@@ -123,7 +134,9 @@ def _postgres_first(
     if (total := sum(report.counts.get(kind, 0) for kind in unbacked)) > len(evidence):
         evidence.insert(0, f"`lineage verify` finds {total:,} that no row supports.")
     lag = " No worker is catching up, so a finding may be lag." * (not report.caught_up)
-    return point(5, title, evidence, not_seen=f"Nodes that are not this pipeline's.{lag}")
+    busy = f"{report.unsettled:,} row(s) changed at every look." if report.unsettled else None
+    not_seen = f"Nodes that are not this pipeline's.{lag}"
+    return point(5, title, evidence, unchecked=busy, not_seen=not_seen)
 
 
 def _agents(tx: Transaction, tenant: str | None) -> tuple[list[Agent], list[str]]:

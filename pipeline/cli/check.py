@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from pipeline.cli import options
-from pipeline.cli.output import FINDING, progress, say, say_json
+from pipeline.cli.output import FINDING, note, progress, say, say_json
 from pipeline.text import moment
 
 
@@ -15,6 +15,9 @@ def check(
     strict: Annotated[
         bool, typer.Option("--strict", help="Also exit 1 for a point that cannot be checked.")
     ] = False,
+    timeout: Annotated[
+        float, typer.Option(min=0, help="Seconds to wait for the graph to catch up first.")
+    ] = 60,
     as_json: options.Json = False,
 ) -> None:
     """Run the compliance checklist against the registry, the graph and the settings."""
@@ -22,7 +25,7 @@ def check(
 
     settings = options.settings()
     with progress() as advance:
-        found = check(settings, tenant=tenant, compare=not quick, progress=advance)
+        found = check(settings, tenant=tenant, compare=not quick, timeout=timeout, progress=advance)
     if as_json:
         say_json(found)
     else:
@@ -37,5 +40,7 @@ def check(
                 say(f"{'':<17}{line}")
         say()
         say(f"Complete through: {moment(found.complete_through)}.")
+    if not found.caught_up:
+        note("The graph has not caught up, so no point has passed. See `lineage status`.")
     if not found.ok or (strict and any(point.status == "unchecked" for point in found.points)):
         raise typer.Exit(FINDING)

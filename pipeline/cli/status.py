@@ -4,7 +4,7 @@ import typer
 
 from pipeline.cli import options
 from pipeline.cli.output import COULD_NOT_RUN, FINDING, note, say, say_json, say_table
-from pipeline.text import moment
+from pipeline.text import moment, plural
 
 if TYPE_CHECKING:
     from pipeline.reconcile.status import Status
@@ -25,6 +25,19 @@ def status(as_json: options.Json = False) -> None:
         raise typer.Exit(COULD_NOT_RUN if found.unreachable else FINDING)
 
 
+def _self_check(found: "Status") -> str | None:
+    check = found.self_check
+    if check is None:
+        return None if found.pending_repairs is None else "has not run"
+    said = ["running" if check.running else "not running", f"{check.compared:,} keys compared"]
+    said.append(f"{plural(check.differences, 'difference')} found")
+    if check.last_difference_at:
+        said[-1] += f" (the last at {moment(check.last_difference_at)})"
+    if check.last_round_at:
+        said.append(f"last whole round at {moment(check.last_round_at)}")
+    return ", ".join(said)
+
+
 def _show(found: "Status") -> None:
     from rich.filesize import decimal
 
@@ -40,6 +53,7 @@ def _show(found: "Status") -> None:
         "workers": workers,
         "open dead letters": found.open_dead_letters,
         "pending repairs": found.pending_repairs,
+        "self-check": _self_check(found),
     }
     if any(p.place for p in found.partitions):
         facts["Kafka read through"] = moment(found.read_through)
@@ -63,7 +77,9 @@ def _show(found: "Status") -> None:
                 for p in found.partitions
             ],
         )
-    if found.pending_repairs is not None and all(p.checkpoint is None for p in found.partitions):
+    if found.partitions and all(
+        p.checkpoint is None and p.lag is not None for p in found.partitions
+    ):
         say()
         say("The graph has no checkpoint: it is new, or its data was lost. Workers fill it.")
     if found.repairs:

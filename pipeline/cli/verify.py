@@ -92,12 +92,15 @@ def _show(report: "Report") -> None:
     if report.ok:
         say("The graph equals Postgres.")
         return
+    if not report.counts:
+        say("All other rows are equal. Verify again when those are at rest.")
+        return
     say(f"Findings: {_counts(report.counts)}.")
     if report.counts.keys() - {"unprojectable"}:
         if not report.caught_up:
             through = report.complete_through
             known = f": the graph is complete through {moment(through)}" if through else ""
-            say(f"No worker is catching up, so some may be lag{known}.")
+            say(f"No worker is catching up, so these may be lag and not drift{known}.")
         say("`lineage verify --repair` mends the graph.")
     if "unprojectable" in report.counts:
         say("Fix unprojectable rows in Postgres, or accept them with `lineage dlq dismiss ID`.")

@@ -180,6 +180,25 @@ def column_types(connection: Connection, oid: int) -> dict[str, tuple[str, bool]
     return {name: (type_, generated) for name, type_, generated in rows}
 
 
+def unsent_columns(connection: Connection, schema: str, table: str) -> list[str]:
+    """The generated columns that the WAL lacks, and that stand before a column which it has.
+
+    None unless the table has an enum, since only then does Debezium count them in.
+    """
+    rows = connection.execute(
+        """SELECT attname FROM pg_attribute a
+        WHERE attrelid = to_regclass(%s) AND attgenerated <> '' AND EXISTS (
+            SELECT FROM pg_attribute later WHERE later.attrelid = a.attrelid
+                AND later.attnum > a.attnum AND later.attgenerated = '')
+            AND EXISTS (SELECT FROM pg_attribute e JOIN pg_type t ON t.oid = e.atttypid
+                WHERE e.attrelid = a.attrelid AND t.typcategory = 'E')
+            AND NOT (attgenerated = 's' AND EXISTS (  -- Postgres 18 can publish them
+                SELECT FROM pg_publication p WHERE to_jsonb(p) ->> 'pubgencols' = 's'))""",
+        (sql.Identifier(schema, table).as_string(connection),),
+    )
+    return [name for (name,) in rows]
+
+
 def describe(
     connection: Connection, table: Table, mapping: TableMapping, schema: str
 ) -> SourceTable:

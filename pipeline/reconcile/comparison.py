@@ -12,7 +12,8 @@ from neo4j import Transaction
 from pipeline.graph import escalations, repairs, stored
 from pipeline.graph.freshness import read_freshness
 from pipeline.graph.stored import Stored
-from pipeline.projections import ALL_KINDS
+from pipeline.projections import ALL_KINDS, ALL_TABLES
+from pipeline.projections.keys import fits_index
 from pipeline.projections.registry import ESCALATION, ESCALATIONS
 from pipeline.projections.shapes import Element
 from pipeline.reconcile.expected import Expected
@@ -36,6 +37,7 @@ T = TypeVar("T")
 _STRIKES = 3
 _ROUNDS = 10
 _TURN = 1_000
+_COUNTING_SECONDS = 3600
 
 
 def chunks(items: Iterable[T], size: int = CHUNK) -> Iterator[list[T]]:
@@ -79,6 +81,26 @@ class Comparison:
         self._progress("comparing", 0)
         doubled = [name for name, source in self.sides.tables.items() if not source.unique]
         self.ledger.find_suspects(doubled=doubled)
+
+    def look(self, name: str, keys: list[str]) -> None:
+        """Like `scan`, for these keys and all else that their rows own."""
+        table = ALL_TABLES[name]
+        rows = set(map(table.row_key, keys))
+        keys = list({*keys, *rows, *(own for row in rows for own in table.attached_keys(row))})
+        held = stored.read(self.sides.graph, ALL_KINDS[name], list(filter(fits_index, keys)))
+        self.ledger.add([_fields(name, element) for element in held])
+        self.ledger.add([e for _, entries in self._read_rows(name, keys).values() for e in entries])
+        self.ledger.find_suspects(doubled=[name] * (not self.sides.tables[name].unique))
+
+    def look_at_pairs(self) -> None:
+        """Compare the counts with the graph's own links, and take locks only if they differ."""
+        with self.sides.graph.reading(_COUNTING_SECONDS) as tx:
+            counted, edges = _pairs(tx)
+        self.ledger.add([expected_fields(ESCALATIONS, *one) for one in counted.items()])
+        self.ledger.add([_fields(ESCALATIONS, edge) for edge in edges])
+        self.ledger.find_suspects()
+        self._settle_busy_pairs()
+        self.drop_unsettled()
 
     def settle(self, pass_mark: Callable[[], int | None]) -> bool:
         """Check the suspects again past a mark, until each is cleared or confirmed.
@@ -134,11 +156,7 @@ class Comparison:
         busy = [key for keys in ledger.suspects(name, CHUNK, under=under) for key in keys]
         if not busy:
             return
-
-        def look(tx: Transaction) -> tuple[dict[str, Element], list[Stored]]:
-            return escalations.count_all(tx, None), list(stored.scan_in(tx, ESCALATION, None))
-
-        counted, edges = counting(self.sides.graph, self.sides.identity, look)
+        counted, edges = counting(self.sides.graph, self.sides.identity, _pairs)
         held = defaultdict(list)
         for edge in edges:
             held[edge.key].append(_entry(name, edge))
@@ -180,6 +198,10 @@ class Comparison:
             key: (version, [expected_entry(name, key, element)] if element else [])
             for key, (version, element) in self.expected.read(name, keys).items()
         }
+
+
+def _pairs(tx: Transaction) -> tuple[dict[str, Element], list[Stored]]:
+    return escalations.count_all(tx, None), list(stored.scan_in(tx, ESCALATION, None))
 
 
 def _entry(table: str, element: Stored) -> Entry:

@@ -65,7 +65,7 @@ class Report(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def ok(self) -> bool:
-        return not self.counts
+        return not (self.counts or self.unsettled)
 
 
 def drift(comparison: Comparison, limit: int) -> Findings:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
+from itertools import combinations
 
 from pydantic import BaseModel
 
 from pipeline.changes.times import to_datetime
 from pipeline.errors import CannotRun, PipelineError
-from pipeline.graph import checkpoints, repairs
+from pipeline.graph import checkpoints, repairs, self_check
 from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
 from pipeline.graph.freshness import read_freshness
@@ -39,6 +40,16 @@ class PendingRepair(BaseModel):
     error: str | None
 
 
+class SelfCheckStatus(BaseModel):
+    """Its counts are of the whole life of this graph."""
+
+    running: bool
+    compared: int
+    differences: int
+    last_difference_at: datetime | None
+    last_round_at: datetime | None
+
+
 class Status(BaseModel):
     """None stands for what could not be found out."""
 
@@ -50,6 +61,7 @@ class Status(BaseModel):
     open_dead_letters: int | None = None
     pending_repairs: int | None = None
     repairs: list[PendingRepair] = []
+    self_check: SelfCheckStatus | None = None  # also None if it has never run
     connector: ConnectorStatus | None = None
     slot: Slot | None = None
     problems: list[str] = []  # each needs a person, and says what to do
@@ -87,12 +99,25 @@ def status(settings: Settings) -> Status:
                     f"{found.open_dead_letters:,} dead letters are open, which is over "
                     "LINEAGE_DEAD_LETTER_LIMIT. All other rows go on. See `lineage dlq list`."
                 )
-    for index, earlier in enumerate(identities):
-        for later in identities[index + 1 :]:
-            if (problem := checkpoints.mismatch(earlier, later)) and problem not in found.problems:
-                found.problems.insert(0, problem)
+    for earlier, later in combinations(identities, 2):
+        if (problem := checkpoints.mismatch(earlier, later)) and problem not in found.problems:
+            found.problems.insert(0, problem)
+        ids = {earlier.topic_id, later.topic_id} - {None}
+        if earlier.topic != later.topic or len(ids) > 1:
+            _disown(found, partitions)
     found.partitions = [partitions[number] for number in sorted(partitions)]
     return found
+
+
+def _disown(found: Status, partitions: dict[int, PartitionStatus]) -> None:
+    """The graph's offsets and claims are of another log, and say nothing of this one."""
+    found.complete_through = found.read_through = None
+    for number, partition in list(partitions.items()):
+        partitions[number] = PartitionStatus(
+            partition=number, end=partition.end, place=partition.place
+        )
+        if partition.end is None:
+            del partitions[number]
 
 
 @contextmanager
@@ -110,9 +135,8 @@ def _ask_graph(
     with Graph(settings) as graph:
         with graph.reading() as tx:
             freshness = read_freshness(tx)
-        found.complete_through = freshness.complete_through
-        found.read_through = freshness.read_through
         stored = checkpoints.read_all(graph)
+        _ask_self_check(graph, found)
         found.pending_repairs = repairs.count(graph)
         found.repairs = [
             PendingRepair(
@@ -121,6 +145,8 @@ def _ask_graph(
             for q in repairs.pending(graph, limit=20)
         ]
     found.problems += sorted({f"A repair fails: {r.error}" for r in found.repairs if r.error})
+    found.complete_through = freshness.complete_through
+    found.read_through = freshness.read_through
     for identity, at in stored:
         claimed = at.complete_through and not identity.external
         partitions[at.partition] = PartitionStatus(
@@ -129,6 +155,20 @@ def _ask_graph(
             complete_through=to_datetime(at.complete_through) if claimed else None,
         )
     return list({identity for identity, _ in stored})
+
+
+def _ask_self_check(graph: Graph, found: Status) -> None:
+    if checked := self_check.read(graph):
+        state, running = checked
+        found.self_check = SelfCheckStatus(
+            running=running and not state.error,
+            compared=state.compared,
+            differences=state.differences,
+            last_difference_at=to_datetime(state.difference_at) if state.difference_at else None,
+            last_round_at=to_datetime(state.round_at) if state.round_at else None,
+        )
+        if running and state.error:
+            found.problems.append(f"The self-check cannot run: {state.error}")
 
 
 def _ask_postgres(settings: Settings, found: Status) -> list[Identity]:
@@ -166,6 +206,10 @@ def _ask_kafka(
                 f"The graph is past the end of partition {number}. Run `lineage recover`."
             )
     found.members = cluster.members()
+    if not found.members:
+        found.problems.append(
+            "No worker is running, so the graph is not kept up. Run `lineage run`."
+        )
     if trouble := workers.mapping_trouble(settings, found.members):
         found.problems.append(trouble)
     return [Identity(settings.name, settings.log, topic.partitions, topic.id)]

@@ -50,7 +50,7 @@ def verify(
         comparison.scan(sides.kinds, tenant)
         caught_up = comparison.settle(partial(pass_mark, settings, graph))
         if not repair:
-            return _conclude(comparison, tenant, limit, caught_up)
+            return _conclude(comparison, tenant, limit, caught_up, may_lag=not caught_up)
 
         found = drift(comparison, limit)
         if found.total and not force:
@@ -136,11 +136,14 @@ def _conclude(
     limit: int,
     caught_up: bool,
     repaired: Findings | None = None,
+    *,
+    may_lag: bool = False,
 ) -> Report:
     unsettled = comparison.drop_unsettled()
     made = report(comparison, tenant, limit, unsettled=unsettled, caught_up=caught_up)
-    if tenant is None:
-        differences = sum(n for kind, n in made.counts.items() if kind != "unprojectable")
+    differences = sum(n for kind, n in made.counts.items() if kind != "unprojectable")
+    # Drift is proven only past a mark, and its absence only if every row was compared.
+    if tenant is None and not (may_lag if differences else unsettled):
         try:
             verifications.record(comparison.sides.graph, differences)
         except PipelineError as error:

@@ -26,6 +26,14 @@ def running(settings: Settings) -> list[Member]:
         return []
 
 
+def absent(settings: Settings) -> bool:
+    """Whether Kafka says that there is none."""
+    try:
+        return not Cluster(settings).members()
+    except PipelineError:
+        return False
+
+
 def mapping_trouble(settings: Settings, members: list[Member]) -> str | None:
     """A worker repeats each repair with its own mapping, and so undoes one made with ours."""
     ours = client_id(settings, mapping_of(settings))

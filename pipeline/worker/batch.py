@@ -1,7 +1,7 @@
 """Folds one partition's records into everything that their transaction will do."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from confluent_kafka import Message
@@ -20,6 +20,10 @@ from pipeline.worker.keyed import KeyedRows, Lookup
 
 _UNKNOWN = "unknown"
 _SOME_SNAPSHOT = 1
+_MISREAD = (
+    "The connector puts values in the wrong columns, so the table is read from Postgres. "
+    "Restarting the connector ends that."
+)
 _WIDE_KEY = (
     "The records' key has more columns than the id. Without Postgres, a row can be lost if one "
     "of those changes."
@@ -37,6 +41,7 @@ class Batch:
         mapping: ColumnMapping,
         refused: Mapping[int, BadRecord] | None = None,
         *,
+        misread: Callable[[Change], bool] = lambda _: False,
         decoder: Decoder | None = None,
         lookup: Lookup = lambda _: {},
     ) -> None:
@@ -56,6 +61,7 @@ class Batch:
         self._claim, self._mark, self._snapshot = start.complete_through, start.mark, start.snapshot
         self._streaks = dict(start.streaks)
         self._columns = Columns(mapping, start.columns)
+        self._misread = misread
         self._unsure: defaultdict[str, set[str]] = defaultdict(set)
 
         decoder = decoder or Decoder(mapping, external=settings.external)
@@ -113,6 +119,10 @@ class Batch:
             return None
         if change.operation == "truncate":
             self._take_truncate(change.table)
+            return None
+        if self.keyed and self._misread(change):  # even its key may be another column's value
+            self.warnings.add((_MISREAD, change.table))
+            self._request(Repair(reason="the connector misread the table", table=change.table))
             return None
         if change.after and (what := self._columns.changed(change.table, change.after)):
             self.warnings.add((what, change.table))
@@ -213,7 +223,8 @@ class Batch:
             self.repairs.append((mark.repair, mark.stamped_at))
 
     def _request(self, repair: Repair) -> None:
-        self.repairs.append((repair, None))
+        if (repair, None) not in self.repairs:
+            self.repairs.append((repair, None))
 
     def _fail(self, record: Message, table: str, rejection: Rejection) -> None:
         self.failures.append((record, rejection))

@@ -1,8 +1,9 @@
 """One worker's life: wait for the services, consume until told to stop, leave the group."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.errors import CannotRun, PipelineError, TryLater
@@ -23,6 +24,7 @@ from pipeline.stream.cluster import Cluster
 from pipeline.stream.connect import Connector
 from pipeline.worker.consumer import Worker
 from pipeline.worker.repairs import run_queued_repairs
+from pipeline.worker.self_check import SelfCheck
 
 
 def work(
@@ -35,7 +37,7 @@ def work(
         found = _await_identity(settings, mapping, graph, stop, pulse)
         if found is None:
             return
-        with _repairing(settings, mapping, graph, stop) as crashes:
+        with _beside(settings, mapping, graph, stop) as crashes:
             while found:
                 identity, in_turns = found
                 worker = Worker(settings, mapping, graph, identity, in_turns=in_turns, pulse=pulse)
@@ -53,25 +55,30 @@ def work(
 
 
 @contextmanager
-def _repairing(
+def _beside(
     settings: Settings, mapping: ColumnMapping, graph: Graph, stop: threading.Event
 ) -> Iterator[list[Exception]]:
-    """Runs queued repairs in a thread. The list gets the exception that ends it, if one does."""
+    """Runs repairs and the self-check in threads. The list gets an exception that ends one."""
     crashes: list[Exception] = []
+    jobs: list[Callable[[], None]] = [partial(run_queued_repairs, settings, mapping, graph, stop)]
+    if settings.has_postgres and settings.self_check_share:
+        jobs.append(SelfCheck(settings, mapping, graph, stop).run)
 
-    def repair() -> None:
+    def run(job: Callable[[], None]) -> None:
         try:
-            run_queued_repairs(settings, mapping, graph, stop)
+            job()
         except Exception as error:
             crashes.append(error)
 
-    repairer = threading.Thread(target=repair, daemon=True)
-    repairer.start()
+    threads = [threading.Thread(target=run, args=(job,), daemon=True) for job in jobs]
+    for thread in threads:
+        thread.start()
     try:
         yield crashes
     finally:
         stop.set()
-        repairer.join(timeout=10)
+        for thread in threads:
+            thread.join(timeout=10)
 
 
 def _await_identity(

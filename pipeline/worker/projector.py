@@ -29,6 +29,7 @@ from pipeline.worker.batch import Batch
 from pipeline.worker.keyed import Held
 from pipeline.worker.memory import MemorySchema
 from pipeline.worker.sieve import Sieve
+from pipeline.worker.misread import Misread
 
 _WARNINGS = 100
 
@@ -56,6 +57,7 @@ class Projector:
         self._identity = identity
         self._dead_letters = DeadLetterTopic(settings)
         self._ahead = Ahead(self._fold)
+        self._misread = Misread(settings, mapping)
         self._memory = MemorySchema(settings, graph)
         self._sieve = Sieve(settings, mapping, graph, identity, self._decoder)
         self._copied: dict[int, tuple[int, int]] = {}  # by offset, so that halving copies once
@@ -136,6 +138,7 @@ class Projector:
             self._settings,
             self._mapping,
             refused,
+            misread=self._misread,
             decoder=self._decoder,
             lookup=self._lookup,
         )

@@ -14,12 +14,14 @@ from pipeline.graph.connection import Graph
 from pipeline.graph.freshness import read_freshness
 from pipeline.graph.repairs import Queued
 from pipeline.logs import log
+from pipeline.reconcile.altered import repair_altered_tables
 from pipeline.reconcile.lease import Interrupted, Lease
 from pipeline.reconcile.repair import run_repair
 from pipeline.reconcile.sides import open_sides, require_trusted
 from pipeline.settings import Settings
 
 _DAMAGE_CHECK_SECONDS = 60
+_SHAPE_SECONDS = 5
 _LONGEST_PAUSE = 60
 
 
@@ -29,13 +31,16 @@ def run_queued_repairs(
     """Until `stop` is set. A repair that fails stays queued, with its error for `status`."""
     if not settings.has_postgres:
         stop.wait()  # a worker that has it may run them
-    pause, last_problem, check_at = 1.0, None, 0.0
+    pause, last_problem, check_at, look_at = 1.0, None, 0.0, 0.0
     while not stop.wait(pause):
         began = time.monotonic()
         try:
             if time.monotonic() >= check_at:
                 check_at = time.monotonic() + _DAMAGE_CHECK_SECONDS
                 graph.write(repairs.replace_damaged)
+            if settings.external and time.monotonic() >= look_at:
+                look_at = time.monotonic() + _SHAPE_SECONDS
+                repair_altered_tables(settings, mapping, graph)
             queue = repairs.pending(graph)
             pause = 0.1 if any(not queued.leased for queued in queue) else 1.0
             if queue:

@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from pipeline import metrics
 from pipeline.errors import PipelineError
-from pipeline.graph import letters, repairs, verifications
+from pipeline.graph import letters, repairs, self_check, verifications
 from pipeline.graph.connection import Graph
 from pipeline.graph.freshness import read_freshness
 from pipeline.postgres import dismissals
@@ -20,6 +20,7 @@ _OF_THE_GRAPH = (
     metrics.COMPLETE_THROUGH,
     metrics.PENDING_REPAIRS,
     metrics.OPEN_DEAD_LETTERS,
+    metrics.SELF_CHECK_ROUND,
     metrics.LAST_VERIFY,
     metrics.LAST_VERIFY_DRIFT,
 )
@@ -72,6 +73,8 @@ def _ask_graph(settings: Settings, graph: Graph, dismissed: set[tuple[str, str]]
     metrics.OPEN_DEAD_LETTERS.value = (
         None if dismissed is None else letters.count_open(graph, dismissed)
     )
+    checked = self_check.read(graph)
+    metrics.SELF_CHECK_ROUND.value = (checked[0].round_at or 0) / 1e6 if checked else 0
     verified = verifications.last(graph)
     metrics.LAST_VERIFY.value = verified.ended_at / 1e6 if verified else 0
     metrics.LAST_VERIFY_DRIFT.value = verified.drift if verified else None

@@ -86,7 +86,7 @@ def test_other_names_uuid_keys_an_enum_and_a_partitioned_table(bare):
     worker.stop()
     bare.wipe_neo4j()
     assert "or its data was lost" in bare.cli("trace", ID[4], "--tenant", ID[1]).err
-    assert "The graph has no checkpoint" in bare.ok("status").out
+    assert "The graph has no checkpoint" in bare.cli("status").out
     assert bare.digests("rebuild") == live
 
     bare.sql('INSERT INTO "App"."Runs" ("Id", "OrgId") VALUES (%s, %s)', ID[5], ID[2])

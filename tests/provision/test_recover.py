@@ -25,8 +25,8 @@ def test_status_shows_lag_members_letters_and_the_slot(fresh):
     fresh.outcome("bad", None)
     fresh.catch_up()
     fresh.fill(40)
-    until(lambda: all(p["lag"] >= 19 for p in fresh.ok("status", "--json").json["partitions"]))
-    assert "none; start `lineage run`" in fresh.ok("status").out
+    until(lambda: all(p["lag"] >= 19 for p in fresh.idle_status()["partitions"]))
+    assert "none; start `lineage run`" in fresh.cli("status").out
     fresh.start_worker()
     fresh.wait()
     status = fresh.ok("status", "--json").json
@@ -105,7 +105,7 @@ def test_a_recreated_topic_stops_the_worker_until_it_is_recovered(fresh):
         lambda: not fresh.admin.create_topics([NewTopic(fresh.topic, 4)])[fresh.topic].exception()
     )
     fresh.sql("DELETE FROM outcomes WHERE outcome_id < 'o2'")
-    until(lambda: fresh.cli("status").code == 1)
+    until(lambda: "created again" in fresh.cli("status").out)
     refused = fresh.start_worker()
     assert refused.wait(60) == 2
     assert "was deleted and created again" in refused.log

@@ -66,7 +66,7 @@ def test_a_dba_can_apply_the_dry_run_which_changes_nothing_itself(bare):
     bare.ok("rebuild", **role)
     bare.ok("token", "create", "--tenant", "a", **role)
     bare.ok("recover", "--partitions", "5", **role)
-    bare.ok("status", **role)
+    bare.idle_status(**role)
     bare.assert_graph_equals_rows()
 
 

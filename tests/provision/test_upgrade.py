@@ -70,7 +70,7 @@ def test_an_older_schema_checkpoints_and_dead_letters_open_whole(bare, monkeypat
     bare.assert_graph_equals_rows()
 
     bare.cypher("CREATE (r:LineageRepair) SET r = $repair", repair=REPAIR)
-    assert bare.ok("status", "--json").json["repairs"][0]["scope"] == "1 row(s) of outcomes"
+    assert bare.idle_status()["repairs"][0]["scope"] == "1 row(s) of outcomes"
     for label, what, command in [
         ("LineageDeadLetter", "dead letters", ["dlq", "show", LETTER["id"]]),
         ("LineageRepair", "queued repairs", ["status"]),

@@ -70,7 +70,7 @@ def test_the_graph_ends_right_whichever_partition_is_ahead_and_again_after_a_rep
 
     until(streamed_past_the_end)
     apply_in_order(fresh, order)
-    status = fresh.ok("status", "--json").json
+    status = fresh.idle_status()
     assert status["pending_repairs"] > 0
     assert all(datetime.fromisoformat(p["complete_through"]) > ended for p in status["partitions"])
     assert datetime.fromisoformat(status["complete_through"] or "2000-01-01T00:00Z") < ended

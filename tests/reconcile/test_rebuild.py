@@ -167,9 +167,9 @@ def test_an_interrupted_one_holds_freshness_back_and_can_be_run_again(fresh):
         until(lambda: fresh.cypher("MATCH (n:Outcome {status: 'success'}) RETURN n LIMIT 1"))
         assert fresh.ok("trace", "o8", "--tenant", "d", "--json").json["branch_count"] == 2
         process.kill()
-    assert fresh.ok("status", "--json").json["pending_repairs"] == 1
+    assert fresh.idle_status()["pending_repairs"] == 1
     fresh.ok("rebuild")
-    assert fresh.ok("status", "--json").json["pending_repairs"] == 0
+    assert fresh.idle_status()["pending_repairs"] == 0
     fresh.assert_graph_equals_rows()
 
 
@@ -270,4 +270,4 @@ def test_it_leaves_a_newer_request_queued_and_lists_rows_that_no_partition_write
 
     report = rebuild(fresh.settings, progress=ask_again)
     assert [(f.kind, f.key) for f in report.findings] == [("unprojectable", "nobody's")]
-    assert fresh.ok("status", "--json").json["pending_repairs"] == 1
+    assert fresh.idle_status()["pending_repairs"] == 1

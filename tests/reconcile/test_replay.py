@@ -50,7 +50,7 @@ def test_a_wipe_with_less_than_the_whole_log_is_filled_in_from_postgres(fresh):
     result = fresh.ok("replay", "--from", "0s", "--partition", "1", "--wipe", stdin="y\n")
     assert "fill in the rest from Postgres" in result.out
     assert {node["tenant_id"] for node in fresh.graph()[0]} == {"b", "c", "d"}
-    assert fresh.ok("status", "--json").json["complete_through"] is None
+    assert fresh.idle_status()["complete_through"] is None
     fresh.catch_up()
     fresh.assert_graph_equals_rows()
 

@@ -241,6 +241,13 @@ class Rig:
     def letters(self, *filters):
         return self.ok("dlq", "list", "--json", *filters).json["dead_letters"]
 
+    def idle_status(self, **env):
+        """The status of a pipeline with which nothing is wrong, but that no worker runs."""
+        result = self.cli("status", "--json", **env)
+        others = [text for text in result.json["problems"] if not text.startswith("No worker")]
+        assert (others, result.json["unreachable"]) == ([], [])
+        return result.json
+
     def digests(self, command="verify"):
         return self.ok(command, "--json").json["tenants"]
 
