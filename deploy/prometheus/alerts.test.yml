@@ -103,6 +103,21 @@ tests:
               runbook: docs/runbook.md#lineagedrift
       - {alertname: LineageDrift, eval_time: 25m, exp_alerts: []}
 
+  - name: the self-check finds a difference once
+    interval: 1m
+    input_series:
+      - {series: 'lineage_self_check_differences_total{instance="a"}', values: 0x10 1x80}
+    alert_rule_test:
+      - {alertname: LineageSelfCheckFindings, eval_time: 10m, exp_alerts: []}
+      - alertname: LineageSelfCheckFindings
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The self-check found differences between the graph and Postgres.
+              runbook: docs/runbook.md#lineageselfcheckfindings
+      - {alertname: LineageSelfCheckFindings, eval_time: 80m, exp_alerts: []}
+
   - name: one server stops, and then the other
     interval: 1m
     input_series:

@@ -48,6 +48,13 @@ groups:
           summary: The last verify found differences between the graph and Postgres.
           runbook: docs/runbook.md#lineagedrift
 
+      - alert: LineageSelfCheckFindings
+        expr: sum by (namespace) (increase(lineage_self_check_differences_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The self-check found differences between the graph and Postgres.
+          runbook: docs/runbook.md#lineageselfcheckfindings
+
       - alert: LineageDeadLetterFlood
         expr: |
           max by (namespace) (lineage_open_dead_letters)
