@@ -28,8 +28,8 @@ from pipeline.worker.ahead import Ahead
 from pipeline.worker.batch import Batch
 from pipeline.worker.keyed import Held
 from pipeline.worker.memory import MemorySchema
-from pipeline.worker.sieve import Sieve
 from pipeline.worker.misread import Misread
+from pipeline.worker.sieve import Sieve
 
 _WARNINGS = 100
 
