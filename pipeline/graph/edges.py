@@ -10,7 +10,7 @@ from pipeline.errors import TryLater
 from pipeline.graph import nodes
 from pipeline.graph.connection import Occupied, scalar
 from pipeline.graph.cypher import STEADY, edges_by_key, end_key, from_stored, lock
-from pipeline.graph.wire import Columns, Rows, comparable, sent
+from pipeline.graph.wire import Columns, Rows, comparable, holds, typed
 from pipeline.projections.shapes import EdgeKind, Element, NodeKind
 
 _FEW = 200
@@ -47,14 +47,14 @@ def compare(tx: Transaction, kind: EdgeKind, puts: Mapping[str, Element]) -> dic
     by_type = {type_: Rows() for type_ in kind.types}
     for put in puts.values():
         if put.edge and put.edge[0] in by_type:
-            row = sent(kind, put.properties)
-            by_type[put.edge[0]].append([row, put.edge[1], put.edge[2], comparable(row)])
+            row = put.properties
+            by_type[put.edge[0]].append([row, put.edge[1], put.edge[2], comparable(kind, row)])
     if not any(by_type.values()):
         return {}
     seeks = " UNION ALL ".join(
-        f"""UNWIND $edges.`{type_}` AS edge WITH edge, edge[0].{kind.key} AS key
+        f"""UNWIND $edges.`{type_}` AS edge WITH edge, edge[0] AS row, edge[0].{kind.key} AS key
         MATCH (a)-[r:`{type_}` {{{kind.key}: key}}]->(b) USING INDEX SEEK r:`{type_}`({kind.key})
-        RETURN key, edge[3] AND properties(r) = edge[0]
+        RETURN key, edge[3] AND {holds(kind, "r", "row")}
             AND a.{kind.ends.key} = edge[1] AND b.{kind.ends.key} = edge[2] AS same"""
         for type_ in kind.types
     )
@@ -102,7 +102,7 @@ def write(
         put = puts.get(key)
         replaced = overrule or (put is not None and put.properties["tenant_id"] == tenant)
         if replaced and key in new and new[key].edge == shape:
-            kept.append([edge_id, sent(kind, new.pop(key).properties)])
+            kept.append([edge_id, new.pop(key).properties])
         elif replaced or (isinstance(tenant, str) and (key, tenant) in drops):
             stale.append(edge_id)
             ends |= {end for end in shape[1:] if isinstance(end, str)}
@@ -112,7 +112,8 @@ def write(
         delete(tx, kind, stale, ends)
     if kept:
         tx.run(
-            "UNWIND $edges AS edge MATCH ()-[r]->() WHERE elementId(r) = edge[0] SET r = edge[1]",
+            f"""UNWIND $edges AS edge MATCH ()-[r]->() WHERE elementId(r) = edge[0]
+            WITH r, edge[1] AS row SET r = {typed(kind, "row")}""",
             edges=Rows(kept),
         )
     if new:

@@ -8,7 +8,7 @@ from neo4j.exceptions import ConstraintError
 
 from pipeline.graph.connection import Occupied, require_present, scalar
 from pipeline.graph.cypher import STEADY, lock, node_at
-from pipeline.graph.wire import Columns, Rows, comparable, sent
+from pipeline.graph.wire import Columns, Rows, comparable, holds, typed
 from pipeline.projections.shapes import Element, NodeKind
 
 Drops = set[tuple[str, str | None]]
@@ -33,8 +33,9 @@ def unchanged(tx: Transaction, kind: NodeKind, puts: Mapping[str, Element]) -> s
     same: set[str] = set()
     for one, keys in kind.by_label(puts):
         query = f"""{STEADY} UNWIND $rows AS row {node_at(one, f"row.{kind.key}")}
-            WHERE properties(n) = row RETURN collect(row.{kind.key})"""
-        if rows := Rows(filter(comparable, (sent(kind, puts[key].properties) for key in keys))):
+            WHERE {holds(kind, "n", "row")} RETURN collect(row.{kind.key})"""
+        wanted = (puts[key].properties for key in keys)
+        if rows := Rows(row for row in wanted if comparable(kind, row)):
             same.update(scalar(tx, query, rows=rows))
     return same
 
@@ -114,7 +115,7 @@ def _merge(tx: Transaction, kind: NodeKind, puts: list[Element], overrule: bool)
     # A node that exists is locked before its tenant is read, or two tenants could both take it.
     # One with neither the lock's trace nor a tenant was a placeholder that has gone meanwhile.
     contested, gone = tx.run(
-        f"""{STEADY} UNWIND $rows AS row
+        f"""{STEADY} UNWIND $rows AS sent WITH {typed(kind, "sent")} AS row
         MERGE (n:{kind.label} {{{kind.key}: row.{kind.key}}})
         ON CREATE SET n += row
         ON MATCH SET n._lock = true
@@ -123,7 +124,7 @@ def _merge(tx: Transaction, kind: NodeKind, puts: list[Element], overrule: bool)
         WITH n, row, locked, $overrule OR coalesce(n.tenant_id = row.tenant_id, true) AS allowed
         FOREACH (_ IN CASE WHEN allowed THEN [1] ELSE [] END | SET n = row)
         RETURN collect(CASE WHEN NOT allowed THEN row.{kind.key} END), count(*) - count(locked)""",
-        rows=Rows(sent(kind, put.properties) for put in puts),
+        rows=Rows(put.properties for put in puts),
         overrule=overrule,
     ).single(strict=True)
     require_present(not gone)

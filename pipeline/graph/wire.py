@@ -1,15 +1,13 @@
-"""Properties as they are sent to Neo4j."""
+"""Properties as they are sent to Neo4j.
+
+Times go as microseconds, and Cypher makes datetimes of them. The driver's way from a datetime
+to its bytes costs more than all else that a row does.
+"""
 
 from collections.abc import Iterable
 from typing import Any, LiteralString
 
-# The driver's own way from a datetime to this costs more than all else that a row does.
-from neo4j._codec.packstream import Structure
-
 from pipeline.projections.shapes import Kind
-
-_DATETIME = b"I"  # Bolt's tag for seconds since 1970, nanoseconds, and the zone's offset
-_EXACT = frozenset((str, Structure))
 
 
 class Rows(list[Any]):
@@ -19,17 +17,28 @@ class Rows(list[Any]):
         return f"<{len(self)} rows>"
 
 
-def sent(kind: Kind, properties: dict[str, Any]) -> dict[str, Any]:
-    """With microseconds as datetimes in UTC, so that Cypher can store the map as it is."""
-    row = properties.copy()
-    for name in kind.times:
-        if name in row:
-            row[name] = _datetime(row[name])
-    return row
+def typed(kind: Kind, row: LiteralString) -> LiteralString:
+    """The map to store, from the variable that holds the sent properties."""
+    times = "".join(f", {name}: {_datetime(f'{row}.{name}')}" for name in kind.times)
+    return f"{row} {{.*{times}}}" if times else row
 
 
-def _datetime(microseconds: int) -> Structure:
-    return Structure(_DATETIME, microseconds // 1_000_000, microseconds % 1_000_000 * 1000, 0)
+def holds(kind: Kind, entity: LiteralString, row: LiteralString) -> LiteralString:
+    """Whether the entity has just the properties of a `comparable` row.
+
+    A null equals nothing, so an absent time stands as a map, which no property can be.
+    """
+    held = "".join(f", {name}: coalesce({entity}.{name}, {{}})" for name in kind.times)
+    sent = "".join(f", {name}: coalesce({_datetime(f'{row}.{name}')}, {{}})" for name in kind.times)
+    return f"{entity} {{.*{held}}} = {row} {{.*{sent}}}"
+
+
+def _datetime(microseconds: LiteralString) -> LiteralString:
+    """Neo4j works the constants out once. As one duration, a far time would overflow."""
+    return (
+        f"datetime('1970-01-01T00:00Z') + (duration('PT1S') * ({microseconds} / 1000000) "
+        f"+ duration('PT0.000001S') * ({microseconds} % 1000000))"
+    )
 
 
 class Columns:
@@ -45,20 +54,22 @@ class Columns:
 
     def creating(self, before: LiteralString, after: LiteralString) -> LiteralString:
         """The clause that creates `new`, inside this pattern, from row `i` of the map `given`."""
+        kind = self._kind
         if not self._usual:
-            return f"CREATE {before}{after} SET new = given.maps[i]"
-        properties = ", ".join(f"{name}: given.{name}[i]" for name in self._kind.usual)
+            filling = f"WITH new, given.maps[i] AS row SET new = {typed(kind, 'row')}"
+            return f"CREATE {before}{after} {filling}"
+        values = {name: f"given.{name}[i]" for name in kind.usual}
+        values |= {name: _datetime(values[name]) for name in kind.times if name in values}
+        properties = ", ".join(f"{name}: {value}" for name, value in values.items())
         return f"CREATE {before} {{{properties}}}{after}"
 
     def given(self, rows: list[dict[str, Any]]) -> dict[str, Rows]:
         if not self._usual:
-            return {"maps": Rows([sent(self._kind, row) for row in rows])}
-        columns = {name: Rows([row.get(name) for row in rows]) for name in self._names}
-        for name in self._names.intersection(self._kind.times):
-            columns[name] = Rows([None if t is None else _datetime(t) for t in columns[name]])
-        return columns
+            return {"maps": Rows(rows)}
+        return {name: Rows([row.get(name) for row in rows]) for name in self._names}
 
 
-def comparable(row: dict[str, Any]) -> bool:
+def comparable(kind: Kind, row: dict[str, Any]) -> bool:
     """Whether Cypher's equality tells it from every other row. It takes 1 for 1.0."""
-    return _EXACT.issuperset(map(type, row.values()))
+    texts = list(map(type, row.values())).count(str)
+    return texts + len(row.keys() & kind.times) == len(row)
