@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import islice
 from typing import Any, LiteralString, NamedTuple
 
 from neo4j import Transaction
@@ -26,7 +27,8 @@ from pipeline.projections.shapes import MARKER, Kind, NodeKind
 # What has lost its key or its type goes by this and its element id. No Postgres key holds a NUL.
 STRAY = "\0"
 _SCAN_SECONDS = 24 * 3600
-_PAGE = 2_000  # node ids
+_ENDING = 3  # characters of an element id, which gives a thousand ids to a stem
+_PAGE_STEMS = 2
 _READERS = 2
 _PAGE_ELEMENTS = 15_000
 _PAGE_TEXT = 3_000  # characters in one element
@@ -40,6 +42,13 @@ class Stored(NamedTuple):
     placeholder: bool  # a sound one, which is implied by its edges and needs no row
 
 
+class _Page(NamedTuple):
+    """The element ids that any of these stems makes with any of these endings."""
+
+    stems: list[str]
+    endings: list[str]
+
+
 def scan(graph: Graph, kinds: Sequence[Kind], tenant: str | None) -> Generator[Stored, None, None]:
     """Everything of these kinds, without relying on any index."""
     for kind in kinds:
@@ -48,10 +57,8 @@ def scan(graph: Graph, kinds: Sequence[Kind], tenant: str | None) -> Generator[S
             if nodes.identify:  # these are scattered among the outcomes
                 yield from scan_in(tx, kind, tenant)
                 continue
-            query = f"MATCH (n:{nodes.label}) RETURN min(id(n)), max(id(n))"
-            first, last = tx.run(query).single(strict=True)
-        if first is not None:
-            yield from _scan_pages(graph, kind, tenant, range(first, last + 1, _PAGE))
+            pages = _pages(tx, nodes)
+        yield from _scan_pages(graph, kind, tenant, pages)
 
 
 def scan_in(tx: Transaction, kind: Kind, tenant: str | None) -> Iterator[Stored]:
@@ -62,10 +69,34 @@ def scan_in(tx: Transaction, kind: Kind, tenant: str | None) -> Iterator[Stored]
     return _read(tx, kind, f"{match} AND {_of_tenant(kind)}", tenant=tenant)
 
 
-def _scan_pages(graph: Graph, kind: Kind, tenant: str | None, starts: range) -> Iterator[Stored]:
-    """By ranges of node ids, each as one record: the driver spends more on a record than on
-    its contents. Neo4j reads the next pages while we handle this one."""
-    match = "UNWIND range($start, $start + $size - 1) AS id MATCH (n) WHERE id(n) = id "
+def _pages(tx: Transaction, kind: NodeKind) -> list[_Page]:
+    """Each node's element id is in one of them, whatever such ids look like.
+
+    A list of all ids would not fit into memory. They end in a running number, so their distinct
+    stems and endings are few, and a page's nodes lie side by side.
+    """
+    found = tx.run(
+        f"""MATCH (n:{kind.label}) WITH elementId(n) AS id
+        RETURN size(id) AS length, collect(DISTINCT left(id, size(id) - $ending)),
+            collect(DISTINCT right(id, $ending)) ORDER BY length""",
+        ending=_ENDING,
+    )
+    pages = []
+    for _, stems, endings in found:
+        stems.sort()
+        endings.sort()
+        starts = range(0, len(stems), _PAGE_STEMS)
+        pages += [_Page(stems[at : at + _PAGE_STEMS], endings) for at in starts]
+    return pages
+
+
+def _scan_pages(
+    graph: Graph, kind: Kind, tenant: str | None, pages: list[_Page]
+) -> Iterator[Stored]:
+    """Each page as one record: the driver spends more on a record than on its contents. Neo4j
+    reads the next pages while we handle this one."""
+    match = """UNWIND $stems AS stem UNWIND $endings AS ending WITH stem + ending AS id
+        MATCH (n) WHERE elementId(n) = id """
     if isinstance(kind, NodeKind):
         match += f"WITH n WHERE {owned(kind, 'n')}"
     else:
@@ -78,25 +109,25 @@ def _scan_pages(graph: Graph, kind: Kind, tenant: str | None, starts: range) -> 
         RETURN CASE WHEN size(toStringOrNull(p.{kind.text})) > $long
         THEN null ELSE [{_columns(kind)}] END LIMIT $most }}"""
 
-    def fetch(start: int) -> list[Any] | None:
+    def fetch(page: _Page) -> list[Any] | None:
         """None if the page is too large for one record."""
-        given = {"start": start, "size": _PAGE, "tenant": tenant, "stray": STRAY}
+        given = page._asdict() | {"tenant": tenant, "stray": STRAY}
         with suppress(TooMuch), graph.reading() as tx:
-            page: list[Any] = scalar(tx, whole, **given, most=_PAGE_ELEMENTS, long=_PAGE_TEXT)
-            return page if len(page) < _PAGE_ELEMENTS and None not in page else None
+            found: list[Any] = scalar(tx, whole, **given, most=_PAGE_ELEMENTS, long=_PAGE_TEXT)
+            return found if len(found) < _PAGE_ELEMENTS and None not in found else None
         return None
 
     with ThreadPoolExecutor(_READERS) as readers:
-        ahead = deque(readers.submit(fetch, start) for start in starts[:_READERS])
-        for start in starts:
-            page = ahead.popleft().result()
-            if (later := start + _READERS * _PAGE) in starts:
-                ahead.append(readers.submit(fetch, later))
-            if page is not None:
-                yield from _parse(kind, page)
+        fetching = (readers.submit(fetch, page) for page in pages)
+        ahead = deque(islice(fetching, _READERS))
+        for page in pages:
+            found = ahead.popleft().result()
+            ahead.extend(islice(fetching, 1))
+            if found is not None:
+                yield from _parse(kind, found)
                 continue
             with graph.reading(_SCAN_SECONDS) as tx:
-                yield from _read(tx, kind, match, start=start, size=_PAGE, tenant=tenant)
+                yield from _read(tx, kind, match, **page._asdict(), tenant=tenant)
 
 
 def _of_tenant(kind: Kind) -> LiteralString:

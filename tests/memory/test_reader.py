@@ -11,6 +11,7 @@ from pipeline.errors import BadInput, NotFound
 from pipeline.memory.reader import READS, recall
 from pipeline.memory.reader.similar import similar_pairs
 from tests.support.memory import JUNE, MARCH, answers, new_tenant, tell
+from tests.support.queries import deprecations, queries_sent
 
 
 @pytest.fixture
@@ -150,6 +151,17 @@ def test_a_large_tenant_does_not_crowd_out_a_small_one(
     add(hybrid.curator(tenant), "village doctor")
     for query in "doctor", "physician":
         assert names(hybrid.reader(tenant, wait=60).recall(query=query)) == ["village doctor"]
+
+
+def test_the_vector_index_is_asked_in_no_deprecated_way(rig, hybrid, monkeypatch):
+    """Only `make test-latest` has a Neo4j that deprecates the procedure."""
+    monkeypatch.setattr(recall, "EXACT_VECTORS", 0)
+    tenant = new_tenant()
+    add(hybrid.curator(tenant, wait=60), "car")
+    with queries_sent() as sent:
+        assert names(hybrid.reader(tenant).recall(query="automobile")) == ["car"]
+    assert any("$nearest" in query for query in sent)
+    assert deprecations(rig, sent) == set()
 
 
 def test_after_a_wait_the_indexes_have_the_whole_of_a_large_commit(rig, memory, tenant):

@@ -138,13 +138,14 @@ class AnalyticsCalls(JournalCalls):
         through = self._services.complete_through()
         with self._graph(_READ_SECONDS) as run:
             ((ids, found),) = run(
-                f"""CALL () {{ {_NODES} }} WITH id(n) AS id, n.journal_key AS key LIMIT $most
+                f"""CALL () {{ {_NODES} }} WITH elementId(n) AS id, n.journal_key AS key
+                LIMIT $most
                 RETURN collect(id), collect(key)""",
                 most=MOST_NODES + 1,
             )
             ((sources, targets),) = run(
                 f"""CALL () {{ {_EDGES} }} WITH a, b LIMIT $most
-                RETURN collect(id(a)), collect(id(b))""",
+                RETURN collect(elementId(a)), collect(elementId(b))""",
                 types=list(set(rel_types or journal.RELATIONS)),
                 most=MOST_RELATIONS + 1,
             )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import LiteralString
 
 from pipeline.graph.memory_schema import FULL_TEXT
@@ -95,11 +95,18 @@ class Recall:
         self, noun: Noun, vector: list[float], limit: int
     ) -> list[tuple[float, str]] | None:
         """None if other tenants' nodes, which share the index, may have crowded ours out."""
+        index = _VECTORS[noun][0]
+        nearest = (
+            f"""MATCH (node) SEARCH node IN (VECTOR INDEX {index} FOR $vector LIMIT $nearest)
+            SCORE AS score"""
+            if self._has_search_clause
+            else "CALL db.index.vector.queryNodes($index, $nearest, $vector) YIELD node, score"
+        )
         found = self._lookups.run(
-            f"""CALL db.index.vector.queryNodes($index, $nearest, $vector) YIELD node, score
+            f"""{nearest}
             WITH node, score WHERE score >= $near
             RETURN score, CASE WHEN {_WANTED} THEN node.memory_key END""",
-            index=_VECTORS[noun][0],
+            index=index,
             nearest=_NEAREST,
             vector=vector,
             near=_NEAR,
@@ -107,6 +114,14 @@ class Recall:
         )
         ours = [(score, key) for score, key in found if key]
         return ours if len(ours) >= limit or len(found) - len(ours) < _CROWD else None
+
+    @cached_property
+    def _has_search_clause(self) -> bool:
+        """Cypher 5 has only the procedure. Where that is deprecated or gone, SEARCH replaces it."""
+        return not self._lookups.run(
+            """SHOW PROCEDURES YIELD name, isDeprecated
+            WHERE name = 'db.index.vector.queryNodes' AND NOT isDeprecated RETURN name"""
+        )
 
     def _scanned(self, noun: Noun, vector: list[float], limit: int) -> list[tuple[float, str]]:
         found = self._lookups.run(
