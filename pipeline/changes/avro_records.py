@@ -6,40 +6,63 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import fastavro
+from fastavro.schema import UnknownType
 
 from pipeline.changes.wire import Wire, described
 from pipeline.errors import BadRecord
 
 Headers = Sequence[tuple[str, Any]]
 Part = Literal["key", "value"]
+IdKind = Literal["framed", "id", "globalId", "contentId", "guid"]
+
+_ID_HEADERS: dict[str, dict[str, IdKind]] = {
+    part: {
+        f"apicurio.{part}.globalId": "globalId",
+        f"apicurio.{part}.contentId": "contentId",
+        f"__{part}_schema_id": "guid",
+    }
+    for part in ("key", "value")
+}
+_LOGICAL = "lineage.logicalType"  # where we keep it, so that fastavro does not act on it
 
 
 class SchemaId(NamedTuple):
-    kind: Literal["framed", "globalId", "contentId", "guid"]
+    kind: IdKind
     value: int | str
+    subject: str = ""  # Confluent's ids are unique only in a context, which this leads to
 
 
 # Gives the schemas that one refers to, and last the schema itself. It may do I/O.
 SchemaSource = Callable[[SchemaId], list[Any]]
 
 
-def locate(data: bytes, headers: Headers, part: Part) -> tuple[SchemaId, int] | None:
+def locate(
+    data: bytes, headers: Headers, part: Part, topic: str = ""
+) -> tuple[SchemaId, int] | None:
     """The schema's id and where the Avro starts, or None if this is not Avro.
 
     Headers come first: without framing, a record whose first field is null begins with a zero.
+    The last one counts, since a record that was passed on still has those of its earlier forms.
     """
-    for name, value in headers:
-        if type(value) is bytes and 0 < len(value) <= 17:
-            if name == f"apicurio.{part}.globalId":
-                return SchemaId("globalId", int.from_bytes(value)), 0
-            if name == f"apicurio.{part}.contentId":
-                return SchemaId("contentId", int.from_bytes(value)), 0
-            if name == f"__{part}_schema_id" and len(value) == 17:
-                return SchemaId("guid", str(uuid.UUID(bytes=value[1:]))), 0
+    for name, value in reversed(headers):
+        if kind := _ID_HEADERS[part].get(name):
+            if type(value) is not bytes or not 0 < len(value) <= 17:
+                break
+            if kind != "guid":
+                return SchemaId(kind, int.from_bytes(value)), 0
+            if len(value) == 17:
+                return SchemaId(kind, str(uuid.UUID(bytes=value[1:]))), 0
+            if len(value) == 5 and value[0] == 0:
+                return SchemaId("id", int.from_bytes(value), _subject(topic, part)), 0
+            break
     if len(data) < 5 or data[0] != 0:
         return None
     end = 5 if any(data[1:5]) else 9  # no id is 0, so four zeros begin Apicurio's eight bytes
-    return SchemaId("framed", int.from_bytes(data[1:end])), end
+    return SchemaId("framed", int.from_bytes(data[1:end]), _subject(topic, part)), end
+
+
+def _subject(topic: str, part: Part) -> str:
+    return topic and f"{topic}-{part}"
 
 
 class AvroReader:
@@ -64,6 +87,15 @@ class AvroReader:
         return event, wire
 
 
+def stands_alone(schema: Any) -> bool:
+    """Whether it names no type that another schema has to define."""
+    try:
+        fastavro.parse_schema(_raw(schema))
+    except Exception as error:  # any other fault is reported when a record is read with it
+        return not isinstance(error, UnknownType)
+    return True
+
+
 def _prepare(schema_id: SchemaId, schemas: list[Any]) -> tuple[Any, Wire]:
     named: dict[str, Any] = {}
     try:
@@ -77,11 +109,12 @@ def _prepare(schema_id: SchemaId, schemas: list[Any]) -> tuple[Any, Wire]:
 
 
 def _raw(schema: Any) -> Any:
-    """Without logical types, which fastavro fails on at infinity, and without defaults."""
+    """With logical types hidden, since fastavro fails on infinity, and without defaults."""
     if isinstance(schema, list):
         return [_raw(branch) for branch in schema]
     if isinstance(schema, dict):
-        return {k: _raw(v) for k, v in schema.items() if k not in ("logicalType", "default")}
+        kept = ((key, value) for key, value in schema.items() if key != "default")
+        return {_LOGICAL if key == "logicalType" else key: _raw(value) for key, value in kept}
     return schema
 
 
@@ -96,12 +129,16 @@ def _wire(record: Any, named: dict[str, Any]) -> Wire:
         return _wire(fields["after"], named)
     nullable = (field["name"] for field in record["fields"] if isinstance(field["type"], list))
     return described(
-        {
-            n: (f["type"], f.get("connect.name"), f.get("connect.parameters"))
-            for n, f in fields.items()
-        },
+        {name: _description(type_) for name, type_ in fields.items()},
         {name: _default(fields[name]) for name in nullable},
     )
+
+
+def _description(type_: dict[str, Any]) -> tuple[Any, Any, Any]:
+    """In Kafka Connect's words, or else in Avro's own."""
+    if name := type_.get("connect.name"):
+        return type_["type"], name, type_.get("connect.parameters")
+    return type_["type"], type_.get(_LOGICAL), {"scale": type_.get("scale", 0)}
 
 
 def _default(type_: dict[str, Any]) -> Any:

@@ -64,14 +64,14 @@ class Decoder:
         change = self._decode(value, key, headers, topic)
         if self._external and key and isinstance(change, Change) and change.operation == "delete":
             with suppress(BadRecord):
-                if type(columns := self._parse(key, headers, "key")[0]) is dict:
+                if type(columns := self._parse(key, headers, "key", topic)[0]) is dict:
                     change.key_columns = sum(not name.startswith("__dbz__") for name in columns)
         return change
 
     def _decode(
         self, value: bytes | None, key: bytes | None, headers: Headers, topic: str
     ) -> Change | Passed:
-        event, wire = (None, None) if value is None else self._parse(value, headers, "value")
+        event, wire = (None, None) if value is None else self._parse(value, headers, "value", topic)
         if event is None and (value is None or self._external):
             return self._tombstone(key, headers, topic)
         if type(event) is not dict:
@@ -94,10 +94,12 @@ class Decoder:
         listed = list(headers.items()) if isinstance(headers, dict) else headers
         return self.decode(record.value(), record.key(), listed, record.topic() or "")
 
-    def _parse(self, data: bytes, headers: Headers, part: Part) -> tuple[Any, Wire | None]:
+    def _parse(
+        self, data: bytes, headers: Headers, part: Part, topic: str
+    ) -> tuple[Any, Wire | None]:
         if len(data) > RECORD_BYTES:
             raise BadRecord("too-large", f"The record is over the limit of {RECORD_BYTES:,} bytes.")
-        found = avro_records.locate(data, headers, part)
+        found = avro_records.locate(data, headers, part, topic)
         if found is None:
             return json_records.read(data)
         if self._avro:
@@ -177,7 +179,7 @@ class Decoder:
         table = self._of_topic(topic) if self._external else None
         if table is None:
             return Passed("tombstone")
-        row, wire = (None, None) if key is None else self._parse(key, headers, "key")
+        row, wire = (None, None) if key is None else self._parse(key, headers, "key", topic)
         if type(row) is not dict:
             raise BadRecord("not-a-change", "The tombstone's key does not name its columns.")
         return Change(table.name, "delete", table.read(row, wire or UNKNOWN), None, None, None)

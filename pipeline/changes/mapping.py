@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from pipeline.changes import keys, paths
 from pipeline.changes.values import UNAVAILABLE, Unreadable, ValueType, convert
-from pipeline.changes.wire import OURS, STRING, Sent, Wire
+from pipeline.changes.wire import BINARY, OURS, STRING, Sent, Wire
 
 Row = dict[str, Any]
 
@@ -34,7 +34,7 @@ class Field:
     value: str | None = None
     aliases: Mapping[str, str] = field(default_factory=dict)
     formerly: tuple[str, ...] = ()  # what the column is called in older records
-    sent: Sent | None = None  # for records without a schema
+    sent: Sent | None = None  # for records that do not say it themselves
     default_means: Literal["null", "default"] | None = None  # where a record could mean either
 
     def read(self, row: Row, wire: Wire) -> Any:
@@ -53,8 +53,8 @@ class Field:
             if type(value) is Unreadable:
                 return value
             wire, sent = Wire(decimals=STRING), self.sent
-        elif wire.decimals is None:  # a schema, or our own connector, knows better
-            sent = sent or self.sent
+        elif self.sent and _left_open(self.sent, sent, wire):
+            sent = self.sent
         value = convert(self.type, value, sent, wire)
         return self.aliases.get(value, value) if type(value) is str else value
 
@@ -71,6 +71,14 @@ class Field:
                 return part
             parts.append(part)
         return keys.join(*parts)
+
+
+def _left_open(declared: Sent, described: Sent | None, wire: Wire) -> bool:
+    """Whether `sent_as` applies. What a schema or our own connector does say is nearer the truth:
+    the topic may have been written in another way when the mapping was."""
+    if described:
+        return described == BINARY and declared.form == "bytes"
+    return (wire.decimals if declared.form in ("string", "bytes") else wire.times) is None
 
 
 def _name_in(row: Row, *names: str) -> str | None:

@@ -97,7 +97,7 @@ def test_the_schemas_id_is_found_in_each_framing_and_headers_come_first():
         ("apicurio.value.contentId", bytes(3) + b"\x02", ("contentId", 2)),
         ("__value_schema_id", b"\x01" + guid.bytes, ("guid", str(guid))),
     ]:
-        assert locate(framed, [(name, value)], "value") == (wanted, 0)
+        assert locate(framed, [(name, value)], "value") == (SchemaId(*wanted), 0)
         assert locate(b"{}", [(name, value)], "key") is None
 
 
@@ -200,7 +200,7 @@ def test_each_registry_is_asked_in_its_own_way_and_each_schema_once():
             assert (
                 decoder.decode(records_of("routed-avro")[0]["value"]).after["source_id"] == "plan"
             )
-        assert registry.asked == ["/schemas/ids/2", "/subjects/s/versions/50"]
+        assert registry.asked == ["/schemas/ids/2", "/subjects/s/versions/50?deleted=true"]
 
 
 def test_only_a_schema_that_the_registry_lacks_is_the_records_fault():
