@@ -60,7 +60,7 @@ def definition(
     config = {
         Template(key).substitute(values): Template(value).substitute(values)
         for key, value in template.items()
-        if "apicurio.auth" not in key or values["registry_user"]
+        if "${registry_" not in value or values["registry_user"]
     }
     config |= {f"database.{key}": login[key] for key in CERTIFICATES if key in login}
     if login.get("sslrootcert") == "system":  # libpq's word, which Java would take for a path
@@ -74,7 +74,7 @@ def _registry(settings: Settings) -> dict[str, str]:
     if not re.search(r"/apis/registry/v\d+$", url.path):
         raise CannotRun(
             "LINEAGE_ENCODING=avro uses Apicurio's converter, so LINEAGE_SCHEMA_REGISTRY_URL must "
-            "end in /apis/registry/v2. With another converter, use LINEAGE_TOPICS."
+            "end in /apis/registry/v2 or v3. With another converter, use LINEAGE_TOPICS."
         )
     return {
         "registry": url._replace(netloc=url.netloc.rpartition("@")[2]).geturl(),

@@ -10,6 +10,7 @@ from pipeline.changes.envelope import Decoder
 from pipeline.changes.mapping import REFERENCE
 from pipeline.errors import BadRecord, TryLater
 from pipeline.settings import Settings
+from pipeline.stream.definition import definition
 from pipeline.stream.registry import schema_source
 from tests.support.registry import Registry
 from tests.support.samples import SCHEMAS, records_of
@@ -105,3 +106,16 @@ def test_a_missing_reference_is_not_the_records_fault(registry, path):
     del registry.schemas[51]
     with pytest.raises(TryLater, match=r"needs .*/versions/51"):
         read(registry.url + path)
+
+
+@pytest.mark.parametrize("login", ["user:p%40ss@", ""])
+def test_our_connector_has_the_login_where_either_converter_looks_for_it(login):
+    settings = Settings(encoding="avro", schema_registry_url=f"http://{login}r/apis/registry/v3")
+    postgres = dict.fromkeys(("host", "port", "user", "password", "database", "sslmode"), "x")
+    config = definition(settings, postgres, [], 1)
+    wanted = {
+        f"value.converter.{prefix}.auth.{name}": value
+        for prefix in ("apicurio", "apicurio.registry")
+        for name, value in (("username", "user"), ("password", "p@ss"))
+    }
+    assert {k: v for k, v in config.items() if ".auth." in k} == (wanted if login else {})

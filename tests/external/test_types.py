@@ -47,11 +47,19 @@ tags.type = "list"
 ids.type = "list"
 counts.type = "list"
 """
+SERDE = "io.apicurio.registry.serde"
 AVRO = {
     "value.converter": "io.apicurio.registry.utils.converter.AvroConverter",
     "value.converter.apicurio.registry.auto-register": "true",
     "value.converter.apicurio.registry.dereference-schema": "true",
     "field.name.adjustment.mode": "avro",
+}
+# As Apicurio 3 by default: a content id of four bytes in front, and inner records as references.
+AVRO_3 = AVRO | {
+    "value.converter.apicurio.registry.dereference-schema": "false",
+    "value.converter.apicurio.registry.headers.enabled": "false",
+    "value.converter.apicurio.registry.use-id": "contentId",
+    "value.converter.apicurio.registry.id-handler": f"{SERDE}.Legacy4ByteIdHandler",
 }
 WITHOUT_SCHEMA = {
     "created": 'sent_as = "microseconds"',
@@ -71,7 +79,7 @@ WITHOUT_SCHEMA = {
         ("structured", "string", {}, USUAL + FINE + ENDLESS + FAR),
         # Debezium cannot send finer times in the one mode, or farther ones in the other.
         ("connect", "precise", {}, USUAL + ENDLESS + FAR),
-        ("nanoseconds", "double", AVRO, USUAL + FINE + ENDLESS),
+        ("nanoseconds", "double", AVRO_3, USUAL + FINE + ENDLESS),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -83,10 +91,11 @@ def test_each_mode_gives_the_properties_that_postgres_gives(bare, times, decimal
     bare.sql(INSERT, "snapshot ", values)
     with ExitStack() as stack:
         config = {"time.precision.mode": times, "decimal.handling.mode": decimals} | shape
-        if shape is AVRO:
+        if shape in (AVRO, AVRO_3):
             bare.stack.add_avro_converter()
-            url = stack.enter_context(Registry()).apicurio
-            config["value.converter.apicurio.registry.url"] = url
+            registry = stack.enter_context(Registry())
+            config["value.converter.apicurio.registry.url"] = registry.apicurio
+            url = registry.apicurio3 if shape is AVRO_3 else registry.apicurio
             bare.use(LINEAGE_SCHEMA_REGISTRY_URL=url)
         (topic,) = start_connector(bare, config, ["outcomes"], partitions=1)
         bare.sql(INSERT, "stream ", values)
@@ -94,6 +103,7 @@ def test_each_mode_gives_the_properties_that_postgres_gives(bare, times, decimal
         mapping = mapping_of(bare.settings)
         decoder = Decoder(mapping, schema_source(bare.settings), external=True)
         streamed = projected(decoder.read(record).after for record in bare.consume(topic))
+        assert shape is not AVRO_3 or any(registry.references.values())
     with connect(bare.settings) as postgres:
         source = catalog.external_tables(postgres, mapping, [topic])["outcomes"]
         assert streamed == projected(rows.scan(postgres, source))

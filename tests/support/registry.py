@@ -146,8 +146,6 @@ class Registry:
 
     def _register(self, body):
         sent = json.loads(body)
-        third = "firstVersion" in sent
-        sent = sent["firstVersion"]["content"] if third else sent
         schema = json.loads(sent["content"]) if "content" in sent else sent
         references = [int(other["version"]) for other in sent.get("references") or ()]
         with self._lock:
@@ -159,6 +157,4 @@ class Registry:
             number = known[0] if known else len(self.schemas) + 1
             self.schemas[number], self.references[number] = schema, references
         ids = {"globalId": number + self._offset, "contentId": number, "version": str(number)}
-        if third:
-            return 200, {"version": ids | {"artifactId": "s", "artifactType": "AVRO"}}
-        return 200, ids | {"id": "schema", "type": "AVRO", "state": "ENABLED"}
+        return 200, ids | {"id": "s", "type": "AVRO", "state": "ENABLED"}
