@@ -8,5 +8,6 @@ LIST_ITEMS = 1_000
 TEXT_CHARACTERS = 1_048_576
 JSON_DEPTH = 64
 DECIMAL_DIGITS = 1_000
-# An update holds the row twice, and JSON can spend six bytes on one character.
+ROW_CHARACTERS = 16 * TEXT_CHARACTERS  # of all the properties that a mapping adds to one row
+LARGE_ROW = 262_144  # from this size on, a row may be what Neo4j has no memory for
 RECORD_BYTES = 16 * 1024 * 1024

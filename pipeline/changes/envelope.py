@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from confluent_kafka import Message
 
 from pipeline.changes import avro_records, json_records
+from pipeline.changes.arrays import without_garbled
 from pipeline.changes.avro_records import AvroReader, Headers, Part, SchemaSource
+from pipeline.changes.cuts import CUTS, cuts_for, may_be_cut
 from pipeline.changes.mapping import ColumnMapping, Row, TableMapping
 from pipeline.changes.values import UNAVAILABLE
 from pipeline.changes.wire import OURS, UNKNOWN, Wire
@@ -20,6 +22,7 @@ __all__ = ["OPERATIONS", "UNAVAILABLE", "Change", "Decoder", "Passed", "decode",
 
 OPERATIONS = {"r": "snapshot", "c": "insert", "u": "update", "d": "delete", "t": "truncate"}
 _USUAL_SCHEMAS = (None, "public", "lineage")
+_WITHOUT_LISTS = ("outcomes", "agent_lineage_links")
 _NO_REGISTRY = "LINEAGE_SCHEMA_REGISTRY_URL is not set"
 _NO_EVENT = "The record is not a Debezium event with a known op and a source.table."
 
@@ -37,6 +40,7 @@ class Change:
     version: Any = None  # Debezium's
     doubtful: Sequence[str] = ()  # the values in `after` that may stand for NULL
     key_columns: int = 0  # of a delete in external topics: how many its record's key has
+    cut: bool = False  # our connector may have cut a text in it
 
 
 class Passed(NamedTuple):
@@ -78,7 +82,7 @@ class Decoder:
             raise BadRecord("not-a-change", _NO_EVENT)
         wire = wire or (UNKNOWN if self._external else OURS)
         if "op" in event and type(event.get("source")) is dict:
-            return self._envelope(event, wire, topic)
+            return self._envelope(event, wire, topic, len(value or b""))
         if event.keys() == {"ts_ms"}:
             return Passed("heartbeat")
         if event.get("status") in ("BEGIN", "END") and "event_count" in event:
@@ -101,14 +105,14 @@ class Decoder:
             raise BadRecord("too-large", f"The record is over the limit of {RECORD_BYTES:,} bytes.")
         found = avro_records.locate(data, headers, part, topic)
         if found is None:
-            return json_records.read(data)
+            return json_records.read(data, cut=not self._external)
         if self._avro:
             return self._avro.read(data, *found)
         if found[0].kind != "framed":
             raise CannotRun(f"The records are Avro, but {_NO_REGISTRY}.")
         raise BadRecord("not-json", f"The record is not JSON. It may be Avro, but {_NO_REGISTRY}.")
 
-    def _envelope(self, event: Row, wire: Wire, topic: str) -> Change | Passed:
+    def _envelope(self, event: Row, wire: Wire, topic: str, size: int) -> Change | Passed:
         source, code = event["source"], event["op"]
         if code == "m":
             return Passed("message")
@@ -123,8 +127,14 @@ class Decoder:
         if wire.defaults and source.get("snapshot", "") is None:
             wire = wire.keeping_nulls  # that flag has a default too, and came as NULL
         doubtful = table.doubtful(after, wire) if wire.defaults and type(after) is dict else ()
+        cuts = cuts_for(table) if table.extras else CUTS
+        cut = (
+            size > cuts[0]
+            and not self._external
+            and any(type(row) is dict and may_be_cut(row, cuts) for row in (before, after))
+        )
         before = table.read(before, wire) if type(before) is dict else None
-        after = table.read(after, wire) if type(after) is dict and operation != "delete" else None
+        after = _read(table, after, wire) if type(after) is dict and operation != "delete" else None
         if operation != "truncate" and (before if operation == "delete" else after) is None:
             raise BadRecord("not-a-change", f"The {operation} event holds no row.")
 
@@ -133,7 +143,9 @@ class Decoder:
             snapshot = _integer(source.get("lsn")) or 1
         committed = _integer(source.get("ts_us")) or _older_time(source)
         version = source.get("version")
-        return Change(table.name, operation, before, after, committed, snapshot, version, doubtful)
+        return Change(
+            table.name, operation, before, after, committed, snapshot, version, doubtful, cut=cut
+        )
 
     def _table(self, schema: object, name: object, topic: str) -> TableMapping | None:
         if type(name) is not str:
@@ -164,7 +176,7 @@ class Decoder:
                 "not-a-change",
                 "The row has no __deleted and its topic is not its table's, so deletes are lost.",
             )
-        ours = table.read(row, wire)
+        ours = _read(table, row, wire)
         if row.get("__deleted") in ("true", True) or row.get("__op") == "d":
             return Change(table.name, "delete", ours, None, None, None)
         operation = {"r": "snapshot", "c": "insert"}.get(str(row.get("__op")), "update")
@@ -189,6 +201,11 @@ def decode(value: bytes | None, mapping: ColumnMapping) -> Change | None:
     """The change in one of our connector's JSON records, or None if it holds nothing for us."""
     change = Decoder(mapping).decode(value)
     return change if isinstance(change, Change) else None
+
+
+def _read(table: TableMapping, row: Row, wire: Wire) -> Row:
+    has_lists = table.extras or table.name not in _WITHOUT_LISTS
+    return table.read(without_garbled(row) if has_lists else row, wire)
 
 
 def incomplete(row: Row) -> bool:

@@ -1,5 +1,6 @@
 """JSON records, with or without Kafka Connect's schema in front."""
 
+import re
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -11,10 +12,15 @@ from pipeline.errors import BadRecord
 
 _START, _MIDDLE = b'{"schema":', b'},"payload":'
 _CACHED_BYTES = 256 * 1024
+_HALF = re.compile(rb'\\u[dD][89abAB]\w\w(?=")')
+_BACKSLASH_OR_HALF = re.compile(rb"(\\\\)|" + _HALF.pattern)
 
 
-def read(data: bytes) -> tuple[Any, Wire | None]:
-    """The payload, and what the schema says of its rows if there is one."""
+def read(data: bytes, *, cut: bool = False) -> tuple[Any, Wire | None]:
+    """The payload, and what the schema says of its rows if there is one.
+
+    A text that was `cut` may end in half of a surrogate pair, for which another unit stands in.
+    """
     if data.startswith(_START) and data.endswith(b"}"):
         # The schema is most of the record and nearly always the same, so it is parsed once.
         end = data.find(_MIDDLE, 0, _CACHED_BYTES)
@@ -25,6 +31,8 @@ def read(data: bytes) -> tuple[Any, Wire | None]:
     try:
         event = orjson.loads(data)
     except orjson.JSONDecodeError as error:
+        if cut and _HALF.search(data):
+            return read(_BACKSLASH_OR_HALF.sub(lambda found: found[1] or b"?", data))
         why = "it is not UTF-8 text" if "UTF-8" in error.msg else error.msg
         raise BadRecord("not-json", f"The record is not JSON: {why}.") from None
     if type(event) is dict and len(event) == 2 and "payload" in event and "schema" in event:

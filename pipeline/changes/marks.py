@@ -1,8 +1,7 @@
 """Marks, and the repairs that they can carry through the log."""
 
 import hashlib
-import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -15,6 +14,7 @@ from pipeline.errors import BadRecord
 
 MARKS = "marks"
 KEYS_PER_REPAIR = 500
+BYTES_PER_REPAIR = 32_000  # such a mark is not cut where a record may have 1 MiB
 
 
 class Repair(BaseModel):
@@ -26,12 +26,17 @@ class Repair(BaseModel):
     table: str | None = None
     keys: tuple[str, ...] | None = None
     tenant: str | None = None
+    # The batch that asked. Were its request merged with the next one's, a row that changes
+    # all the time would put its own repair off for ever.
+    origin: str | None = None
     guarded: bool = False  # neither a person nor an event vouches that the rows have changed
 
     @property
     def id(self) -> str:
         """Equal for requests that cover the same rows, so that they merge."""
         covered = [self.table, self.keys, self.tenant, *["guarded"] * self.guarded]
+        if self.keys and self.origin:
+            covered.append(self.origin)
         return hashlib.sha256(orjson.dumps(covered)).hexdigest()[:16]
 
     @property
@@ -41,13 +46,24 @@ class Repair(BaseModel):
         return self.table or (f"tenant {self.tenant}" if self.tenant else "everything")
 
 
-def repairs_of(table: str, keys: Iterable[str], reason: str) -> list[Repair]:
+def repairs_of(
+    table: str, keys: Iterable[str], reason: str, origin: str | None = None
+) -> list[Repair]:
     """Requests for these keys, each small enough for one mark."""
-    remaining = iter(sorted(set(keys)))
-    repairs = []
-    while some := tuple(itertools.islice(remaining, KEYS_PER_REPAIR)):
-        repairs.append(Repair(reason=reason, table=table, keys=some))
-    return repairs
+    groups: list[list[str]] = []
+    size = 0
+    for key in sorted(set(keys)):
+        size += (own := bytes_of([key]))
+        if not groups or len(groups[-1]) == KEYS_PER_REPAIR or size > BYTES_PER_REPAIR:
+            groups.append([])
+            size = own
+        groups[-1].append(key)
+    return [Repair(reason=reason, table=table, keys=tuple(some), origin=origin) for some in groups]
+
+
+def bytes_of(keys: Sequence[str]) -> int:
+    """What they take in a mark."""
+    return len(orjson.dumps(keys)) - 1
 
 
 def joined(requests: Iterable[Repair]) -> Repair:
@@ -87,7 +103,16 @@ def read_mark(change: Change) -> Mark:
             row.partition,
             row.stamped_at,
             to_microseconds(previous) if previous else None,
-            Repair.model_validate_json(row.repair) if row.repair else None,
+            _repair(row.repair, change.cut) if row.repair else None,
         )
     except (ValidationError, ValueError):
         raise BadRecord("not-a-change", "The event on the marks table is not a mark.") from None
+
+
+def _repair(text: str, cut: bool) -> Repair:
+    try:
+        return Repair.model_validate_json(text)
+    except ValidationError:
+        if not cut:
+            raise
+        return Repair(reason="a repair's keys were too long for a record")

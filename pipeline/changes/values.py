@@ -3,11 +3,12 @@
 import base64
 import struct
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from hashlib import md5
+from operator import length_hint
 from typing import Any, Literal
 
 from pipeline.changes.times import EARLIEST, LATEST, to_datetime, to_microseconds
@@ -56,10 +57,15 @@ def is_unavailable(value: object) -> bool:
     return value == UNAVAILABLE or (type(value) is list and value in _UNAVAILABLE_LISTS)
 
 
+def size_of(values: Iterable[object]) -> int:
+    """The characters of their texts, also of those in lists."""
+    return sum(size_of(one) if type(one) is list else length_hint(one) for one in values)
+
+
 def convert(type_: ValueType, value: Any, sent: Sent | None, wire: Wire) -> Any:
     """The value to store, or an Unreadable. NULL and the placeholder pass through."""
-    if value is None:
-        return None
+    if value is None or type(value) is Unreadable:
+        return value
     if is_unavailable(value):
         return UNAVAILABLE
     try:

@@ -31,7 +31,7 @@ def check_ours(
     if status is None or config is None:
         return
     check_version(found, status.version or "")
-    router = _transform(config, "ByLogicalTableRouter") or {}
+    router = _transform(config, "Router") or {}
     routing = _transform(config, "PartitionRouting") or {}
     present = {table.table.name for table in tables}
     routed = (one for name, one in mapping.by_name.items() if name in TABLES or name in present)
@@ -78,7 +78,7 @@ def check_theirs(found: Checkup, settings: Settings, tables: list[SourceTable]) 
             "Check LINEAGE_CONNECT_URL, unless a transform renames them.",
         )
     versions = set()
-    left_out = [set(uncaptured(config, tables)) for config in theirs.values()]
+    left_out = [set(uncaptured(config, tables, ours=False)) for config in theirs.values()]
     for name, config in theirs.items():
         status = Connector(settings, name).status()
         if status and status.version:
@@ -88,7 +88,7 @@ def check_theirs(found: Checkup, settings: Settings, tables: list[SourceTable]) 
             found.problem(
                 "connector", f"The connector {name} is {status.state.lower()}. Tell its owners."
             )
-        if lacking := uncaptured(config, tables):
+        if lacking := uncaptured(config, tables, ours=False):
             by_all = set.intersection(*left_out) & {table.label for table in tables}
             (found.loss if by_all else found.problem)(
                 "mapping",

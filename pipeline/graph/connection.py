@@ -27,6 +27,10 @@ class TooMuch(TryLater):
     """The transaction ran out of memory or time. A smaller one may pass."""
 
 
+class OutOfMemory(TooMuch):
+    """For one row, that is the row's fault only if it is large. Otherwise Neo4j is overloaded."""
+
+
 class Refused(BadRecord):
     """Neo4j rejected the transaction for a reason that may lie in its data."""
 
@@ -164,8 +168,10 @@ class Graph:
             return CannotRun(f"Neo4j must be 5.26 or later. It said: {message[:300]}")
         if code.endswith(("DeadlockDetected", "EntityNotFound")) or "has relationships" in message:
             return _Collision(f"Neo4j transactions keep colliding ({code}).")
-        if "Memory" in code or "TimedOut" in code:
-            return TooMuch(f"A Neo4j transaction ran out of memory or time ({code}).")
+        if "Memory" in code:
+            return OutOfMemory(f"A Neo4j transaction ran out of memory ({code}).")
+        if "TimedOut" in code:
+            return TooMuch(f"A Neo4j transaction ran out of time ({code}).")
         if isinstance(error, TransientError) or any(
             kind in code for kind in (".Transaction.", ".Cluster.", "ReadOnly", "Unavailable")
         ):

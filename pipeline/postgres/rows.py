@@ -12,13 +12,15 @@ from psycopg import sql
 
 from pipeline.changes.mapping import EXTRAS, Extras, Row
 from pipeline.changes.values import Unreadable
-from pipeline.limits import ID_CHARACTERS
+from pipeline.limits import ID_CHARACTERS, ROW_CHARACTERS, TEXT_CHARACTERS
 from pipeline.postgres.catalog import SourceTable
 from pipeline.postgres.connection import Connection
+from pipeline.postgres.fitting import JSON
 from pipeline.projections.columns import tenant_of
 
 VERSION = "xmin"  # differs between any two versions of a row
 _DOUBLE = Unreadable("bad-value", "is the same in several rows")
+_HUGE = Unreadable("too-large", f"is over the limit of {ROW_CHARACTERS:,} characters")
 _ROWS_SEEN, _VALUES_SEEN = 10_000, 30
 _ROWS_AT_ONCE, _KEYS_AT_ONCE = (50, 500) if psycopg.capabilities.has_stream_chunked() else (1, 1)
 
@@ -170,10 +172,7 @@ def _select(
     parameters: Sequence[object] = (),
 ) -> Generator[Row, None, None]:
     lists = [name for name in columns if source.their_types.get(name, "").startswith("_")]
-    selected = (
-        sql.SQL("to_json({})::text" if name in lists else "{}::text").format(sql.Identifier(name))
-        for name in columns
-    )
+    selected = (_bounded(source, name) for name in columns)
     query = sql.SQL("SELECT {} FROM {} WHERE {}").format(
         sql.SQL(", ").join(selected), source.identifier, where
     )
@@ -184,8 +183,21 @@ def _select(
             return
         for row in found:
             for name in lists:
-                row[name] = row[name] and orjson.loads(row[name])
+                row[name] = _HUGE if row[name] == "" else row[name] and orjson.loads(row[name])
             yield source.mapping.read(row)
+
+
+def _bounded(source: SourceTable, name: str) -> sql.Composable:
+    """A column as text, up to just past its limit: one value of a gigabyte would end a worker."""
+    column, type_ = sql.Identifier(name), source.their_types.get(name, "")
+    if type_.startswith("_"):
+        return sql.SQL(
+            "CASE WHEN length(array_to_string({0}, ',', '')) > {1} THEN '' "
+            "ELSE to_json({0})::text END"
+        ).format(column, ROW_CHARACTERS)
+    if type_ in ("text", "varchar", *JSON) and name not in source.mapping.columns(source.table.key):
+        return sql.SQL("left({}::text, {})").format(column, TEXT_CHARACTERS + 1)
+    return sql.SQL("{}::text").format(column)
 
 
 def _stream(

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, LiteralString, NamedTuple
 
 from pipeline.changes.mapping import Row, extras_of
-from pipeline.changes.values import Unreadable
+from pipeline.changes.values import Unreadable, size_of
+from pipeline.errors import BadRecord
+from pipeline.limits import ROW_CHARACTERS
 from pipeline.projections import keys
 
 ColumnType = Literal["id", "text", "json", "time", "list", "integer", "float", "boolean"]
@@ -141,11 +143,16 @@ class Table:
     def element(self, row: Row) -> Element:
         """The projection, with the properties that the mapping adds."""
         element = self.project(row)
-        for name, value in extras_of(row).items():
+        extras = extras_of(row)
+        for name, value in extras.items():
             if type(value) is Unreadable:
                 raise value.error(name)
             if value is not None:
                 element.properties[name] = value
+        if extras and size_of(extras.values()) > ROW_CHARACTERS:
+            raise BadRecord(
+                "too-large", f"The properties are over the limit of {ROW_CHARACTERS:,} characters."
+            )
         return element
 
     def key_of(self, row: Row) -> str | None:

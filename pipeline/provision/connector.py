@@ -5,24 +5,25 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from pipeline.changes.mapping import ColumnMapping, TableMapping, avro_name
+from pipeline.changes.mapping import ColumnMapping, avro_name
 from pipeline.changes.marks import MARKS
 from pipeline.errors import CannotRun, TryLater
 from pipeline.postgres import marks
-from pipeline.postgres.connection import Connection
+from pipeline.postgres.connection import Connection, scalar
+from pipeline.postgres.numerics import numerics
 from pipeline.postgres.slot import read_slot
 from pipeline.postgres.source import SourceTable
 from pipeline.projections import ALL_TABLES
-from pipeline.projections.shapes import Table
+from pipeline.provision.capture import captured_marks, captured_table
 from pipeline.provision.login import connector_login
 from pipeline.settings import Settings
 from pipeline.stream.connect import Connector, advice_for
-from pipeline.stream.definition import Captured, definition
+from pipeline.stream.definition import Captured, Room, definition
 from pipeline.stream.options import password_reference
 
 _START_SECONDS = 120
 _RESTART_SECONDS = 10
-_UNCUT = ("time", "list", "integer", "float", "boolean")
+_CONFIRMED = "SELECT confirmed_flush_lsn - '0/0' FROM pg_replication_slots WHERE slot_name = %s"
 
 
 def connector_config(
@@ -31,37 +32,18 @@ def connector_config(
     mapping: ColumnMapping,
     schemas: dict[str, str],
     partitions: int,
+    room: Room = Room(),  # noqa: B008
 ) -> dict[str, str]:
     """It captures the projected columns and no others, so a large payload never enters Kafka."""
     login = connector_login(settings, postgres)
-    captured = [Captured(schemas[MARKS], MARKS, list(marks.COLUMNS), [], [])]
-    captured += [
-        _captured(table, mapping.by_name[name], schemas[name])
-        for name, table in ALL_TABLES.items()
-        if name in schemas
-    ]
+    captured = [captured_marks(schemas[MARKS], room.record_bytes)]
+    for name, table in ALL_TABLES.items():
+        if name in schemas:
+            theirs, schema = mapping.by_name[name], schemas[name]
+            numbers = numerics(postgres, schema, theirs.table) if theirs.extras else {}
+            captured.append(captured_table(table, theirs, schema, numbers, room.record_bytes))
     _require_routable(captured, partitions, settings.encoding == "avro")
-    return definition(settings, login, captured, partitions)
-
-
-def _captured(table: Table, mapping: TableMapping, schema: str) -> Captured:
-    """A column that is read in several ways is cut at the longest of their limits."""
-    sources = [(mapping.source(name), type_) for name, type_ in table.columns.items()]
-    whole = mapping.columns(
-        n for n, type_ in table.columns.items() if n in table.key or type_ in _UNCUT
-    )
-    texts = [c for source, type_ in sources if type_ != "id" or source.path for c in source.columns]
-    for source in mapping.extras.values():
-        (texts if source.path or source.type in ("text", "json") else whole).extend(source.columns)
-    ids = [column for source, _ in sources for column in source.columns]
-    return Captured(
-        schema,
-        mapping.table,
-        whole=list(dict.fromkeys(whole)),
-        ids=[column for column in dict.fromkeys(ids) if column not in (*whole, *texts)],
-        texts=[column for column in dict.fromkeys(texts) if column not in whole],
-        tenant=next(iter(mapping.source("tenant_id").columns), None),
-    )
+    return definition(settings, login, captured, partitions, room)
 
 
 def _require_routable(tables: list[Captured], partitions: int, avro: bool) -> None:
@@ -70,7 +52,7 @@ def _require_routable(tables: list[Captured], partitions: int, avro: bool) -> No
         return
     routing = {table.tenant for table in tables}
     for table in tables:
-        others = routing.intersection(table.whole + table.ids + table.texts) - {table.tenant}
+        others = routing.intersection(table.columns) - {table.tenant}
         if table.tenant is None:
             why = "has one constant tenant"
         elif re.search(r"[.,]|^\s|\s$", table.tenant):
@@ -87,12 +69,21 @@ def _require_routable(tables: list[Captured], partitions: int, avro: bool) -> No
         )
 
 
-def uncaptured(config: Mapping[str, str], tables: Iterable[SourceTable]) -> list[str]:
-    """The tables, or else the columns, that we read and that this connector leaves out."""
+def uncaptured(
+    config: Mapping[str, str], tables: Iterable[SourceTable], *, ours: bool = True
+) -> list[str]:
+    """The tables, or else the columns, that we need and that this connector leaves out.
+
+    Our own may leave out arrays and numerics, which workers then read from Postgres.
+    """
     lacking = []
     for table in tables:
         if _included(config, "schema", table.schema) and _included(config, "table", table.label):
-            columns = (f"{table.label}.{column}" for column in table.their_types)
+            columns = (
+                f"{table.label}.{column}"
+                for column, type_ in table.their_types.items()
+                if not (ours and (type_.startswith("_") or type_ == "numeric"))
+            )
             lacking += [column for column in columns if not _included(config, "column", column)]
         else:
             lacking.append(table.label)
@@ -110,14 +101,34 @@ def _included(config: Mapping[str, str], kind: str, name: str) -> bool:
     return not listed(config.get(f"{kind}.exclude.list", ""))
 
 
-def await_streaming(settings: Settings, postgres: Connection, connector: Connector) -> None:
-    """Returns once the slot exists: from then on no commit can be missed."""
-    began = time.monotonic()
+def has_failed(connector: Connector) -> bool:
+    status = connector.status()
+    return status is not None and status.state == "FAILED"
+
+
+def await_streaming(
+    settings: Settings, postgres: Connection, connector: Connector, *, failed: bool = False
+) -> None:
+    """Returns once the slot exists: from then on no commit can be missed.
+
+    A connector that had `failed` runs until it meets the cause again, so it has to get past all
+    that is committed now. It confirms to the slot only what Kafka has acknowledged.
+    """
+    began = moved_at = stamp_at = time.monotonic()
+    goal = scalar(postgres, "SELECT pg_current_wal_lsn() - '0/0'") if failed else 0
+    confirmed = 0
     while True:
         status, waited = connector.status(), time.monotonic() - began
         slot = read_slot(postgres, settings.slot)
-        if status and status.state == "RUNNING" and slot and not slot.lost:
-            return
+        if running := bool(status and status.state == "RUNNING" and slot and not slot.lost):
+            before, confirmed = confirmed, scalar(postgres, _CONFIRMED, settings.slot) or 0
+            if not failed or confirmed > goal:
+                return
+            if confirmed != before:
+                moved_at = time.monotonic()
+            if time.monotonic() >= stamp_at:  # a quiet database gives it nothing to confirm
+                marks.stamp(postgres, settings.name)
+                stamp_at = time.monotonic() + 1
         # A task that was just restarted shows its old failure for a moment.
         if status and status.state == "FAILED" and waited > _RESTART_SECONDS:
             advice = advice_for(status.error or "", password_reference(settings))
@@ -125,7 +136,12 @@ def await_streaming(settings: Settings, postgres: Connection, connector: Connect
                 f"The connector failed: {status.error}{advice} Mend that, and run this command "
                 "again; if it has lost its place in the WAL, run `lineage recover`."
             )
-        if waited > _START_SECONDS:
+        if time.monotonic() - moved_at > _START_SECONDS:
+            if running:
+                raise TryLater(
+                    "The connector has started again, but has not got past the place where it "
+                    "failed. It may be taking a snapshot. Follow it with `lineage status`."
+                )
             raise TryLater(
                 "The connector has not created its slot yet. Postgres holds that up until "
                 "transactions that were already open have ended. Run this command again."

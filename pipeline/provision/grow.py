@@ -25,6 +25,7 @@ from pipeline.postgres.slot import read_slot, slot_trouble
 from pipeline.projections.mapping import mapping_of
 from pipeline.provision import credentials
 from pipeline.provision.connector import await_streaming, connector_config
+from pipeline.provision.room import find_room
 from pipeline.settings import Settings
 from pipeline.stream import samples
 from pipeline.stream.cluster import Cluster
@@ -70,7 +71,8 @@ def grow(
             raise CannotRun(trouble)
         with postgres.transaction(force_rollback=True):  # fail before anything is stopped
             schemas = migrations.apply(postgres, settings, mapping, partitions).schemas
-        config = connector_config(settings, postgres, mapping, schemas, partitions)
+        room = find_room(settings, cluster, connector, partitions)
+        config = connector_config(settings, postgres, mapping, schemas, partitions, room)
         tables = credentials.captured(mapping, schemas)
         config = credentials.admit(settings, postgres, connector, config, tables).config
 

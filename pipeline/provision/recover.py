@@ -20,6 +20,7 @@ from pipeline.postgres.slot import drop_slot, read_slot
 from pipeline.projections.mapping import mapping_of
 from pipeline.provision import credentials, external
 from pipeline.provision.connector import await_streaming, connector_config
+from pipeline.provision.room import find_room
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster
 from pipeline.stream.connect import Connector
@@ -62,7 +63,8 @@ def recover(
         read_slot(postgres, settings.slot)  # never drop the slot of another database
         with postgres.transaction(force_rollback=True):  # fail before anything is stopped
             schemas = migrations.apply(postgres, settings, mapping, count).schemas
-        config = connector_config(settings, postgres, mapping, schemas, count)
+        room = find_room(settings, cluster, connector, count)
+        config = connector_config(settings, postgres, mapping, schemas, count, room)
 
         exists = connector.config() is not None
         if exists:

@@ -14,7 +14,8 @@ from pipeline.postgres.slot import read_slot
 from pipeline.projections import ALL_TABLES
 from pipeline.projections.mapping import mapping_of
 from pipeline.provision import credentials, external
-from pipeline.provision.connector import await_streaming, connector_config
+from pipeline.provision.connector import await_streaming, connector_config, has_failed
+from pipeline.provision.room import find_room
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster, Topic
 from pipeline.stream.connect import Connector
@@ -92,7 +93,8 @@ def setup(
             raise CannotRun(f"The {gone} is gone, and changes with it. Run `lineage recover`.")
         dimensions = _dimensions(postgres, memory, dimensions)
         planned = migrations.plan(postgres, settings, mapping, count, dimensions)
-        config = connector_config(settings, postgres, mapping, planned.schemas, count)
+        room, failed = find_room(settings, cluster, connector, count), has_failed(connector)
+        config = connector_config(settings, postgres, mapping, planned.schemas, count, room)
         if dimensions:
             memory_schema.require_dimensions(graph, dimensions)
 
@@ -123,7 +125,7 @@ def setup(
         if running:
             connector.resume()
             connector.restart()
-        await_streaming(settings, postgres, connector)
+        await_streaming(settings, postgres, connector, failed=failed)
     return _describe(settings, mapping, count, applied, admitted)
 
 

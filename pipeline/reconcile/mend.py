@@ -9,12 +9,13 @@ from typing import Any
 
 from neo4j import Transaction
 
-from pipeline.changes.mapping import Row
+from pipeline.changes.mapping import Row, extras_of
+from pipeline.changes.values import size_of
 from pipeline.errors import BadRecord, TryLater
 from pipeline.graph import letters, sweep, writer
-from pipeline.graph.connection import Refused, TooMuch
+from pipeline.graph.connection import OutOfMemory, Refused, TooMuch
 from pipeline.graph.letters import Letter
-from pipeline.limits import RECORD_BYTES
+from pipeline.limits import LARGE_ROW, RECORD_BYTES
 from pipeline.postgres import rows
 from pipeline.postgres.catalog import SourceTable
 from pipeline.postgres.connection import Connection
@@ -60,7 +61,7 @@ def mend(
             return written
         except (Refused, TooMuch) as error:
             if len(keys) == 1:
-                if isinstance(error, TooMuch):
+                if not _may_be_at_fault(sides, source, keys, error):
                     raise
                 _blame(sides, source, keys, partition)
                 return {}
@@ -68,11 +69,24 @@ def mend(
     return mend(sides, source, keys[:half], partition) | mend(sides, source, keys[half:], partition)
 
 
+def _may_be_at_fault(sides: Sides, source: SourceTable, keys: list[str], error: Exception) -> bool:
+    if isinstance(error, OutOfMemory):
+        return sum(map(_size, rows.read(sides.postgres, source, keys))) >= LARGE_ROW
+    return isinstance(error, Refused)
+
+
+def _size(row: Row) -> int:
+    return sum(map(length_hint, row.values())) + size_of(extras_of(row).values())
+
+
 def _blame(sides: Sides, source: SourceTable, keys: list[str], partition: int | None) -> None:
     while keys:
         try:
             keys = _mend_once(sides, source, keys, partition, {})
-        except Refused as refusal:
+        except (Refused, OutOfMemory) as error:
+            if not _may_be_at_fault(sides, source, keys, error):
+                raise
+            refusal = BadRecord("refused", str(error))
             keys = _mend_once(sides, source, keys, partition, {}, refusal)
 
 
@@ -149,7 +163,7 @@ def _read(
     with closing(read()) as reading:
         for row in reading:
             found[key_of(row) or ""] = row
-            size += sum(map(length_hint, row.values()))
+            size += _size(row)
             if size > RECORD_BYTES and len(keys) > 1:
                 raise TooMuch("These rows are too large for one transaction.")
     return found

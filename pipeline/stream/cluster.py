@@ -26,7 +26,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 from pipeline.errors import CannotRun, TryLater
 from pipeline.limits import RECORD_BYTES
 from pipeline.settings import Settings
-from pipeline.stream.clients import Refusals, client_config, kafka_errors
+from pipeline.stream.clients import Refusals, client_config, kafka_errors, sort_error
 from pipeline.stream.lanes import Lanes, log_id
 from pipeline.stream.security import KafkaRefused, denied, refusal
 from pipeline.text import did_you_mean
@@ -38,8 +38,11 @@ _TOPIC_CONFIG = {
     "retention.ms": str(30 * 24 * 60 * 60 * 1000),
     # Compaction cannot work: a truncate has no key.
     "cleanup.policy": "delete",
-    "max.message.bytes": str(RECORD_BYTES + 65_536),
 }
+_LIMIT = "max.message.bytes"
+# Hosted brokers cap a topic's limit, and say so only by refusing it.
+_LIMITS = (RECORD_BYTES + 65_536, *(mebibytes * 2**20 for mebibytes in (8, 4, 2, 1)))
+_NOT_ALLOWED = (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG, KafkaError.INVALID_REQUEST)
 
 
 @dataclass(frozen=True)
@@ -173,14 +176,32 @@ class Cluster:
             entries = self._answer(asked[resource], f"DescribeConfigs on the topic {name}")
             return {key: entry.value for key, entry in entries.items()}
 
+    def allowed_limit(self, name: str, partitions: int) -> int | None:
+        """The largest message limit with which the broker would create this topic, if any."""
+        for limit in _LIMITS:
+            try:
+                self._create(name, partitions, limit, validate_only=True)
+            except KafkaException as error:
+                if error.args[0].code() in _NOT_ALLOWED:
+                    continue
+                # Any other objection is not about the limit, and creating the topic reports it.
+                if error.args[0].code() < 0:
+                    raise sort_error(error.args[0]) from error
+            return limit
+        return None
+
+    def _create(self, name: str, partitions: int, limit: int | None, **options: bool) -> None:
+        config = _TOPIC_CONFIG | ({_LIMIT: str(limit)} if limit else {})
+        new = NewTopic(name, partitions, replication_factor=-1, config=config)
+        asked = self._admin.create_topics([new], request_timeout=30, **options)
+        self._answer(asked[name], f"Create on the topic {name}")
+
     def ensure_topic(self, name: str, partitions: int) -> Topic:
         """Create the topic, or grow it to at least this many partitions."""
         found = self.topic(name)
         try:
             if found is None:
-                new = NewTopic(name, partitions, replication_factor=-1, config=_TOPIC_CONFIG)
-                asked = self._admin.create_topics([new], request_timeout=30)
-                self._answer(asked[name], f"Create on the topic {name}")
+                self._create(name, partitions, self.allowed_limit(name, partitions))
             elif found.partitions < partitions:
                 more = NewPartitions(name, partitions)
                 asked = self._admin.create_partitions([more], request_timeout=30)

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
@@ -69,6 +70,12 @@ class Connector:
         """The configuration of each connector there is, by name."""
         found = cls(settings, "")._call("GET", "?expand=info")
         return {name: about["info"]["config"] for name, about in (found or {}).items()}
+
+    def refused_overrides(self, overrides: Mapping[str, str]) -> set[str]:
+        """Those of these properties that the worker's client override policy does not allow."""
+        given = {"connector.class": _PLUGIN, "name": self._settings.name, **overrides}
+        checked = self._call("PUT", f"/{_PLUGIN}/config/validate", given, under=_PLUGINS)["configs"]
+        return {c["value"]["name"] for c in checked if c["value"]["errors"]} & overrides.keys()
 
     def configure(self, config: dict[str, str]) -> None:
         self._call("PUT", "/config", config)
@@ -229,6 +236,8 @@ def advice_for(error: str, reference: str | None = None) -> str:
             " Set LINEAGE_CONNECTOR_POSTGRES_URL to the address, login and certificates by which "
             "Connect reaches Postgres."
         )
+    if "RecordTooLargeException" in error:
+        return " `lineage setup` makes it cut its records to the topic's max.message.bytes."
     if re.search(r"(Authentication|Authorization)Exception", error):
         return " Check producer.override.* in LINEAGE_CONNECTOR_OPTIONS, and that user's ACLs."
     return ""

@@ -2,19 +2,27 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from string import Template
 from urllib.parse import unquote, urlsplit
 
 from pipeline.errors import CannotRun
-from pipeline.limits import ID_CHARACTERS, RECORD_BYTES, TEXT_CHARACTERS
+from pipeline.limits import RECORD_BYTES
 from pipeline.settings import Settings
 from pipeline.shipped import shipped
 from pipeline.stream.options import with_options
 from pipeline.urls import with_login_encoded
 
 CERTIFICATES = ("sslrootcert", "sslcert", "sslkey", "sslpassword")
+REQUEST_SIZE = "producer.override.max.request.size"
+# The template's, each with a value that Connect can be asked about.
+OVERRIDES = {
+    "producer.override.enable.idempotence": "true",
+    REQUEST_SIZE: "1",
+    "producer.override.batch.size": "1",
+}
+_BATCH_BYTES = 262_144
 
 
 @dataclass(frozen=True)
@@ -23,34 +31,39 @@ class Captured:
 
     schema: str
     table: str
-    whole: list[str]
-    ids: list[str]
-    texts: list[str]
+    columns: Mapping[str, int | None]  # each with the length at which it is cut, if it is
     tenant: str | None = "tenant_id"  # the column that routes its rows
 
 
+@dataclass(frozen=True)
+class Room:
+    """What Kafka and Connect allow the connector's producer."""
+
+    record_bytes: int = RECORD_BYTES
+    overrides: Collection[str] = tuple(OVERRIDES)
+
+
 def definition(
-    settings: Settings, login: dict[str, str], tables: list[Captured], partitions: int
+    settings: Settings,
+    login: dict[str, str],
+    tables: list[Captured],
+    partitions: int,
+    room: Room = Room(),
 ) -> dict[str, str]:
     """`login` has host, port, user, password, database and sslmode, and any of CERTIFICATES.
 
-    A value that is over its limit is cut just past it. It still becomes a dead letter, but its
-    record fits into Kafka, so it cannot stop the connector. Java counts an emoji as two.
+    Debezium cannot cut a primary key in a record's key or headers, so they are left without it.
+    It parses unmapped columns too, and fails on bytes and money in other than the usual formats.
     """
-    ids = [(t.schema, t.table, column) for t in tables for column in t.ids]
-    texts = [(t.schema, t.table, column) for t in tables for column in t.texts]
-    whole = [(t.schema, t.table, column) for t in tables for column in t.whole]
+    cuts = {(t.schema, t.table, name): cut for t in tables for name, cut in t.columns.items()}
     values = login | {
         "name": settings.name,
         "slot": settings.slot,
         "partitions": partitions,
         "tables": _patterns((t.schema, t.table) for t in tables),
-        "columns": _patterns(whole + ids + texts),
-        "id_columns": _patterns(ids),
-        "text_columns": _patterns(texts),
-        "id_cut": 2 * ID_CHARACTERS + 2,
-        "text_cut": 2 * TEXT_CHARACTERS + 2,
-        "record_bytes": RECORD_BYTES,
+        "columns": _patterns(cuts),
+        "record_bytes": room.record_bytes,
+        "batch_bytes": min(_BATCH_BYTES, room.record_bytes // 2),
         # A row is routed by whichever of these it has.
         "tenants": ",".join(dict.fromkeys(f"change.{t.tenant}" for t in tables if t.tenant)),
     }
@@ -62,6 +75,11 @@ def definition(
         for key, value in template.items()
         if "${registry_" not in value or values["registry_user"]
     }
+    for key in set(OVERRIDES).difference(room.overrides):
+        del config[key]
+    for length in sorted(set(filter(None, cuts.values()))):
+        alike = (column for column, cut in cuts.items() if cut == length)
+        config[f"column.truncate.to.{length}.chars"] = _patterns(alike)
     config |= {f"database.{key}": login[key] for key in CERTIFICATES if key in login}
     if login.get("sslrootcert") == "system":  # libpq's word, which Java would take for a path
         del config["database.sslrootcert"]

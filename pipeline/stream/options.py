@@ -28,9 +28,11 @@ _GUARDED = re.compile(
     | topic\.(?!creation\.).* | message\.key\.columns | unavailable\.value\.placeholder
     | errors\.tolerance | skip\.messages\.without\.change | offset\.mismatch\.strategy
     | provide\.transaction\.metadata | flush\.lsn\.source | (database|driver)\.url
-    | producer\.override\.(acks | partitioner\..* | (key|value)\.serializer)""",
+    | producer\.override\.(acks | partitioner\..* | (key|value)\.serializer | max\.request\.size
+        | enable\.idempotence)""",
     re.VERBOSE,
 )
+_SESSION = "driver.options"
 _LOGIN = re.compile(r"database\.(hostname|port|dbname|user|password)")
 _SECRET_KEY = re.compile(
     r"(?i)passw|passphrase|secret|token$|jaas|credentials$|user\.info|[._-]key$|key\.pem"
@@ -52,6 +54,8 @@ def connector_options(settings: Settings) -> dict[str, str]:
 def with_options(config: dict[str, str], settings: Settings) -> dict[str, str]:
     """Refuses an option with which the graph could differ from the rows."""
     options = connector_options(settings)
+    if _SESSION in options:  # ours come last, and so they count
+        config = config | {_SESSION: f"{options.pop(_SESSION)} {config[_SESSION]}"}
     for key, value in options.items():
         if _LOGIN.fullmatch(key):
             raise CannotRun(

@@ -11,12 +11,14 @@ from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import MARKS, Repair, read_mark, repairs_of
 from pipeline.errors import BadRecord, CannotRun
 from pipeline.graph.checkpoints import Checkpoint
+from pipeline.limits import ID_CHARACTERS
 from pipeline.projections import ALL_TABLES, doubts
 from pipeline.projections.columns import tenant_of
 from pipeline.projections.edits import Edits, Rejection
 from pipeline.settings import Settings
 from pipeline.worker.columns import Columns
 from pipeline.worker.keyed import KeyedRows, Lookup
+from pipeline.worker.unsent import Unsent
 
 _UNKNOWN = "unknown"
 _SOME_SNAPSHOT = 1
@@ -62,6 +64,7 @@ class Batch:
         self._streaks = dict(start.streaks)
         self._columns = Columns(mapping, start.columns)
         self._misread = misread
+        self._unsent = Unsent(mapping)
         self._unsure: defaultdict[str, set[str]] = defaultdict(set)
 
         decoder = decoder or Decoder(mapping, external=settings.external)
@@ -76,7 +79,8 @@ class Batch:
             self._next_offset = offset + 1
         for table, keys in self._unsure.items():
             reason = "a row's tenant changed, or its event was incomplete"
-            self.repairs += [(repair, None) for repair in repairs_of(table, keys, reason)]
+            origin = f"{start.partition}/{start.next_offset}"
+            self.repairs += [(repair, None) for repair in repairs_of(table, keys, reason, origin)]
         self.checkpoint = replace(
             start,
             next_offset=self._next_offset,
@@ -176,6 +180,10 @@ class Batch:
         key, tenant = table.key_of(after or before or {}), tenant_of(after or before)
         if not key:
             raise BadRecord("missing-value", f"The row has no {' or no '.join(table.key)}.")
+        if change.cut and len(key) > ID_CHARACTERS:
+            # Such a row is in no graph, but its dead letter needs the whole key.
+            whose = tenant if len(tenant or "") <= ID_CHARACTERS else None
+            self._request(Repair(reason="a key was cut", table=table.name, tenant=whose))
         if before:
             old_key, old_tenant = table.key_of(before) or key, tenant_of(before)
             # The row's history is in another partition, or in several.
@@ -189,10 +197,14 @@ class Batch:
             return None
         if refusal:
             return self.edits.reject(table, key, tenant, after, refusal)
-        if change.operation != "snapshot" and incomplete(after):
+        partial = change.cut or self._unsent.lacks(table.name, after)
+        if partial or (change.operation != "snapshot" and incomplete(after)):
             self._unsure[table.name].add(key)
             return None
-        return self.edits.put(table, key, tenant, after, change.operation == "insert")
+        rejection = self.edits.put(table, key, tenant, after, change.operation == "insert")
+        if rejection and rejection.code == "incomplete":
+            self._unsure[table.name].add(key)
+        return rejection
 
     def _follow_log(self, change: Change) -> None:
         if change.snapshot:

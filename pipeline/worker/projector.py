@@ -13,9 +13,10 @@ from pipeline.changes.marks import repairs_of
 from pipeline.errors import BadRecord, TryLater
 from pipeline.graph import checkpoints, letters, repairs, stored, writer
 from pipeline.graph.checkpoints import Checkpoint, Fenced, Identity
-from pipeline.graph.connection import Graph, Refused, TooMuch
+from pipeline.graph.connection import Graph, OutOfMemory, Refused, TooMuch
 from pipeline.graph.letters import Letter
 from pipeline.health import Pulse
+from pipeline.limits import LARGE_ROW
 from pipeline.logs import log
 from pipeline.projections import TABLES
 from pipeline.projections.edits import Edits, Rejection, short_id
@@ -109,7 +110,8 @@ class Projector:
             return self._commit(records, start, following=following)
         except (Refused, TooMuch) as error:
             if len(records) == 1:
-                if isinstance(error, TooMuch):
+                large = isinstance(error, OutOfMemory) and len(records[0]) >= LARGE_ROW
+                if isinstance(error, TooMuch) and not large:
                     raise
                 return self._blame(records[0], start)
         half = len(records) // 2
@@ -121,7 +123,10 @@ class Projector:
             self._graph.write(lambda tx: checkpoints.probe(tx, self._identity, start.partition))
             try:
                 return self._commit([record], start)
-            except Refused as refusal:
+            except (Refused, OutOfMemory) as error:
+                if isinstance(error, OutOfMemory) and len(record) < LARGE_ROW:
+                    raise
+                refusal = BadRecord("refused", str(error))
                 return self._commit([record], start, {record.offset() or 0: refusal})
         except Refused as error:
             raise TryLater(f"Neo4j refuses writes, whatever they hold. {error}") from error

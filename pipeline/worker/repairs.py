@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from pipeline import metrics
 from pipeline.changes.mapping import ColumnMapping
-from pipeline.changes.marks import KEYS_PER_REPAIR, joined
+from pipeline.changes.marks import BYTES_PER_REPAIR, KEYS_PER_REPAIR, bytes_of, joined
 from pipeline.errors import CannotRun, PipelineError
 from pipeline.graph import repairs
 from pipeline.graph.connection import Graph
@@ -107,8 +107,8 @@ def _groups(queue: Iterable[Queued]) -> Iterator[list[Queued]]:
             yield [queued]
             continue
         kind = queued.repair.table, queued.due is None, queued.repair.guarded
-        keys = sum(len(other.repair.keys or ()) for other in (*filling.get(kind, ()), queued))
-        if keys > KEYS_PER_REPAIR and kind in filling:
+        keys = [k for other in (*filling.get(kind, ()), queued) for k in other.repair.keys or ()]
+        if (len(keys) > KEYS_PER_REPAIR or bytes_of(keys) > BYTES_PER_REPAIR) and kind in filling:
             yield filling.pop(kind)
         filling.setdefault(kind, []).append(queued)
     yield from filling.values()

@@ -3,8 +3,10 @@
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from pipeline.local import neo4j
 from pipeline.local.stack import Stack
 from tests.support.proxy import Proxy
+from tests.support.restarting import restarted
 from tests.support.rig import until
 
 pytestmark = pytest.mark.extra
@@ -79,3 +81,22 @@ def test_no_row_of_a_copy_is_lost_when_connect_restarts_in_the_middle(bare):
         bare.stack.start("connect")
         bare.setup(**proxied)
         bare.converges()
+
+
+def test_a_row_that_neo4j_has_no_memory_for_is_a_dead_letter(bare):
+    names = [f"text{number}" for number in range(12)]
+    bare.create_loose_tables()
+    bare.sql("ALTER TABLE outcomes " + ", ".join(f"ADD {name} text" for name in names))
+    bare.use("".join(f'tables.outcomes.properties.{name} = "{name}"\n' for name in names))
+    with restarted(bare.stack, neo4j, {"db.memory.transaction.max": "2m"}):
+        bare.setup()
+        bare.start_worker()
+        bare.outcome("in a record", **dict.fromkeys(names, "日" * 30_000))
+        bare.outcome("in a repair", **dict.fromkeys(names, "日" * 100_000))
+        bare.outcome("after")
+        bare.wait()
+        assert bare.node("after")
+        assert {letter["key"]: letter["code"] for letter in bare.letters()} == {
+            "in a record": "refused",
+            "in a repair": "refused",
+        }

@@ -188,7 +188,7 @@ def test_the_schema_registry_is_trusted_only_with_its_authority(https):
 def connector(**given):
     settings = load_settings(**given)
     login = connector_login(settings, SimpleNamespace(info=OURS))
-    return definition(settings, login, [Captured("s", "t", ["a"], [], [])], 4)
+    return definition(settings, login, [Captured("s", "t", {"a": None})], 4)
 
 
 def database(**given):

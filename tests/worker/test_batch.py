@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.changes.mapping import REFERENCE
+from pipeline.changes.marks import repairs_of
 from pipeline.graph.checkpoints import Checkpoint
 from pipeline.projections.lineage import LINKS, OUTCOMES
 from pipeline.settings import Settings
@@ -80,6 +81,22 @@ def test_a_delete_spares_another_tenants_row_in_the_same_batch():
     theirs = ROW | {"tenant_id": "b"}
     batch = fold(event("outcomes", "c", None, theirs), event("outcomes", "d", ROW))
     assert batch.edits.puts[OUTCOMES]["x"].properties == theirs
+
+
+def test_a_row_that_keeps_changing_does_not_put_off_its_own_repair():
+    cut = event("outcomes", "u", ROW, ROW | {"summary": "x" * 524_287})
+    first = fold(cut)
+    second = fold(cut, start=first.checkpoint)
+    ((one, _),), ((other, _),) = first.repairs, second.repairs
+    assert (one.keys, other.keys, first.edits.puts[OUTCOMES]) == (("x",), ("x",), {})
+    assert one.id != other.id
+
+
+def test_long_keys_are_spread_over_marks_that_need_no_cut():
+    keys = [f"{number:04}" + "\x01" * 1020 for number in range(500)]
+    repairs = repairs_of("outcomes", keys, "a reason")
+    assert [key for repair in repairs for key in repair.keys] == keys
+    assert max(len(repair.model_dump_json()) for repair in repairs) < 32_749
 
 
 def test_a_batch_closes_on_size_on_bytes_or_on_linger():

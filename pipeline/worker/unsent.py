@@ -1,0 +1,24 @@
+"""Tells the rows of which our connector has left a column out."""
+
+from pipeline.changes.mapping import ColumnMapping, Row, extras_of
+from pipeline.projections import TABLES
+
+_MAY_BE_LEFT_OUT = ("list", "decimal", "float")
+
+
+class Unsent:
+    def __init__(self, mapping: ColumnMapping) -> None:
+        self._wanted: dict[str, tuple[set[str], set[str]]] = {}
+        for name, table in TABLES.items():
+            theirs = mapping.by_name[name]
+            lists = (column for column, type_ in table.columns.items() if type_ == "list")
+            own = {column for column in lists if theirs.source(column).columns}
+            extras = {n for n, source in theirs.extras.items() if source.type in _MAY_BE_LEFT_OUT}
+            if own or extras:
+                self._wanted[name] = own, extras
+
+    def lacks(self, table: str, row: Row) -> bool:
+        if table not in self._wanted:
+            return False
+        own, extras = self._wanted[table]
+        return not (own <= row.keys() and extras <= extras_of(row).keys())
