@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 import orjson
-from pydantic import ValidationError
+from pydantic_core import from_json
 
 from pipeline.changes.envelope import Change
 from pipeline.changes.mapping import Row
-from pipeline.changes.marks import MARKS, Repair
+from pipeline.changes.marks import MARKS
 from pipeline.changes.times import to_microseconds
 from pipeline.postgres import rows
 from pipeline.postgres.scopes import Scope
@@ -94,13 +94,18 @@ class Erased:
         return any(table.key_of(row) in keys or self.covers(table.name, row) for row in versions)
 
     def _is_in_repair(self, request: object) -> bool:
-        if isinstance(request, str):
-            with suppress(ValidationError):
-                repair = Repair.model_validate_json(request)
-                if self.scope.whole and repair.tenant == self.scope.tenant:
-                    return True
-                return not self.keys[repair.table or ""].isdisjoint(repair.keys or ())
-        return False
+        if not isinstance(request, str):
+            return False
+        try:
+            # The connector may have cut it short.
+            repair = from_json(request, allow_partial=True)
+        except ValueError:
+            return False
+        if not isinstance(repair, dict):
+            return False
+        if self.scope.whole and repair.get("tenant") == self.scope.tenant:
+            return True
+        return not self.keys[repair.get("table") or ""].isdisjoint(repair.get("keys") or ())
 
     def may_be_in(self, unreadable: bytes) -> bool:
         def has(name: str) -> bool:

@@ -1,12 +1,37 @@
 """`lineage forget` where the log or the schema has a past."""
 
 import pytest
+from psycopg.conninfo import make_conninfo
 
+from pipeline.changes.envelope import Change
+from pipeline.changes.marks import MARKS, Repair
+from pipeline.postgres.scopes import Scope
 from pipeline.projections.edits import short_id
+from pipeline.reconcile.erased import Erased
 from tests.support.erasure import in_topic, places, replay_slowly, starts
-from tests.support.rig import until
+from tests.support.rig import free_port, until
 
 pytestmark = pytest.mark.extra
+
+
+def test_a_mark_that_was_cut_short_still_names_its_keys():
+    erased = Erased(Scope("a", "f"))
+    erased.keys["outcomes"].add("x")
+
+    def is_in(*keys):
+        text = Repair(reason="r", table="outcomes", keys=(*keys, "z" * 500)).model_dump_json()
+        return erased.is_in(Change(MARKS, "update", {"repair": text[:200]}, {}, 1, None))
+
+    assert (is_in("w", "x"), is_in("w")) == (True, False)
+
+
+def test_new_records_do_not_wait_for_postgres_to_say_what_was_erased(fresh):
+    fresh.sql("SELECT lineage.note_erasure()")
+    fresh.catch_up()
+    fresh.outcome("new")
+    worker = fresh.start_worker(LINEAGE_POSTGRES_URL=make_conninfo(fresh.url, port=free_port()))
+    worker.says("starting without Postgres")
+    until(lambda: fresh.node("new"))
 
 
 def test_after_a_grow_both_of_a_tenants_partitions_are_cut_and_no_further(fresh):
