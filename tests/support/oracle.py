@@ -9,12 +9,12 @@ OUTCOME_COLUMNS = {
 }
 
 
-def expected_graph(outcomes, links):
+def expected_graph(outcomes, links, mapped=()):
     nodes = {
         row["outcome_id"]: {
             k: str(v) if type(v) is int else v
             for k, v in row.items()
-            if v is not None and k in OUTCOME_COLUMNS
+            if v is not None and (k in OUTCOME_COLUMNS or k in mapped)
         }
         for row in outcomes
         if row["tenant_id"]
