@@ -73,6 +73,6 @@ def captured_table(
                 return Captured(schema, mapping.table, sent, tenant)
     raise CannotRun(
         f"A change of {schema}.{mapping.table} can take {worst:,} bytes however its texts are cut, "
-        f"and a record may have {limit:,}. Raise the topic's max.message.bytes, and let Connect "
+        f"and there is room for {limit:,}. Raise the topic's max.message.bytes, and let Connect "
         f"take producer.override.max.request.size; or map fewer properties in {TOML_FILE}."
     )

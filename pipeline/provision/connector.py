@@ -36,12 +36,12 @@ def connector_config(
 ) -> dict[str, str]:
     """It captures the projected columns and no others, so a large payload never enters Kafka."""
     login = connector_login(settings, postgres)
-    captured = [captured_marks(schemas[MARKS], room.record_bytes)]
+    captured = [captured_marks(schemas[MARKS], room.value_bytes)]
     for name, table in ALL_TABLES.items():
         if name in schemas:
             theirs, schema = mapping.by_name[name], schemas[name]
             numbers = numerics(postgres, schema, theirs.table) if theirs.extras else {}
-            captured.append(captured_table(table, theirs, schema, numbers, room.record_bytes))
+            captured.append(captured_table(table, theirs, schema, numbers, room.value_bytes))
     _require_routable(captured, partitions, settings.encoding == "avro")
     return definition(settings, login, captured, partitions, room)
 

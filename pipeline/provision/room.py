@@ -31,7 +31,6 @@ def _topic_limit(cluster: Cluster, name: str, partitions: int) -> int | None:
         return None
     if "compact" in config.get("cleanup.policy", ""):
         raise CannotRun(
-            f"The topic {name} is compacted, which would lose changes, since a table's records "
-            "share one key. Set cleanup.policy=delete."
+            f"The topic {name} is compacted, which would lose changes. Set cleanup.policy=delete."
         )
     return int(config.get("max.message.bytes") or 0) or None

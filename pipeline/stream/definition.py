@@ -23,6 +23,8 @@ OVERRIDES = {
     "producer.override.batch.size": "1",
 }
 _BATCH_BYTES = 262_144
+# An index entry has up to 2,704 bytes, lz4 packs 255 into one, and JSON can spend six on each.
+_KEY_BYTES = 2_704 * 255 * 6
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,15 @@ class Room:
     record_bytes: int = RECORD_BYTES
     overrides: Collection[str] = tuple(OVERRIDES)
 
+    @property
+    def has_keys(self) -> bool:
+        """Debezium cannot cut the primary key in a record's key, so a small record goes without."""
+        return self.record_bytes >= _KEY_BYTES * 3 // 2
+
+    @property
+    def value_bytes(self) -> int:
+        return self.record_bytes - _KEY_BYTES * self.has_keys
+
 
 def definition(
     settings: Settings,
@@ -52,8 +63,7 @@ def definition(
 ) -> dict[str, str]:
     """`login` has host, port, user, password, database and sslmode, and any of CERTIFICATES.
 
-    Debezium cannot cut a primary key in a record's key or headers, so they are left without it.
-    It parses unmapped columns too, and fails on bytes and money in other than the usual formats.
+    Debezium parses unmapped columns too, and fails on bytes and money in unusual formats.
     """
     cuts = {(t.schema, t.table, name): cut for t in tables for name, cut in t.columns.items()}
     values = login | {
@@ -75,6 +85,9 @@ def definition(
         for key, value in template.items()
         if "${registry_" not in value or values["registry_user"]
     }
+    if room.has_keys:
+        config = {key: v for key, v in config.items() if not key.startswith("transforms.key.")}
+        config["transforms"] = config["transforms"].replace(",key,", ",")
     for key in set(OVERRIDES).difference(room.overrides):
         del config[key]
     for length in sorted(set(filter(None, cuts.values()))):

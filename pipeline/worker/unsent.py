@@ -12,7 +12,8 @@ class Unsent:
         for name, table in TABLES.items():
             theirs = mapping.by_name[name]
             lists = (column for column, type_ in table.columns.items() if type_ == "list")
-            own = {column for column in lists if theirs.source(column).columns}
+            sources = {column: theirs.source(column) for column in lists}
+            own = {column for column, one in sources.items() if one.columns and not one.path}
             extras = {n for n, source in theirs.extras.items() if source.type in _MAY_BE_LEFT_OUT}
             if own or extras:
                 self._wanted[name] = own, extras
@@ -21,4 +22,5 @@ class Unsent:
         if table not in self._wanted:
             return False
         own, extras = self._wanted[table]
-        return not (own <= row.keys() and extras <= extras_of(row).keys())
+        # Our own lists are optional columns, and a connector sends all that the table has or none.
+        return bool(own and own.isdisjoint(row)) or not extras <= extras_of(row).keys()

@@ -124,15 +124,20 @@ def test_a_wide_table_fits_into_an_adopted_topic_of_one_mebibyte(bare):
     assert "does not capture" not in bare.cli("doctor").out
 
 
-def test_cuts_through_keys_and_emoji_leave_the_right_dead_letters(fresh):
-    fresh.configure_topic(fresh.topic, "max.message.bytes", MIB)
+@pytest.mark.parametrize(
+    ("limit", "compression", "length"),
+    [(MIB, "pglz", 200_000), pytest.param(8 * MIB, "lz4", 680_000, marks=pytest.mark.extra)],
+)
+def test_cuts_through_keys_and_emoji_leave_the_right_letters(fresh, limit, compression, length):
+    fresh.sql(f"SET default_toast_compression = {compression}")
+    fresh.configure_topic(fresh.topic, "max.message.bytes", limit)
     fresh.setup()
     fresh.start_worker()
     fresh.outcome("halved", status="good")
     fresh.wait()
     fresh.sql("UPDATE outcomes SET status = %s", "x" + "🙂" * 2 * ID_CHARACTERS)
     fresh.outcome("over", summary="x" * (TEXT_CHARACTERS + 1))
-    key = "\x01" * 200_000  # the index holds it compressed
+    key = "\x01" * length  # the index holds it compressed
     fresh.outcome("renamed")
     fresh.sql("UPDATE outcomes SET outcome_id = %s WHERE outcome_id = 'renamed'", key)
     fresh.sql("UPDATE outcomes SET tenant_id = 'b' WHERE outcome_id = %s", key)
