@@ -26,8 +26,8 @@ class Repair(BaseModel):
     table: str | None = None
     keys: tuple[str, ...] | None = None
     tenant: str | None = None
-    # The batch that asked. Were its request merged with the next one's, a row that changes
-    # all the time would put its own repair off for ever.
+    # Tells a request from later ones for the same rows. Were they all merged, rows that change
+    # all the time would put their own repair off for ever.
     origin: str | None = None
     guarded: bool = False  # neither a person nor an event vouches that the rows have changed
 
@@ -35,7 +35,7 @@ class Repair(BaseModel):
     def id(self) -> str:
         """Equal for requests that cover the same rows, so that they merge."""
         covered = [self.table, self.keys, self.tenant, *["guarded"] * self.guarded]
-        if self.keys and self.origin:
+        if self.origin:
             covered.append(self.origin)
         return hashlib.sha256(orjson.dumps(covered)).hexdigest()[:16]
 
@@ -67,10 +67,10 @@ def bytes_of(keys: Sequence[str]) -> int:
 
 
 def joined(requests: Iterable[Repair]) -> Repair:
-    """One request in place of several for keys of the same table."""
+    """One request in place of several of the same scope, or for keys of the same table."""
     first, *others = requests
     keys = {key for repair in (first, *others) for key in repair.keys or ()}
-    return first.model_copy(update={"keys": tuple(sorted(keys))}) if others else first
+    return first.model_copy(update={"keys": tuple(sorted(keys))}) if others and keys else first
 
 
 class _MarkRow(BaseModel):

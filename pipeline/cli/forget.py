@@ -96,7 +96,7 @@ def _show_done(done: "Forgetting") -> None:
     if not done.graph_caught_up:
         say(
             "The graph and Kafka may still have them: no worker is catching up. "
-            "Start one, and repeat this."
+            "`lineage status` says whether none runs or a repair fails. Mend that, and repeat this."
         )
     elif done.left_in_graph:
         say(f"STILL IN THE GRAPH: {plural(done.left_in_graph, 'row')}.")

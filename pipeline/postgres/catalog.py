@@ -180,23 +180,18 @@ def column_types(connection: Connection, oid: int) -> dict[str, tuple[str, bool]
     return {name: (type_, generated) for name, type_, generated in rows}
 
 
-def unsent_columns(connection: Connection, schema: str, table: str) -> list[str]:
-    """The generated columns that the WAL lacks, and that stand before a column which it has.
-
-    None unless the table has an enum, since only then does Debezium count them in.
-    """
+def columns_at_risk(connection: Connection, schema: str, table: str) -> dict[str | None, bool]:
+    """Of a table with an enum: each column, and whether the WAL has it. None is a dropped one."""
     rows = connection.execute(
-        """SELECT attname FROM pg_attribute a
-        WHERE attrelid = to_regclass(%s) AND attgenerated <> '' AND EXISTS (
-            SELECT FROM pg_attribute later WHERE later.attrelid = a.attrelid
-                AND later.attnum > a.attnum AND later.attgenerated = '')
-            AND EXISTS (SELECT FROM pg_attribute e JOIN pg_type t ON t.oid = e.atttypid
-                WHERE e.attrelid = a.attrelid AND t.typcategory = 'E')
-            AND NOT (attgenerated = 's' AND EXISTS (  -- Postgres 18 can publish them
-                SELECT FROM pg_publication p WHERE to_jsonb(p) ->> 'pubgencols' = 's'))""",
+        """SELECT CASE WHEN NOT attisdropped THEN attname END,
+            attgenerated = '' OR attgenerated = 's' AND EXISTS (  -- Postgres 18 can publish them
+                SELECT FROM pg_publication p WHERE to_jsonb(p) ->> 'pubgencols' = 's')
+        FROM pg_attribute a WHERE attrelid = to_regclass(%s) AND attnum > 0 AND EXISTS (
+            SELECT FROM pg_attribute e JOIN pg_type t ON t.oid = e.atttypid
+            WHERE e.attrelid = a.attrelid AND t.typcategory = 'E')""",
         (sql.Identifier(schema, table).as_string(connection),),
     )
-    return [name for (name,) in rows]
+    return dict(rows.fetchall())
 
 
 def describe(

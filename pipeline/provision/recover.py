@@ -65,6 +65,10 @@ def recover(
             schemas = migrations.apply(postgres, settings, mapping, count).schemas
         room = find_room(settings, cluster, connector, count)
         config = connector_config(settings, postgres, mapping, schemas, count, room)
+        # The connector's role can be refused too, and its grants need the tables.
+        migrations.apply(postgres, settings, mapping, layout.partitions if layout else count)
+        tables = credentials.captured(mapping, schemas)
+        config = credentials.admit(settings, postgres, connector, config, tables).config
 
         exists = connector.config() is not None
         if exists:
@@ -72,8 +76,6 @@ def recover(
             connector.forget_position()
         drop_slot(postgres, settings.slot)
         migrations.apply(postgres, settings, mapping, count)
-        tables = credentials.captured(mapping, schemas)
-        config = credentials.admit(settings, postgres, connector, config, tables).config
         topic = cluster.ensure_topic(settings.changes_topic, count)
         cluster.ensure_topic(settings.dead_letter_topic, 1)
 

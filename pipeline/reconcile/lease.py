@@ -67,7 +67,9 @@ class Lease:
         def replace(tx: Transaction) -> None:
             held_at = read_freshness(tx).through
             for queued in taken:
-                approved = queued.repair.model_copy(update={"guarded": False})
+                approved = queued.repair.model_copy(
+                    update={"guarded": False, "origin": self._owner}
+                )
                 repairs.enqueue(tx, approved, held_at=held_at, due=None)
             repairs.finish(tx, taken, self._owner)
 

@@ -179,8 +179,9 @@ def _ask_postgres(settings: Settings, found: Status) -> list[Identity]:
             planned = migrations.plan(postgres, settings, mapping_of(settings), ours.partitions)
             if planned.statements:
                 found.problems.append(
-                    "A table, its replica identity or the publication is not as setup leaves it, "
-                    "so changes may not reach Kafka. Run `lineage setup`."
+                    "Postgres is not as this release's setup leaves it: a migration is due, or a "
+                    "table, its replica identity or the publication has changed. The graph may "
+                    "miss changes. Run `lineage setup`."
                 )
         except CannotRun as refusal:  # Postgres answers, and this must not hide a lost slot
             found.problems.append(str(refusal))

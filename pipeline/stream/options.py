@@ -32,7 +32,7 @@ _GUARDED = re.compile(
         | enable\.idempotence)""",
     re.VERBOSE,
 )
-_SESSION = "driver.options"
+_SESSION = {"driver.options": " ", "database.initial.statements": "; "}  # with what joins two
 _LOGIN = re.compile(r"database\.(hostname|port|dbname|user|password)")
 _SECRET_KEY = re.compile(
     r"(?i)passw|passphrase|secret|token$|jaas|credentials$|user\.info|[._-]key$|key\.pem"
@@ -54,8 +54,8 @@ def connector_options(settings: Settings) -> dict[str, str]:
 def with_options(config: dict[str, str], settings: Settings) -> dict[str, str]:
     """Refuses an option with which the graph could differ from the rows."""
     options = connector_options(settings)
-    if _SESSION in options:  # ours come last, and so they count
-        config = config | {_SESSION: f"{options.pop(_SESSION)} {config[_SESSION]}"}
+    for key in options.keys() & _SESSION:  # ours come last, and so they count
+        config = config | {key: _SESSION[key].join([options.pop(key).rstrip("; "), config[key]])}
     for key, value in options.items():
         if _LOGIN.fullmatch(key):
             raise CannotRun(

@@ -235,6 +235,7 @@ class Batch:
             self.repairs.append((mark.repair, mark.stamped_at))
 
     def _request(self, repair: Repair) -> None:
+        repair = repair.model_copy(update={"origin": str(self.start.complete_through)})
         if (repair, None) not in self.repairs:
             self.repairs.append((repair, None))
 

@@ -2,14 +2,15 @@
 
 At a new enum label Debezium describes the table anew from the catalog. That has the generated
 columns, which the WAL lacks, so each value behind one slips forward. Such a record gives itself
-away by having that column. Our own connector is kept from the catalog, and needs none of this.
+away by having that column, even if it was dropped since. Our own connector is kept from the
+catalog, and needs none of this.
 """
 
 import time
 from functools import lru_cache
 
 from pipeline.changes.envelope import Change
-from pipeline.changes.mapping import ColumnMapping, avro_name
+from pipeline.changes.mapping import EXTRAS, ColumnMapping, avro_name
 from pipeline.postgres import catalog
 from pipeline.postgres.connection import connect
 from pipeline.projections import TABLES
@@ -37,6 +38,9 @@ class Misread:
         mapping = self._mapping.by_name[table]
         with connect(self._settings) as postgres:
             schema = catalog.locate(postgres, TABLES[table], mapping)
-            unsent = catalog.unsent_columns(postgres, schema, mapping.table) if schema else []
-        theirs = set(columns) - mapping.mapped.keys()
-        return any(name in theirs or avro_name(name) in theirs for name in unsent)
+            found = catalog.columns_at_risk(postgres, schema, mapping.table) if schema else {}
+        sent = {spelt: found[name] for name in found if name for spelt in (name, avro_name(name))}
+        theirs = [name for name in columns if name not in (*mapping.mapped, EXTRAS)]
+        while theirs and not sent.get(theirs[-1]):  # nothing stands behind these
+            theirs.pop()
+        return not all(sent.get(name, None not in found) for name in theirs)

@@ -100,13 +100,11 @@ def _run_ready(
 
 
 def _groups(queue: Iterable[Queued]) -> Iterator[list[Queued]]:
-    """Repairs of a few keys each go together, since most of a repair's cost is fixed."""
-    filling: dict[tuple[str | None, bool, bool], list[Queued]] = {}
+    """Repairs of one scope go together, and so do those of a few keys: most cost is fixed."""
+    filling: dict[tuple[object, ...], list[Queued]] = {}
     for queued in queue:
-        if queued.repair.keys is None:
-            yield [queued]
-            continue
-        kind = queued.repair.table, queued.due is None, queued.repair.guarded
+        repair = queued.repair
+        kind = repair.table, repair.tenant, repair.keys is None, repair.guarded, queued.due is None
         keys = [k for other in (*filling.get(kind, ()), queued) for k in other.repair.keys or ()]
         if (len(keys) > KEYS_PER_REPAIR or bytes_of(keys) > BYTES_PER_REPAIR) and kind in filling:
             yield filling.pop(kind)

@@ -31,6 +31,8 @@ SELECT $1 || jsonb_build_object('facts', seen.facts), CASE
     WHEN NOT $1 ? 'facts' OR $1 -> 'facts' = seen.facts THEN false
     WHEN NOT $1 -> 'facts' <@ seen.facts THEN true
     ELSE EXISTS (SELECT FROM facts WHERE CASE WHEN $1 -> 'facts' ? fact THEN false
+        -- Asking for the size would wait for that lock.
+        WHEN part IN (SELECT relation FROM pg_locks WHERE mode = 'AccessExclusiveLock') THEN true
         ELSE pg_relation_size(part) IS DISTINCT FROM 0 END) END
 FROM seen
 $shape$;
@@ -71,14 +73,12 @@ $$;
 -- Debezium mixes that with the catalog as it is now, and replaces it whenever it meets a new enum
 -- label. Values then slip into other columns, or are parsed as another type. Its driver finds a
 -- table's columns with LIKE, so the connector's sessions get a LIKE that finds none while they
--- stream. A snapshot has another isolation level, and sees the catalog.
-CREATE SCHEMA lineage_connector;
-GRANT USAGE ON SCHEMA lineage_connector TO PUBLIC;
-CREATE FUNCTION lineage_connector.like_unless_streaming(name, text) RETURNS boolean
-LANGUAGE sql STABLE AS $$
-SELECT $1 OPERATOR(pg_catalog.~~) $2
-    AND pg_catalog.current_setting('transaction_isolation') <> 'read committed'
+-- stream. A snapshot has another isolation level, and sees the catalog. So does any other session.
+CREATE FUNCTION lineage.like_unless_streaming(name, text) RETURNS boolean LANGUAGE sql STABLE AS $$
+SELECT $1 OPERATOR(pg_catalog.~~) $2 AND NOT (
+    coalesce(pg_catalog.current_setting('lineage.connector', true), '') = 'on'
+    AND pg_catalog.current_setting('transaction_isolation') = 'read committed')
 $$;
-GRANT EXECUTE ON FUNCTION lineage_connector.like_unless_streaming TO PUBLIC;
-CREATE OPERATOR lineage_connector.~~ (
-    LEFTARG = name, RIGHTARG = text, FUNCTION = lineage_connector.like_unless_streaming);
+GRANT EXECUTE ON FUNCTION lineage.like_unless_streaming TO PUBLIC;
+CREATE OPERATOR lineage.~~ (
+    LEFTARG = name, RIGHTARG = text, FUNCTION = lineage.like_unless_streaming);

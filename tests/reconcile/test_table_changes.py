@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+import psycopg
 import pytest
 
 from tests.support.rig import Rig, until
@@ -111,6 +112,14 @@ def test_an_empty_partition_or_an_unmapped_column_takes_no_repair(altered):
     record(altered, "h")
     altered.converges()
     assert worker.log.count('"repairing"') == before > 0
+
+
+def test_a_stamp_waits_for_no_lock_on_a_new_partition(altered):
+    add_partition(altered, "j")
+    with psycopg.connect(altered.url) as other:
+        other.execute("LOCK part_j")
+        altered.sql(f"SET LOCAL lock_timeout = '5s'; SELECT lineage.stamp('{altered.name}')")
+    altered.converges()
 
 
 def test_a_sweep_of_most_rows_is_refused_and_no_answer_is_complete_until_a_person_agrees(altered):

@@ -192,8 +192,15 @@ def connector(**given):
 
 
 def database(**given):
-    found = connector(**given).items()
-    return {key[9:]: value for key, value in found if key.startswith("database.")}
+    found = connector(**given)
+    del found["database.initial.statements"]
+    return {key[9:]: value for key, value in found.items() if key.startswith("database.")}
+
+
+def test_a_users_initial_statements_run_before_ours():
+    key = "database.initial.statements"
+    merged = connector(connector_options={key: "SET work_mem = '1MB';"})[key]
+    assert merged == f"SET work_mem = '1MB'; {connector()[key]}"
 
 
 def test_the_connector_takes_from_our_login_what_its_url_leaves_out_except_secrets_and_paths():
