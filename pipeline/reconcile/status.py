@@ -1,5 +1,6 @@
 """`lineage status`: asks every service, and goes on when one does not answer."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -22,6 +23,9 @@ from pipeline.reconcile.sides import recorded_identity
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster, Member
 from pipeline.stream.connect import Connector, ConnectorStatus, connector_trouble
+from pipeline.stream.options import connector_options
+
+_MISSED_BEATS = 12
 
 
 class PartitionStatus(BaseModel):
@@ -87,9 +91,6 @@ def status(settings: Settings) -> Status:
             )
     with _asking(found):
         identities += _ask_kafka(settings, found, partitions)
-    with _asking(found):
-        if not settings.external:
-            _ask_connect(settings, found)
     with _asking(found), Graph(settings) as graph:
         if found.pending_repairs is not None:
             letters = dead_letters.select(settings, graph, dead_letters.Selection())
@@ -106,6 +107,9 @@ def status(settings: Settings) -> Status:
         if earlier.topic != later.topic or len(ids) > 1:
             _disown(found, partitions)
     found.partitions = [partitions[number] for number in sorted(partitions)]
+    with _asking(found):
+        if not settings.external:
+            _ask_connect(settings, found)
     return found
 
 
@@ -218,5 +222,20 @@ def _ask_kafka(
 
 def _ask_connect(settings: Settings, found: Status) -> None:
     found.connector = Connector(settings).status()
-    if trouble := connector_trouble(settings.name, found.connector):
+    if trouble := connector_trouble(settings.name, found.connector) or _silence(settings, found):
         found.problems.append(trouble)
+
+
+def _silence(settings: Settings, found: Status) -> str | None:
+    """A connector that retries one change for ever still says that it runs."""
+    beat = int(connector_options(settings).get("heartbeat.interval.ms", 10_000)) / 1000
+    for partition in found.partitions:
+        if partition.lag == 0 and partition.complete_through:
+            seconds = time.time() - partition.complete_through.timestamp()
+            if seconds > _MISSED_BEATS * beat:
+                return (
+                    f"The connector has passed on no mark for {seconds:,.0f} seconds, so it is far "
+                    "behind or stuck. If Connect's log shows it retrying one change, run "
+                    "`lineage recover`."
+                )
+    return None

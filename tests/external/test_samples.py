@@ -36,7 +36,7 @@ def test_each_shape_gives_the_graph_of_the_final_rows(bare, shape, tmp_path):
     bare.use(LINEAGE_SCHEMA_REGISTRY_URL=str(tmp_path), LINEAGE_BATCH_RECORDS=str(records))
     bare.setup()
     log = bare.catch_up().log
-    assert bare.graph() == expected_graph(*final_rows(), mapped=["cost"])
+    assert bare.graph() == expected_graph(*final_rows())
     # Apicurio's converter has written 'pending' for a NULL.
     assert ("Where status is its column's default" in log) == ("avro" in shape)
     assert ("null-default" in bare.cli("doctor").out) == ("avro" in shape)
@@ -59,5 +59,5 @@ def test_a_registry_outage_is_waited_out_and_a_missing_schema_is_mended_by_a_rep
         registry.schemas[5] = newest
         bare.ok("replay", "--from", "earliest")
         bare.wait()
-    assert (bare.letters(), bare.graph()) == ([], expected_graph(*final_rows(), mapped=["cost"]))
+    assert (bare.letters(), bare.graph()) == ([], expected_graph(*final_rows()))
     assert "secret" not in worker.log

@@ -20,6 +20,7 @@ def test_misread_records_are_passed_over_and_a_rewrite_is_repaired(bare):
             words text GENERATED ALWAYS AS (upper(summary)) STORED,
             tenant_id text, source_id text, correlation_id text)"""
     )
+    bare.projected = "outcome_id, tenant_id, status, summary, source_id, correlation_id"
     columns = {"summary": "paid", "source_id": "billing", "correlation_id": "flow-1"}
     bare.outcome("first", "acme", status="success", **columns)
     (topic, *_) = start_connector(bare, NO_SCHEMA)

@@ -1,7 +1,11 @@
 """What an older release stored opens whole, and what a newer one stored is refused."""
 
 import json
+import uuid
 
+from psycopg import sql
+
+from pipeline.changes.routing import routing_values
 from pipeline.postgres import migrations
 
 # As the first release wrote them. Never bring these up to date: users' graphs hold them.
@@ -41,11 +45,18 @@ REPAIR = {
 }
 
 
+def marks_as_they_were(pipeline, partitions, *_):
+    insert = sql.SQL("INSERT INTO lineage.marks VALUES ({}, {}, {}, {});")
+    source = str(uuid.uuid4())
+    return [insert.format(pipeline, *row, source) for row in enumerate(routing_values(partitions))]
+
+
 def test_an_older_schema_checkpoints_and_dead_letters_open_whole(bare, monkeypatch):
     bare.create_loose_tables()
     older = {version: file for version, file in migrations._files().items() if version < 5}
     with monkeypatch.context() as patch:
         patch.setattr(migrations, "_files", lambda: older)
+        patch.setattr(migrations.marks, "layout_statements", marks_as_they_were)
         bare.setup()
     bare.fill(40)
     bare.link("planner", "search", "depends-on", source_type="agent", target_type="tool")

@@ -1,9 +1,12 @@
 """No command claims more than it saw."""
 
+import pytest
+
 from pipeline.graph import verifications
 from pipeline.graph.connection import Graph
 from pipeline.reconcile import verify
 from pipeline.reconcile.waiting import pass_mark
+from tests.support.rig import until
 
 
 def last_verify(rig):
@@ -70,3 +73,19 @@ def test_status_shows_no_offset_or_claim_of_another_log(fresh):
     assert [(p["place"], p["checkpoint"], p["lag"]) for p in status["partitions"]] == [
         (f"{topic}/{number}", None, None) for number in range(2)
     ]
+
+
+@pytest.mark.extra
+def test_status_names_a_connector_that_says_it_runs_and_is_stuck(bare):
+    bare.create_loose_tables()
+    bare.sql("ALTER TABLE outcomes ADD took interval")
+    bare.use(LINEAGE_CONNECTOR_OPTIONS='{"heartbeat.interval.ms": 500}')
+    bare.setup()
+    bare.start_worker()
+    bare.wait()
+    bare.ok("status")
+    bare.outcome("endless", took="2500000000:00:00")  # more hours than Debezium can parse
+    until(lambda: "passed on no mark" in bare.cli("status").out, pause=0.5)
+    bare.ok("recover")
+    bare.wait()
+    assert bare.node("endless")

@@ -11,6 +11,7 @@ import pytest
 from tests.support.rig import TENANTS, until
 
 STEPS = 150
+PROJECTED = "outcome_id, tenant_id, status, summary, source_id, correlation_id, workflow_id::text"
 
 
 class Table:
@@ -125,6 +126,7 @@ DDL = [
 @pytest.mark.parametrize("seed", [1, 2])
 def test_the_graph_ends_equal_and_no_row_is_ever_in_another_tenant(bare, seed):
     table = Table(bare, seed)
+    bare.projected = PROJECTED
     bare.setup()
     bare.start_worker(LINEAGE_SELF_CHECK_SHARE="")
     bare.wait()

@@ -15,12 +15,14 @@ CREATE TABLE outcomes (
     tenant_id text, source_id text, correlation_id text, workflow_id text
 ) PARTITION BY RANGE (outcome_id)
 """
+PROJECTED = "outcome_id, tenant_id, status, summary, source_id, correlation_id, workflow_id::text"
 
 
 @pytest.fixture(scope="module")
 def altered(stack):
     with Rig(stack) as rig:
         rig.sql(RUNS)
+        rig.projected = PROJECTED
         add_partition(rig, "a")
         rig.setup()
         rig.start_worker()

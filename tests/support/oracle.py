@@ -3,19 +3,11 @@
 import json
 
 RELATIONS = ["invoked", "contributed-to", "escalated-to", "governed-by"]
-OUTCOME_COLUMNS = {
-    *("outcome_id", "tenant_id", "correlation_id", "causation_id", "source_type", "source_id"),
-    *("status", "workflow_id", "summary", "created_at", "ended_at"),
-}
 
 
-def expected_graph(outcomes, links, mapped=()):
+def expected_graph(outcomes, links):
     nodes = {
-        row["outcome_id"]: {
-            k: str(v) if type(v) is int else v
-            for k, v in row.items()
-            if v is not None and (k in OUTCOME_COLUMNS or k in mapped)
-        }
+        row["outcome_id"]: {k: v for k, v in row.items() if v is not None and k != "payload"}
         for row in outcomes
         if row["tenant_id"]
     }

@@ -135,6 +135,7 @@ class Rig:
         }
         self.admin = AdminClient(self.kafka)
         self.processes = []
+        self.projected = "*"  # of the outcomes' columns
         self._folder = tempfile.TemporaryDirectory()
         self._postgres = None
         self._neo4j = neo4j.GraphDatabase.driver(
@@ -349,7 +350,8 @@ class Rig:
         return dict(self.cypher("MATCH (c:LineageCheckpoint) RETURN c.partition, c.next_offset"))
 
     def assert_graph_equals_rows(self):
-        rows = self.sql("SELECT * FROM outcomes"), self.sql("SELECT * FROM agent_lineage_links")
+        outcomes = self.sql(f"SELECT {self.projected} FROM outcomes")
+        rows = outcomes, self.sql("SELECT * FROM agent_lineage_links")
         for found, wanted in zip(self.graph(), expected_graph(*rows), strict=True):
             assert len(found) == len(wanted), [
                 x for x in found + wanted if (x in found) != (x in wanted)
