@@ -152,8 +152,11 @@ def test_the_pipelines_gauges_follow_it_and_go_with_their_service(fresh):
 
     fresh.ok("dlq", "dismiss", fresh.letters()[0]["id"])
     fresh.cypher("MATCH (n:Outcome) SET n.status = 'forged'")
+    worker = fresh.start_worker()
+    fresh.balanced(1)  # without one, verify cannot tell drift from lag
     assert fresh.cli("verify").code == 1
     assert fresh.cli("verify", "--tenant", "b").code == 0
+    worker.stop()
     fresh.stop_connector()
     fresh.drop_slot()
     found = read()
