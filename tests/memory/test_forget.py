@@ -36,9 +36,9 @@ def left(rig, tenant):
     """In the graph, placeholders included, and the dead letters that can be seen."""
     query = "MATCH (n:Outcome) WHERE n.outcome_id STARTS WITH $t RETURN n.outcome_id"
     nodes = sorted(id_.removeprefix(tenant) for (id_,) in rig.cypher(query, t=tenant))
-    return nodes, [
-        one["reason"][14:21] for one in rig.letters("--state", "all", "--tenant", tenant)
-    ]
+    # Letters that one repair makes anew are equally old, and so in no particular order.
+    letters = rig.letters("--state", "all", "--tenant", tenant)
+    return nodes, sorted((one["reason"][14:21] for one in letters), reverse=True)
 
 
 @pytest.mark.parametrize("flags", [("--flow", "old"), ("--before", "2026-04-01")])
