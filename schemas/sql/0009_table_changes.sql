@@ -72,12 +72,13 @@ $$;
 -- The WAL gives a row's values by position, after a description of the table as it was then.
 -- Debezium mixes that with the catalog as it is now, and replaces it whenever it meets a new enum
 -- label. Values then slip into other columns, or are parsed as another type. Its driver finds a
--- table's columns with LIKE, so the connector's sessions get a LIKE that finds none while they
--- stream. A snapshot has another isolation level, and sees the catalog. So does any other session.
-CREATE FUNCTION lineage.like_unless_streaming(name, text) RETURNS boolean LANGUAGE sql STABLE AS $$
-SELECT $1 OPERATOR(pg_catalog.~~) $2 AND NOT (
-    coalesce(pg_catalog.current_setting('lineage.connector', true), '') = 'on'
-    AND pg_catalog.current_setting('transaction_isolation') = 'read committed')
+-- table's columns with LIKE, so the connector's sessions get a LIKE that finds none while the slot
+-- that they name is being streamed. A snapshot sees the catalog, and so does any other session.
+CREATE FUNCTION lineage.like_unless_streaming(name, text) RETURNS boolean LANGUAGE sql AS $$
+SELECT CASE WHEN $1 OPERATOR(pg_catalog.~~) $2 THEN NOT EXISTS (
+    SELECT FROM pg_catalog.pg_replication_slots
+    WHERE active AND slot_name = pg_catalog.current_setting('lineage.slot', true)
+) ELSE false END
 $$;
 GRANT EXECUTE ON FUNCTION lineage.like_unless_streaming TO PUBLIC;
 CREATE OPERATOR lineage.~~ (
