@@ -78,7 +78,7 @@ def check_theirs(found: Checkup, settings: Settings, tables: list[SourceTable]) 
             "Check LINEAGE_CONNECT_URL, unless a transform renames them.",
         )
     versions = set()
-    left_out = [set(uncaptured(config, tables, ours=False)) for config in theirs.values()]
+    left_out = {name: uncaptured(config, tables, ours=False) for name, config in theirs.items()}
     for name, config in theirs.items():
         status = Connector(settings, name).status()
         if status and status.version:
@@ -88,8 +88,8 @@ def check_theirs(found: Checkup, settings: Settings, tables: list[SourceTable]) 
             found.problem(
                 "connector", f"The connector {name} is {status.state.lower()}. Tell its owners."
             )
-        if lacking := uncaptured(config, tables, ours=False):
-            by_all = set.intersection(*left_out) & {table.label for table in tables}
+        if lacking := left_out[name]:
+            by_all = {table.label for table in tables}.intersection(*left_out.values())
             (found.loss if by_all else found.problem)(
                 "mapping",
                 f"The connector {name} does not capture {', '.join(lacking)}. Ask its owners to.",

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from pipeline.changes.mapping import ColumnMapping
 from pipeline.doctor import connector, kafka, postgres
 from pipeline.doctor.findings import Checkup
 from pipeline.errors import CannotRun, PipelineError
@@ -23,7 +24,7 @@ def require_none(settings: Settings) -> None:
             with suppress(KafkaRefused):  # setup can do without DescribeConfigs
                 kafka.check_retention(found, settings, topic, cluster.topic_config(topic))
     if settings.external:
-        tables, versions = _their_tables(found, settings), set()
+        tables, versions = _their_tables(found, settings, mapping), set()
         if settings.connect_url:
             with suppress(PipelineError):  # and without their Connect
                 versions = connector.check_theirs(found, settings, tables)
@@ -35,16 +36,14 @@ def require_none(settings: Settings) -> None:
         raise CannotRun("\n".join(["Rows would be lost, so nothing was set up.", *found.losses]))
 
 
-def _their_tables(found: Checkup, settings: Settings) -> list[SourceTable]:
+def _their_tables(found: Checkup, settings: Settings, mapping: ColumnMapping) -> list[SourceTable]:
     """Those that have a topic."""
     if not settings.has_postgres:
         return []
-    mapping = mapping_of(settings)
     with connect(settings) as connection:
         known = catalog.external_tables(connection, mapping, settings.topics)
-        tables = [
-            known[name] for name in known if name not in mapping.without_topic(settings.topics)
-        ]
+        absent = mapping.without_topic(settings.topics)
+        tables = [table for name, table in known.items() if name not in absent]
         # With none at all, their connector is still to start, or decodes with another plugin.
         if scalar(connection, "SELECT true FROM pg_publication LIMIT 1"):
             for table in tables:

@@ -15,6 +15,7 @@ from neo4j.exceptions import ConfigurationError, DriverError, Neo4jError, Transi
 from pipeline import tls
 from pipeline.errors import BadRecord, CannotRun, PipelineError, TryLater
 from pipeline.graph.wire import Rows
+from pipeline.limits import LARGE_ROW
 from pipeline.settings import Settings
 
 T = TypeVar("T")
@@ -41,6 +42,13 @@ class Occupied(TryLater):
 
 class _Collision(TryLater):
     """Two transactions wanted the same nodes; this one lost."""
+
+
+def may_be_a_rows_fault(error: Exception, size: Callable[[], int]) -> bool:
+    """For a write of one row that failed. Its `size` is asked for only if that decides."""
+    if isinstance(error, OutOfMemory):
+        return size() >= LARGE_ROW
+    return isinstance(error, Refused)
 
 
 class Graph:

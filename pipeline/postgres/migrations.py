@@ -26,6 +26,7 @@ _OF_MEMORY = (_MEMORY, "journal", "aliases")
 class Plan:
     statements: list[str]
     schemas: dict[str, str]  # where each captured table is, or will be
+    captured: list[tuple[str, str]]  # the same tables, each by its schema and its name there
 
 
 def plan(
@@ -79,7 +80,7 @@ def plan(
         steps.append(marks.watch_statement(settings.name, watched))
         repair = Repair(reason="setup had to change Postgres").model_dump_json()
         steps.append(sql.SQL("SELECT lineage.stamp({}, {});").format(settings.name, repair))
-    return Plan([step.as_string(connection) for step in steps], schemas)
+    return Plan([step.as_string(connection) for step in steps], schemas, captured)
 
 
 def apply(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from psycopg import errors
 
 from pipeline.errors import CannotRun
-from pipeline.postgres.connection import Connection
+from pipeline.postgres.connection import Connection, scalar
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,16 @@ def read_slot(connection: Connection, name: str) -> Slot | None:
             f"{connection.info.dbname}. Check that setting, or choose another LINEAGE_NAME."
         )
     return Slot(name, active, wal_status, retained) if ready or wal_status == "lost" else None
+
+
+def wal_end(connection: Connection) -> int:
+    return int(scalar(connection, "SELECT pg_current_wal_lsn() - '0/0'"))
+
+
+def confirmed_through(connection: Connection, name: str) -> int:
+    """The place in the WAL that the connector has stored as its own, or 0 without a slot."""
+    query = "SELECT confirmed_flush_lsn - '0/0' FROM pg_replication_slots WHERE slot_name = %s"
+    return int(scalar(connection, query, name) or 0)
 
 
 def slot_trouble(name: str, slot: Slot | None) -> str | None:

@@ -9,9 +9,9 @@ from pipeline.changes.mapping import ColumnMapping, avro_name
 from pipeline.changes.marks import MARKS
 from pipeline.errors import CannotRun, TryLater
 from pipeline.postgres import marks
-from pipeline.postgres.connection import Connection, scalar
+from pipeline.postgres.connection import Connection
 from pipeline.postgres.numerics import numerics
-from pipeline.postgres.slot import read_slot
+from pipeline.postgres.slot import confirmed_through, read_slot, wal_end
 from pipeline.postgres.source import SourceTable
 from pipeline.projections import ALL_TABLES
 from pipeline.provision.capture import captured_marks, captured_table
@@ -23,7 +23,6 @@ from pipeline.stream.options import password_reference
 
 _START_SECONDS = 120
 _RESTART_SECONDS = 10
-_CONFIRMED = "SELECT confirmed_flush_lsn - '0/0' FROM pg_replication_slots WHERE slot_name = %s"
 
 
 def connector_config(
@@ -115,13 +114,13 @@ def await_streaming(
     that is committed now. It confirms to the slot only what Kafka has acknowledged.
     """
     began = moved_at = stamp_at = time.monotonic()
-    goal = scalar(postgres, "SELECT pg_current_wal_lsn() - '0/0'") if failed else 0
+    goal = wal_end(postgres) if failed else 0
     confirmed = 0
     while True:
         status, waited = connector.status(), time.monotonic() - began
         slot = read_slot(postgres, settings.slot)
         if running := bool(status and status.state == "RUNNING" and slot and not slot.lost):
-            before, confirmed = confirmed, scalar(postgres, _CONFIRMED, settings.slot) or 0
+            before, confirmed = confirmed, confirmed_through(postgres, settings.slot)
             if not failed or confirmed > goal:
                 return
             if confirmed != before:

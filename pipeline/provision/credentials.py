@@ -4,7 +4,6 @@ import re
 import secrets
 from dataclasses import dataclass, field
 
-from pipeline.changes.mapping import ColumnMapping
 from pipeline.errors import CannotRun
 from pipeline.postgres import connector_role, hosting
 from pipeline.postgres.connection import Connection
@@ -25,10 +24,6 @@ class Admitted:
     config: Config = field(repr=False)
     sql: list[str] = field(default_factory=list)
     warning: str | None = None
-
-
-def captured(mapping: ColumnMapping, schemas: dict[str, str]) -> Tables:
-    return [(schema, mapping.by_name[name].table) for name, schema in schemas.items()]
 
 
 def plan(settings: Settings, postgres: Connection, config: Config, tables: Tables) -> Admitted:

@@ -70,11 +70,10 @@ def grow(
         if trouble := slot_trouble(settings.slot, read_slot(postgres, settings.slot)):
             raise CannotRun(trouble)
         with postgres.transaction(force_rollback=True):  # fail before anything is stopped
-            schemas = migrations.apply(postgres, settings, mapping, partitions).schemas
+            planned = migrations.apply(postgres, settings, mapping, partitions)
         room = find_room(settings, cluster, connector, partitions)
-        config = connector_config(settings, postgres, mapping, schemas, partitions, room)
-        tables = credentials.captured(mapping, schemas)
-        config = credentials.admit(settings, postgres, connector, config, tables).config
+        config = connector_config(settings, postgres, mapping, planned.schemas, partitions, room)
+        config = credentials.admit(settings, postgres, connector, config, planned.captured).config
 
         before = int(running.get(_ROUTED_OVER, 0))
         if before == least and partitions > least:  # otherwise an earlier run has done this

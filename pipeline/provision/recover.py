@@ -62,13 +62,12 @@ def recover(
                 raise CannotRun(problem)
         read_slot(postgres, settings.slot)  # never drop the slot of another database
         with postgres.transaction(force_rollback=True):  # fail before anything is stopped
-            schemas = migrations.apply(postgres, settings, mapping, count).schemas
+            planned = migrations.apply(postgres, settings, mapping, count)
         room = find_room(settings, cluster, connector, count)
-        config = connector_config(settings, postgres, mapping, schemas, count, room)
+        config = connector_config(settings, postgres, mapping, planned.schemas, count, room)
         # The connector's role can be refused too, and its grants need the tables.
         migrations.apply(postgres, settings, mapping, layout.partitions if layout else count)
-        tables = credentials.captured(mapping, schemas)
-        config = credentials.admit(settings, postgres, connector, config, tables).config
+        config = credentials.admit(settings, postgres, connector, config, planned.captured).config
 
         exists = connector.config() is not None
         if exists:

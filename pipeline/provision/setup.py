@@ -56,8 +56,7 @@ def plan(
         dimensions = _dimensions(postgres, memory, dimensions)
         planned = migrations.plan(postgres, settings, mapping, count, dimensions)
         config = connector_config(settings, postgres, mapping, planned.schemas, count)
-        tables = credentials.captured(mapping, planned.schemas)
-        admitted = credentials.plan(settings, postgres, config, tables)
+        admitted = credentials.plan(settings, postgres, config, planned.captured)
     return _describe(settings, mapping, count, planned, admitted)
 
 
@@ -101,8 +100,7 @@ def setup(
         existed = topic is not None and any(cluster.ends(range(count)).values())
         applied = migrations.apply(postgres, settings, mapping, count, dimensions)
         # Only this comes later, since a DBA who is asked for grants needs the tables to exist.
-        tables = credentials.captured(mapping, applied.schemas)
-        admitted = credentials.admit(settings, postgres, connector, config, tables)
+        admitted = credentials.admit(settings, postgres, connector, config, applied.captured)
         config = admitted.config
         topic = cluster.ensure_topic(settings.changes_topic, count)
         cluster.ensure_topic(settings.dead_letter_topic, 1)

@@ -11,7 +11,7 @@ from pipeline.changes.envelope import Change
 from pipeline.errors import BadRecord, CannotRun, TryLater
 from pipeline.graph import checkpoints, letters
 from pipeline.postgres import marks
-from pipeline.postgres.connection import scalar
+from pipeline.postgres.slot import confirmed_through, wal_end
 from pipeline.projections.mapping import mapping_of
 from pipeline.reconcile.erased import Erased
 from pipeline.reconcile.sides import Progress, Sides
@@ -144,12 +144,10 @@ class Topics:
     def _await_connector(self) -> None:
         """If it restarted before it has stored its position, it would send the rows again."""
         postgres, settings = self._sides.postgres, self._settings
-        position = scalar(postgres, "SELECT pg_current_wal_lsn()::text")
-        query = """SELECT confirmed_flush_lsn >= %s::pg_lsn FROM pg_replication_slots
-            WHERE slot_name = %s"""
+        position = wal_end(postgres)
         self._progress("waiting for the connector", 0)
         deadline = time.monotonic() + _CONNECTOR_SECONDS
-        while not scalar(postgres, query, position, settings.slot):
+        while confirmed_through(postgres, settings.slot) < position:
             if time.monotonic() > deadline:
                 raise TryLater("The connector has not stored its position past the deletes.")
             marks.stamp(postgres, settings.name)  # it stores one only with a record

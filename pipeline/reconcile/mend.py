@@ -13,9 +13,9 @@ from pipeline.changes.mapping import Row, extras_of
 from pipeline.changes.values import size_of
 from pipeline.errors import BadRecord, TryLater
 from pipeline.graph import letters, sweep, writer
-from pipeline.graph.connection import OutOfMemory, Refused, TooMuch
+from pipeline.graph.connection import OutOfMemory, Refused, TooMuch, may_be_a_rows_fault
 from pipeline.graph.letters import Letter
-from pipeline.limits import LARGE_ROW, RECORD_BYTES
+from pipeline.limits import RECORD_BYTES
 from pipeline.postgres import rows
 from pipeline.postgres.catalog import SourceTable
 from pipeline.postgres.connection import Connection
@@ -70,9 +70,9 @@ def mend(
 
 
 def _may_be_at_fault(sides: Sides, source: SourceTable, keys: list[str], error: Exception) -> bool:
-    if isinstance(error, OutOfMemory):
-        return sum(map(_size, rows.read(sides.postgres, source, keys))) >= LARGE_ROW
-    return isinstance(error, Refused)
+    return may_be_a_rows_fault(
+        error, lambda: sum(map(_size, rows.read(sides.postgres, source, keys)))
+    )
 
 
 def _size(row: Row) -> int:

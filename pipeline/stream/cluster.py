@@ -230,13 +230,28 @@ class Cluster:
         return {p: offset if offset >= 0 else ends[p] for p, offset in found.items()}
 
     def _offsets(self, partitions: Iterable[int], spec: OffsetSpec) -> dict[int, int]:
-        wanted = {TopicPartition(*self.place(partition)): spec for partition in partitions}
+        places = (TopicPartition(*self.place(partition)) for partition in partitions)
+        listed = self._list_offsets(places, spec, _TIMEOUT)
+        return {self._number(at): offset for at, offset in listed.items()}
+
+    def _list_offsets(
+        self, places: Iterable[TopicPartition], spec: OffsetSpec, timeout: float
+    ) -> dict[TopicPartition, int]:
+        wanted = dict.fromkeys(places, spec)
         with kafka_errors():
-            asked = self._admin.list_offsets(wanted, request_timeout=_TIMEOUT)
+            asked = self._admin.list_offsets(wanted, request_timeout=timeout)
             return {
-                self._number(at): self._answer(one, f"Describe on the topic {at.topic}").offset
+                at: self._answer(one, f"Describe on the topic {at.topic}").offset
                 for at, one in asked.items()
             }
+
+    def group_offsets(self) -> dict[int, int]:
+        """In our topic of changes."""
+        request = ConsumerGroupTopicPartitions(self._group)
+        with kafka_errors():
+            asked = self._admin.list_consumer_group_offsets([request], request_timeout=_NEVER)
+            found = self._group_answer(asked, "Describe").topic_partitions
+        return {at.partition: at.offset for at in found if at.topic == self._changes}
 
     def _describe_group(self, *, rights: bool = False) -> Any:
         with kafka_errors():

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from confluent_kafka import (
-    ConsumerGroupTopicPartitions,
     KafkaError,
     KafkaException,
     Message,
@@ -20,7 +19,6 @@ from pipeline.stream.samples import next_record, reader
 from pipeline.stream.security import refusal
 
 _SECONDS = 30
-_NEVER = 3_600  # for a request about the group, which `_group_answer` gives up by itself
 _ANY_SIZE = 1_000_000_000  # the topic has taken these records once
 
 
@@ -55,19 +53,9 @@ class Cutter(Cluster):
         found = self.topic(topic)
         if found is None:
             return {}
-        wanted = {TopicPartition(topic, partition): spec for partition in range(found.partitions)}
-        with kafka_errors():
-            asked = self._admin.list_offsets(wanted, request_timeout=_SECONDS)
-            right = f"Describe on the topic {topic}"
-            return {at.partition: self._answer(one, right).offset for at, one in asked.items()}
-
-    def group_offsets(self) -> dict[int, int]:
-        """In our topic of changes."""
-        request = ConsumerGroupTopicPartitions(self._group)
-        with kafka_errors():
-            asked = self._admin.list_consumer_group_offsets([request], request_timeout=_NEVER)
-            found = self._group_answer(asked, "Describe").topic_partitions
-        return {at.partition: at.offset for at in found if at.topic == self._changes}
+        places = (TopicPartition(topic, partition) for partition in range(found.partitions))
+        listed = self._list_offsets(places, spec, _SECONDS)
+        return {at.partition: offset for at, offset in listed.items()}
 
     def cut(self, topic: str, before: Mapping[int, int]) -> None:
         """An offset of 0 removes nothing, and shows whether we may."""

@@ -13,10 +13,9 @@ from pipeline.changes.marks import repairs_of
 from pipeline.errors import BadRecord, TryLater
 from pipeline.graph import checkpoints, letters, repairs, stored, writer
 from pipeline.graph.checkpoints import Checkpoint, Fenced, Identity
-from pipeline.graph.connection import Graph, OutOfMemory, Refused, TooMuch
+from pipeline.graph.connection import Graph, OutOfMemory, Refused, TooMuch, may_be_a_rows_fault
 from pipeline.graph.letters import Letter
 from pipeline.health import Pulse
-from pipeline.limits import LARGE_ROW
 from pipeline.logs import log
 from pipeline.projections import TABLES
 from pipeline.projections.edits import Edits, Rejection, short_id
@@ -110,8 +109,7 @@ class Projector:
             return self._commit(records, start, following=following)
         except (Refused, TooMuch) as error:
             if len(records) == 1:
-                large = isinstance(error, OutOfMemory) and len(records[0]) >= LARGE_ROW
-                if isinstance(error, TooMuch) and not large:
+                if not may_be_a_rows_fault(error, lambda: len(records[0])):
                     raise
                 return self._blame(records[0], start)
         half = len(records) // 2
@@ -124,7 +122,7 @@ class Projector:
             try:
                 return self._commit([record], start)
             except (Refused, OutOfMemory) as error:
-                if isinstance(error, OutOfMemory) and len(record) < LARGE_ROW:
+                if not may_be_a_rows_fault(error, lambda: len(record)):
                     raise
                 refusal = BadRecord("refused", str(error))
                 return self._commit([record], start, {record.offset() or 0: refusal})
