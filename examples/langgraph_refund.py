@@ -10,7 +10,7 @@ from typing import Annotated, TypedDict
 
 import psycopg
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, StateGraph
+from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, interrupt
 
 from pipeline.record import Recorder
@@ -34,13 +34,13 @@ builder.add_node("order", lambda _: {"findings": ["delivered"]}, metadata={"sour
 builder.add_node("fraud", lambda _: {"findings": ["low risk"]})
 builder.add_node("limit", limit, metadata={"source_type": "policy", "status_key": "approved"})
 builder.add_node("approval", lambda refund: {"approved": interrupt(refund["findings"])})
-builder.add_node("pay", lambda refund: {"paid": refund["amount"] * refund["approved"]})
+builder.add_node("pay", lambda refund: {"paid": refund["amount"]}, metadata={"source_type": "tool"})
 builder.add_edge(START, "triage")
 builder.add_edge("triage", "order")
 builder.add_edge("triage", "fraud")
 builder.add_edge(["order", "fraud"], "limit")
 builder.add_conditional_edges("limit", lambda refund: "pay" if refund["approved"] else "approval")
-builder.add_edge("approval", "pay")
+builder.add_conditional_edges("approval", lambda refund: "pay" if refund["approved"] else END)
 graph = builder.compile(checkpointer=InMemorySaver(), name="refund")
 
 config = {"configurable": {"thread_id": str(uuid.uuid4())}}

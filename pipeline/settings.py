@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -31,15 +30,11 @@ from pipeline.errors import CannotRun
 from pipeline.setting_sources import OBJECTS, Sources, misspelt, unwrapped
 from pipeline.setting_sources import TOML_FILE as TOML_FILE
 from pipeline.setting_sources import variable as variable
+from pipeline.statuses import USUAL, Result, word
 
 EXTERNAL_LOG = ".topics"  # ends the name under which someone else's topics count as one log
 
-Result = Literal["success", "failure", "denial", "unknown"]
 _KNOWN_RESULTS: tuple[Result, ...] = ("success", "failure", "denial")
-
-
-def result_of(status: str | None, results: Mapping[str, Result]) -> Result:
-    return results.get((status or "").strip().casefold(), "unknown")
 
 
 def _neo4j(name: str, default: Any, **bounds: Any) -> Any:
@@ -201,16 +196,17 @@ class Settings(BaseSettings):
 
     @cached_property
     def results(self) -> dict[str, Result]:
-        """What each known status means, by its case-folded name."""
+        """What each known status means, by its `word`. A list that is set replaces the usual."""
         results: dict[str, Result] = {}
         for result in _KNOWN_RESULTS:
             for status in getattr(self, f"{result}_statuses"):
-                if (other := results.setdefault(status.casefold(), result)) != result:
+                if (other := results.setdefault(word(status), result)) != result:
                     raise CannotRun(
                         f"The status {status!r} is in both {variable(f'{other}_statuses')} and "
                         f"{variable(f'{result}_statuses')}. Take it out of one."
                     )
-        return results
+        replaced = {name.removesuffix("_statuses") for name in self.model_fields_set}
+        return {status: r for status, r in USUAL.items() if r not in replaced} | results
 
     @property
     def changes_topic(self) -> str:

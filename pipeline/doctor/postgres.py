@@ -13,7 +13,8 @@ from pipeline.projections import TABLES
 from pipeline.projections.lineage import OUTCOMES
 from pipeline.projections.mapping import RELATIONS
 from pipeline.provision.login import connector_login
-from pipeline.settings import TOML_FILE, Settings, result_of
+from pipeline.settings import TOML_FILE, Settings
+from pipeline.statuses import result_of
 
 _SMALL_CAP_MEGABYTES = 1_024
 # Supabase lets these two roles in over HTTP. A policy that is simply true guards nothing.
@@ -101,7 +102,7 @@ def _relations(found: Checkup, postgres: Connection, table: SourceTable) -> None
 
 
 def _statuses(found: Checkup, settings: Settings, postgres: Connection, table: SourceTable) -> None:
-    """Some are unknown everywhere, such as `running`. It matters if no failure is recognised."""
+    """An unknown status matters most if no failure is recognised."""
     seen = rows.some_values(postgres, table.identifier, table.as_text("status"))
     meant = {status: result_of(status, settings.results) for status in seen}
     unknown = [repr(status) for status, result in meant.items() if result == "unknown"]

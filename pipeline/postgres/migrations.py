@@ -19,7 +19,7 @@ from pipeline.shipped import shipped
 
 _SETUP_LOCK = 0x6C696E65616765
 _MEMORY = "memory"
-_OF_MEMORY = (_MEMORY, "journal", "aliases")
+_OF_MEMORY = (_MEMORY, "journal", "aliases", "privacy")
 
 
 @dataclass(frozen=True)

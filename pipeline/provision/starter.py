@@ -14,7 +14,8 @@ from pipeline.projections import TABLES, lineage, registry
 from pipeline.projections.mapping import RELATIONS, is_property_name
 from pipeline.projections.shapes import Table
 from pipeline.provision.guess import Candidate, best_table, candidates, columns_of, snake
-from pipeline.settings import Settings, result_of
+from pipeline.settings import Settings
+from pipeline.statuses import result_of
 from pipeline.text import did_you_mean
 
 _HEAD = """\

@@ -1,15 +1,13 @@
-"""An outcome in the making: its times, how it ended, and the step that it runs within."""
+"""An outcome in the making: its times, and how it ended."""
 
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack, get_args
 
+from pipeline.record import storable
 from pipeline.record.outcomes import Cause, Outcome, Relation
-
-_RUNNING: ContextVar["Step | None"] = ContextVar("step", default=None)
+from pipeline.statuses import result_of
 
 
 class About(TypedDict, total=False):
@@ -26,18 +24,18 @@ class About(TypedDict, total=False):
 class Step:
     """Set `status`, `summary` or `payload` on it while it runs."""
 
-    def __init__(self, source_id: str, **about: Unpack[About]) -> None:
+    def __init__(self, source_id: str, parent: "Step | None", /, **about: Unpack[About]) -> None:
         if unknown := about.keys() - About.__annotations__.keys():
             raise TypeError(f"A step takes no {', '.join(sorted(unknown))}.")
-        parent = _RUNNING.get()
         tenant = about.get("tenant_id") or (parent.tenant_id if parent else None)
         if not tenant:
-            raise ValueError("The outermost step needs a tenant_id.")
+            raise ValueError("A step needs a tenant_id, unless it is within one that still runs.")
         if parent and parent.tenant_id != tenant:
             parent = None
         self.tenant_id: str = tenant
         self.source_id, self.source_type = source_id, about.get("source_type", "agent")
         self.outcome_id: str = about.get("outcome_id") or str(uuid.uuid4())
+        self.may_repeat = bool(about.get("outcome_id"))
         self.correlation_id: str = about.get("correlation_id") or (
             parent.correlation_id if parent else self.outcome_id
         )
@@ -52,9 +50,23 @@ class Step:
 
     def caused_by(self, cause: "Step | str", relation: Relation = "contributed-to") -> None:
         """Another step, or any outcome's id."""
+        if relation not in get_args(Relation):
+            raise ValueError(f"A relation is one of {', '.join(get_args(Relation))}.")
         self.causes.append(Cause(cause.outcome_id if isinstance(cause, Step) else cause, relation))
 
+    def raised(self, error: BaseException) -> None:
+        """A denial may be raised, so that stands. A success does not."""
+        kinds = {kind.__name__ for kind in type(error).__mro__}
+        if "GraphBubbleUp" in kinds:  # how LangGraph pauses a node, or leaves it by a Command
+            self.status = self.status if "ParentCommand" in kinds else "interrupted"
+            return
+        if result_of(self.outcome().status) not in ("failure", "denial"):
+            self.status = "failed" if isinstance(error, Exception) else "cancelled"
+        self.summary = self.summary or type(error).__name__  # its message may be private
+
     def outcome(self) -> Outcome:
+        # That a policy ran does not say what it decided.
+        usual = None if self.source_type == "policy" else "success"
         return Outcome(
             self.outcome_id,
             self.tenant_id,
@@ -62,7 +74,7 @@ class Step:
             causation_id=self._invoker,
             source_type=self.source_type,
             source_id=self.source_id,
-            status=self.status or "success",
+            status=_status(self.status) or usual,
             workflow_id=self.workflow_id,
             summary=self.summary,
             payload=self.payload,
@@ -71,24 +83,7 @@ class Step:
         )
 
 
-@contextmanager
-def running(step: Step) -> Iterator[Step]:
-    outer = _RUNNING.get()
-    _RUNNING.set(step)
-    try:
-        yield step
-    except BaseException as error:
-        step.status = step.status or ("failed" if isinstance(error, Exception) else "cancelled")
-        step.summary = step.summary or type(error).__name__  # its message may be private
-        raise
-    finally:
-        _RUNNING.set(outer)  # a token would not do where a generator ends in another context
-
-
-@contextmanager
-def without_hiding(error: BaseException, what: str) -> Iterator[None]:
-    """For recording something that raised. Its own error is what the caller has to see."""
-    try:
-        yield
-    except Exception as failure:
-        error.add_note(f"{what} could not be recorded: {failure}")
+def _status(given: object) -> str | None:
+    if isinstance(given, bool):
+        return "allowed" if given else "denied"
+    return None if given is None else storable.text(given)

@@ -2,13 +2,17 @@
 
 from pipeline.changes.mapping import ColumnMapping, Row, extras_of
 from pipeline.projections import TABLES
+from pipeline.projections.memory.knowledge import ENTITIES, FACTS, RELATIONS
 
 _MAY_BE_LEFT_OUT = ("list", "decimal", "float")
 
 
 class Unsent:
     def __init__(self, mapping: ColumnMapping) -> None:
-        self._wanted: dict[str, tuple[set[str], set[str]]] = {}
+        # A record from before a user was sent must not pass for a shared row.
+        self._wanted: dict[str, tuple[set[str], set[str]]] = {
+            table.name: ({"user_id"}, set()) for table in (ENTITIES, FACTS, RELATIONS)
+        }
         for name, table in TABLES.items():
             theirs = mapping.by_name[name]
             lists = (column for column, type_ in table.columns.items() if type_ == "list")

@@ -8,19 +8,9 @@ import psycopg
 import pytest
 from psycopg.types.json import Jsonb
 
-from pipeline.changes.mapping import REFERENCE
-from pipeline.postgres import migrations
 from pipeline.record import AsyncRecorder, Cause, Outcome, Recorder
 
 OUTCOME = Outcome("b", "acme", correlation_id="f", payload={"n": 1})
-
-
-@pytest.fixture
-def postgres(bare):
-    with psycopg.connect(bare.url, autocommit=True) as connection:
-        migrations.apply(connection, bare.settings, REFERENCE, 1)
-        connection.execute("SET search_path = public")
-        yield connection
 
 
 def counts(rig):
@@ -98,17 +88,8 @@ def test_steps_record_their_nesting_times_and_failures(bare, postgres):
     assert (rows[2]["correlation_id"], counts(bare)) == (plan.outcome_id, [4, 3])
 
 
-def test_a_steps_own_error_comes_through_when_it_cannot_be_recorded(postgres):
-    with (
-        pytest.raises(psycopg.errors.DivisionByZero, match="pay could not be recorded"),
-        postgres.transaction(),
-        Recorder(postgres).step("pay", tenant_id="acme"),
-    ):
-        postgres.execute("SELECT 1 / 0")
-
-
-def test_concurrent_tasks_share_an_async_recorder_and_a_rollback_takes_all(bare, postgres):
-    async def run(commit):
+def test_concurrent_tasks_share_an_async_recorder(bare, postgres):
+    async def run():
         async with await psycopg.AsyncConnection.connect(bare.url) as connection:
             recorder = AsyncRecorder(connection)
 
@@ -118,12 +99,9 @@ def test_concurrent_tasks_share_an_async_recorder_and_a_rollback_takes_all(bare,
 
             async with recorder.step("root", tenant_id="acme"):
                 await asyncio.gather(branch("x"), branch("y"))
-            if not commit:
-                await connection.rollback()
+            await connection.rollback()
 
-    asyncio.run(run(commit=False))
-    assert counts(bare) == [0, 0]
-    asyncio.run(run(commit=True))
+    asyncio.run(run())
     assert story(bare) == [
         "root invoked x",
         "root invoked y",

@@ -118,15 +118,19 @@ def answers(memory, story):
     """What every read says of a story, apart from how fresh it is."""
     reader = memory.reader(story.tenant)
     given = [
-        reader.entity(name="sarah kim"),
+        reader.entity(name="sarah kim", user_identifier=story.user),
         reader.item(id=story.fact),
-        reader.entities(),
+        reader.entities(all_users=True),
         reader.provenance(entity_id=story.sarah),
         reader.conversation(session_id="s1"),
         reader.preferences(user_identifier=story.user),
         reader.preferences(user_identifier=story.user, as_of=MARCH),
-        reader.recall(query="Sarah Kim approver email", kinds=["entity", "trace", "preference"]),
+        reader.recall(
+            query="Sarah Kim approver email",
+            kinds=["entity", "trace", "preference"],
+            user_identifier=story.user,
+        ),
         reader.context(message="Sarah Kim", session_id="s1", user_identifier=story.user),
-        reader.duplicates(),
+        reader.duplicates(all_users=True),
     ]
     return [one.model_dump(mode="json", exclude={"complete_through"}) for one in given]

@@ -1,0 +1,196 @@
+"""What is written when, and through which connection. No I/O, so both recorders share it.
+
+A step has to outlive the application's transaction, and so is written apart from it. Only a success
+that rests on that transaction is written within it.
+"""
+
+import logging
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import psycopg
+from psycopg.pq import TransactionStatus
+from psycopg.types.json import Jsonb
+
+from pipeline.record import statements
+from pipeline.record.outcomes import Cause, Outcome
+from pipeline.record.statements import Statements, T, Tables
+from pipeline.record.steps import Step
+from pipeline.statuses import result_of
+
+# `joined` is the application's transaction, begun if need be. `peek` begins none that stays open.
+Through = Literal["joined", "peek", "apart"]
+# Yields each transaction, and is sent its result or thrown its error.
+Plan = Generator[tuple[Through, Statements[Any]], Any, T]
+
+log = logging.getLogger("pipeline.record")
+
+_CUT_SHORT = _BEGUN, _UNCOMMITTED = "started", "uncommitted"
+# The role, and the settings that row-level security reads, go along to the other connection.
+_SESSION = """SELECT current_setting('transaction_isolation') LIKE 'read %',
+    pg_current_xact_id_if_assigned() IS NOT NULL,
+    (SELECT jsonb_strip_nulls(jsonb_object_agg(name, current_setting(name, true))) FROM (
+        SELECT unnest('{role,request.jwt.claims}'::text[]) UNION
+        SELECT found[1] FROM pg_policy, regexp_matches(
+            concat(pg_get_expr(polqual, polrelid), pg_get_expr(polwithcheck, polrelid)),
+            'current_setting[(]''([^''.]+[.][^'']+)', 'g') found
+        WHERE polrelid IN ($1::text::regclass, $2::text::regclass)) used (name))"""
+# The lock may be the application's own, which it cannot give up while we wait.
+_APART = """SELECT count(set_config(key, value, true))
+    FROM jsonb_each_text($1::jsonb || '{"lock_timeout": "2s"}')"""
+
+
+@dataclass
+class Begun:
+    """What a step has on record."""
+
+    outcome_id: str | None = None  # of its unfinished row
+    causes: list[Cause] = field(default_factory=list)
+    joined: bool = False  # there was no other way to write
+
+
+class Planner:
+    def __init__(self, connection: psycopg.BaseConnection[Any], schema: str | None) -> None:
+        self._connection, self._schema = connection, schema
+        self._found: Tables | None = None
+        self._settings: dict[str, str] | None = None
+
+    def record(self, outcome: Outcome, causes: Sequence[Cause], apart: bool) -> Plan[str]:
+        if apart:
+            tables, _ = yield from self._look_around()
+            return (yield from self._apart(lambda: tables.recording(outcome, causes)))
+        tables = yield from self._tables("joined")
+        recorded: str = yield "joined", tables.recording(outcome, causes)
+        return recorded
+
+    def begin(self, step: Step, begun: Begun) -> Plan[None]:
+        """What cannot be recorded at all raises here, before any work is done."""
+        tables, sees_commits = yield from self._look_around()
+        in_place = sees_commits and (tables.ours or tables.may_update)
+        try:
+            yield from self._apart(lambda: _begin(tables, step, begun, in_place))
+        except (psycopg.IntegrityError, psycopg.DataError):
+            if tables.ours:  # another table may only have no room for an unfinished row
+                raise
+        except psycopg.Error as error:
+            if self._is_free or self._state is TransactionStatus.INERROR:
+                raise
+            log.warning("%s is recorded within your transaction: %s", step.source_id, error)
+            begun.joined = True
+            yield "joined", _begin(tables, step, begun, in_place=tables.ours or tables.may_update)
+
+    def end(self, step: Step, begun: Begun) -> Plan[None]:
+        outcome = step.outcome()
+        try:
+            step.outcome_id = yield from self._end(outcome, step.causes, begun)
+        except Exception as error:
+            if isinstance(error, psycopg.OperationalError) and not _too_large(error):
+                raise
+            log.error("%s is recorded without its summary and payload: %s", step.source_id, error)
+            bare = replace(outcome, status=outcome.status or "unknown", summary=None, payload=None)
+            step.outcome_id = yield from self._end(bare, step.causes, begun)
+
+    def _end(self, outcome: Outcome, causes: list[Cause], begun: Begun) -> Plan[str]:
+        tables = yield from self._tables("apart")
+        sees_commits, has_written = True, False
+        if outcome.status and result_of(outcome.status) in ("success", "unknown"):
+            if self._state is TransactionStatus.INERROR:
+                outcome = replace(outcome, status="rolled_back")
+            sees_commits, has_written = yield from self._session(tables)
+        if not (has_written or begun.joined):
+            return (yield from self._apart(lambda: _finish(tables, outcome, causes, begun)))
+        if begun.outcome_id and not begun.joined:
+            # This is what stays if the transaction does not commit.
+            left = replace(outcome, outcome_id=begun.outcome_id, status=_UNCOMMITTED)
+            with suppress(psycopg.Error):
+                if sees_commits and begun.outcome_id == outcome.outcome_id:
+                    yield from self._apart(lambda: tables.finishing(left))
+                yield from self._apart(lambda: tables.linking(left, causes))
+                begun.causes = [*causes]
+        recorded: str = yield "joined", _finish(tables, outcome, causes, begun)
+        return recorded
+
+    def _look_around(self) -> Plan[tuple[Tables, bool]]:
+        failed = self._state is TransactionStatus.INERROR
+        tables = yield from self._tables("apart" if failed else "peek")
+        sees_commits, _ = yield from self._session(tables)
+        return tables, sees_commits
+
+    def _tables(self, through: Through) -> Plan[Tables]:
+        self._found = self._found or (yield through, statements.locate(self._schema))
+        return self._found
+
+    def _session(self, tables: Tables) -> Plan[tuple[bool, bool]]:
+        """Whether the application's transaction sees what others commit, and has written."""
+        if self._state is TransactionStatus.IDLE:
+            if self._settings is None and not self._is_free:
+                *_, self._settings = yield "peek", _one(_SESSION, tables.outcomes, tables.links)
+        elif self._state in (TransactionStatus.INTRANS, TransactionStatus.ACTIVE):
+            found = yield "peek", _one(_SESSION, tables.outcomes, tables.links)
+            sees_commits, has_written, self._settings = found
+            return sees_commits, has_written
+        return True, False
+
+    def _apart(self, work: Callable[[], Statements[T]]) -> Plan[T]:
+        def prepared() -> Statements[T]:
+            yield _APART, [Jsonb(self._settings or {})]
+            return (yield from work())
+
+        done: T
+        try:
+            done = yield ("peek", work()) if self._is_free else ("apart", prepared())
+        except psycopg.OperationalError as error:
+            if not (error.sqlstate or "08").startswith(("08", "57P")):
+                raise
+            done = yield "apart", prepared()  # the connection was lost, as idle ones are
+        return done
+
+    @property
+    def _state(self) -> TransactionStatus:
+        return TransactionStatus(self._connection.pgconn.transaction_status)
+
+    @property
+    def _is_free(self) -> bool:
+        """Then the application's connection is as good as one of our own."""
+        return self._connection.autocommit and self._state is TransactionStatus.IDLE
+
+
+def _begin(tables: Tables, step: Step, begun: Begun, in_place: bool) -> Statements[None]:
+    outcome, causes = replace(step.outcome(), status=_BEGUN, ended_at=None), [*step.causes]
+    if step.may_repeat:
+        last = None
+        for number, attempt in statements.attempts(outcome):
+            if not (found := (yield from tables.stored(attempt))):
+                break
+            last = number, attempt.outcome_id, found[0]
+        if last:
+            number, id_, status = last
+            if result_of(status) not in ("failure", "paused") and status not in _CUT_SHORT:
+                return  # Only its end tells a repeat from another attempt.
+            causes.append(Cause(id_, "contributed-to", {"next_attempt": number + 1}))
+            outcome = attempt
+    own_id = outcome.outcome_id
+    if not in_place:  # the end needs a row of its own, and that one gets the id
+        outcome = replace(outcome, outcome_id=statements.id_beside(outcome, 0))
+    begun.outcome_id = yield from tables.recording(outcome, causes)
+    step.outcome_id, step.causes, begun.causes = own_id, causes, [*causes]
+
+
+def _finish(tables: Tables, outcome: Outcome, causes: list[Cause], begun: Begun) -> Statements[str]:
+    if begun.outcome_id == outcome.outcome_id:
+        if (yield from tables.finishing(outcome)):
+            yield from tables.linking(outcome, [one for one in causes if one not in begun.causes])
+            return outcome.outcome_id
+    elif begun.outcome_id:
+        causes = [*causes, Cause(begun.outcome_id, "contributed-to", {"finishes": True})]
+    return (yield from tables.recording(outcome, causes))
+
+
+def _one(statement: str, *values: object) -> Statements[Any]:
+    return (yield statement, [*values])
+
+
+def _too_large(error: psycopg.Error) -> bool:
+    return (error.sqlstate or "").startswith("54")

@@ -1,0 +1,264 @@
+"""What a step leaves on record when things go wrong around it."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, nullcontext, suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import psycopg
+import pytest
+
+from pipeline.record import AsyncRecorder, Outcome, Recorder
+from pipeline.statuses import result_of
+
+
+def recorded(rig, column="status"):
+    rows = rig.sql(f"SELECT source_id, {column} AS value FROM lineage.outcomes")
+    assert len({row["source_id"] for row in rows}) == len(rows)
+    return {row["source_id"]: row["value"] for row in rows}
+
+
+@pytest.fixture
+def default(bare, postgres):
+    """psycopg's default connection, which is not in autocommit, and a table to work on."""
+    bare.sql("CREATE TABLE public.payments (cents integer)")
+    with psycopg.connect(bare.url) as connection:
+        yield connection
+
+
+@pytest.mark.parametrize(
+    ("said", "stored"),
+    [("approved", "failed"), ("paid", "failed"), ("denied", "denied"), ("timeout", "timeout")],
+)
+def test_a_step_that_raises_is_no_success(bare, postgres, said, stored):
+    with suppress(KeyError), Recorder(postgres).step("pay", tenant_id="acme") as step:
+        step.status = said
+        raise KeyError
+    assert recorded(bare) == {"pay": stored}
+
+
+def test_a_policy_that_says_nothing_has_no_verdict(bare, postgres):
+    with Recorder(postgres).step("limit", tenant_id="acme", source_type="policy"):
+        pass
+    assert recorded(bare) == {"limit": None}
+    assert recorded(bare, "ended_at")["limit"]
+
+
+def test_steps_outlive_the_transaction_and_what_it_rolled_back_is_no_success(bare, default):
+    recorder = Recorder(default)
+    with suppress(psycopg.errors.DivisionByZero), recorder.step("agent", tenant_id="acme"):
+        with recorder.step("lookup"):
+            default.execute("SELECT FROM payments")
+        with recorder.step("pay") as pay:
+            default.execute("INSERT INTO payments VALUES (1)")
+            pay.summary = "Paid"
+            pay.caused_by("limit", "governed-by")
+        with recorder.step("limit", source_type="policy") as limit:
+            limit.status = "denied"
+        recorder.record(Outcome("own", "acme", source_id="record"))
+        with recorder.step("book"):
+            default.execute("SELECT 1 / 0")
+    default.rollback()
+    assert recorded(bare) == {
+        "agent": "failed",
+        "lookup": "success",
+        "pay": "uncommitted",
+        "limit": "denied",
+        "book": "failed",
+    }
+    assert recorded(bare, "summary")["pay"] == "Paid"
+    assert len(bare.sql("SELECT * FROM lineage.agent_lineage_links")) == 5
+
+
+@pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"])
+def test_a_success_commits_with_its_work_and_not_without(bare, default, level):
+    recorder = Recorder(default)
+    with default.transaction():
+        default.execute(f"SET TRANSACTION ISOLATION LEVEL {level}")
+        for name in "undone", "kept":
+            with (
+                default.transaction(force_rollback=name == "undone"),
+                recorder.step(name, outcome_id=name, tenant_id="acme"),
+            ):
+                default.execute("INSERT INTO payments VALUES (1)")
+        assert not bare.sql("SELECT FROM lineage.outcomes WHERE status = 'success'")
+    rows = bare.sql("SELECT outcome_id, source_id, status FROM lineage.outcomes")
+    assert [row["outcome_id"] for row in rows if row["status"] == "success"] == ["kept"]
+    assert {row["source_id"] for row in rows} == {"undone", "kept"}
+
+
+def test_a_step_leaves_an_idle_connection_idle_and_notices_a_swallowed_error(bare, default):
+    recorder = Recorder(default)
+    with recorder.step("think", tenant_id="acme"):
+        pass
+    assert default.info.transaction_status.name == "IDLE"
+    with recorder.step("pay", tenant_id="acme"), suppress(psycopg.Error):
+        default.execute("SELECT 1 / 0")
+    default.rollback()
+    assert recorded(bare) == {"think": "success", "pay": "rolled_back"}
+
+
+def test_its_own_connection_has_the_role_and_settings_of_the_applications(bare, default):
+    role = f"app_{bare.name}"
+    bare.sql(
+        f"""CREATE ROLE {role}; GRANT USAGE ON SCHEMA lineage TO {role};
+        GRANT SELECT, INSERT ON lineage.outcomes, lineage.agent_lineage_links TO {role};
+        ALTER TABLE lineage.outcomes ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY own ON lineage.outcomes USING (tenant_id = current_setting('app.tenant'))"""
+    )
+    recorder = Recorder(default)
+    default.execute(f"SET LOCAL ROLE {role}; SET LOCAL app.tenant = 'acme'")
+    with suppress(KeyError), recorder.step("ours", tenant_id="acme"):
+        raise KeyError
+    with pytest.raises(psycopg.errors.InsufficientPrivilege), recorder.step("x", tenant_id="b"):
+        pytest.fail("The body ran.")
+    default.rollback()
+    assert recorded(bare) == {"ours": "failed"}
+    bare.sql(f"DROP OWNED BY {role}; DROP ROLE {role}")
+
+
+def test_a_step_does_not_wait_forever_for_its_own_applications_lock(bare, default):
+    recorder = Recorder(default)
+    recorder.record(Outcome("pay", "acme", source_id="pay", status="running"))
+    with recorder.step("pay", outcome_id="pay", tenant_id="acme"):
+        pass
+    default.commit()
+    assert recorded(bare) == {"pay": "success"}
+
+
+def test_a_process_that_is_killed_leaves_its_steps_begun(bare, postgres):
+    program = f"""import os, psycopg
+from pipeline.record import Recorder
+recorder = Recorder(psycopg.connect({bare.url!r}))
+with recorder.step("agent", tenant_id="acme"), recorder.step("pay"):
+    os.kill(os.getpid(), 9)"""
+    assert (
+        subprocess.run([sys.executable, "-c", program], check=False).returncode == -signal.SIGKILL
+    )
+    assert recorded(bare) == {"agent": "started", "pay": "started"}
+    assert recorded(bare, "ended_at") == {"agent": None, "pay": None}
+    assert len(bare.sql("SELECT * FROM lineage.agent_lineage_links")) == 1
+
+
+def test_any_payload_and_summary_is_stored(bare, postgres):
+    loop = []
+    loop.append(loop)
+    with Recorder(postgres).step("pay", tenant_id="acme") as step:
+        step.summary = "a\0b\ud800" + "x" * 2_000_000
+        step.payload = {
+            "at": datetime(2026, 1, 2, tzinfo=UTC),
+            "sum": Decimal("1.10"),
+            "odd": (float("nan"), float("-inf"), b"\0", {2, 1}, "\0", loop),
+            (1, 2): None,
+        }
+    summary, payload = postgres.execute("SELECT summary, payload FROM lineage.outcomes").fetchone()
+    assert (summary[:5], len(summary)) == ("a\ufffdb\ufffdx", 1_048_576)
+    assert payload == {
+        "at": "2026-01-02T00:00:00+00:00",
+        "sum": "1.10",
+        "odd": ["nan", "-inf", "AA==", [1, 2], "\ufffd", ["…"]],
+        "(1, 2)": None,
+    }
+
+
+def test_recording_never_breaks_work_that_succeeded(bare, postgres, caplog):
+    class Unprintable:
+        def __str__(self):
+            raise RuntimeError
+
+    recorder = Recorder(postgres)
+    with recorder.step("odd", tenant_id="acme") as step:
+        step.payload = Unprintable()
+    with recorder.step("cut-off", tenant_id="acme"):
+        bare.sql("SELECT pg_terminate_backend(%s, 5000)", postgres.info.backend_pid)
+    assert recorded(bare) == {"odd": "success", "cut-off": "success"}
+    with recorder.step("lost", tenant_id="acme"):
+        bare.sql("ALTER TABLE lineage.outcomes RENAME TO away")
+    assert "The end of lost" in caplog.text
+
+
+def test_an_id_that_another_tenant_has_is_refused_before_the_body_runs(bare, postgres):
+    recorder = Recorder(postgres)
+    recorder.record(Outcome("run-1", "globex", source_id="theirs", status="running"))
+    with pytest.raises(ValueError, match="taken"):  # noqa: SIM117
+        with recorder.step("ours", outcome_id="run-1", tenant_id="acme"):
+            pytest.fail("The body ran.")
+    assert recorded(bare) == {"theirs": "running"}
+
+
+def test_a_step_that_times_out_is_a_failure(bare, postgres):
+    async def run():
+        async with await psycopg.AsyncConnection.connect(bare.url) as connection:
+            recorder = AsyncRecorder(connection)
+            for name, seconds in ("at once", 0), ("later", 0.2):
+                with pytest.raises(TimeoutError):
+                    async with asyncio.timeout(seconds), recorder.step(name, tenant_id="acme"):
+                        await asyncio.Event().wait()
+
+    asyncio.run(run())
+    assert [result_of(status) for status in recorded(bare).values()] == ["failure"] * 2
+
+
+@pytest.mark.parametrize("closed_first", [True, False])
+@pytest.mark.parametrize("nested", [True, False])
+def test_an_abandoned_generator_passes_on_neither_flow_nor_tenant(
+    bare, postgres, closed_first, nested
+):
+    recorder = Recorder(postgres)
+
+    def stream():
+        with recorder.step("stream", tenant_id="acme"):
+            with recorder.step("chunk"):
+                pass
+            yield
+
+    abandoned = stream()
+    with recorder.step("first", tenant_id="acme") if nested else nullcontext():
+        next(abandoned)
+    if closed_first:
+        abandoned.close()
+    with pytest.raises(ValueError, match="tenant_id"), recorder.step("nobody's"):
+        pass
+    with recorder.step("second", tenant_id="acme"):
+        abandoned.close()
+        with recorder.step("child"):
+            pass
+    flows = recorded(bare, "correlation_id")
+    assert flows["chunk"] == flows["stream"] != flows["second"] == flows["child"]
+
+
+def test_a_context_manager_and_an_async_generators_tasks_do_nest_and_a_late_task_does_not(
+    bare, postgres
+):
+    async def run():
+        async with await psycopg.AsyncConnection.connect(bare.url) as connection:
+            recorder, ended = AsyncRecorder(connection), asyncio.Event()
+
+            async def child(name, after=None):
+                await (after.wait() if after else asyncio.sleep(0))
+                async with recorder.step(name):
+                    pass
+
+            async def stream():
+                async with recorder.step("stream", tenant_id="acme"):
+                    await asyncio.gather(child("task"))
+                    yield asyncio.create_task(child("late", ended))
+
+            [late] = [task async for task in stream()]
+            ended.set()
+            with pytest.raises(ValueError, match="tenant_id"):
+                await late
+
+    @contextmanager
+    def request():
+        with Recorder(postgres).step("request", tenant_id="acme"):
+            yield
+
+    asyncio.run(run())
+    with request(), Recorder(postgres).step("inner"):
+        pass
+    flows = recorded(bare, "correlation_id")
+    assert flows["task"] == flows["stream"] != flows["request"] == flows["inner"]
