@@ -82,8 +82,15 @@ def test_the_examples_run_in_the_order_in_which_a_reader_meets_them(bare):
     python(bare, connected + examples("docs/recording.md", "python")[0])
     for statement in examples("docs/recording.md", "sql"):
         bare.sql(statement)
-    asking = examples("docs/audit.md", "python")[0].replace('"refund"', '"run-8"')
+    (held,) = bare.sql("SELECT * FROM lineage.outcomes WHERE source_id = 'hold'")
+    asking = examples("docs/audit.md", "python")[0].replace(
+        '"refund"', repr(held["correlation_id"])
+    )
     assert "'denial': 1" in python(bare, f"{asking}print(summary.by_result)")
     (match,) = examples("docs/data-model.md", "cypher")
-    (held,) = bare.sql("SELECT outcome_id FROM lineage.outcomes WHERE source_id = 'hold'")
-    assert len(bare.cypher(match, id=held["outcome_id"], tenant="acme", flow="run-8")) == 3
+    bare.link(held["causation_id"], held["outcome_id"], "contributed-to", "globex")
+    bare.wait()
+    own = {"id": held["outcome_id"], "tenant": "acme", "flow": held["correlation_id"]}
+    assert len(bare.cypher(match, **own)) == 3
+    scope = "--tenant", "acme", "--correlation-id", own["flow"], "--json"
+    assert bare.ok("audit", "policy-audit", *scope).json["violations"] == []

@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from neo4j import Transaction
 
 from pipeline import metrics
-from pipeline.audit import dependencies, escalation, flows
+from pipeline.audit import dependencies, escalation, flows, grounds
 from pipeline.audit.contract import (
     MAX_EDGES,
     MAX_LETTERS,
     Answer,
     AuditRequest,
+    Direction,
     Honest,
     Limit,
     Node,
@@ -25,9 +26,12 @@ from pipeline.audit.dependencies import Dependencies, Entry
 from pipeline.audit.escalation import Escalation
 from pipeline.audit.explanation import Explanation, explain
 from pipeline.audit.flows import Flows
+from pipeline.audit.grounds import Grounds
 from pipeline.audit.order import in_order
 from pipeline.audit.policy import PolicyAudit, audit_policies
-from pipeline.audit.subgraph import Scope, Subgraph
+from pipeline.audit.recovery import FlowResult, Recovery
+from pipeline.audit.store import Scope, Store
+from pipeline.audit.subgraph import Subgraph
 from pipeline.audit.summary import RunSummary, summarise
 from pipeline.audit.trace import Trace, trace
 from pipeline.errors import NotFound, PipelineError
@@ -37,6 +41,7 @@ from pipeline.graph.freshness import reading_fresh
 from pipeline.graph.letters import Letter
 from pipeline.postgres import dismissals
 from pipeline.postgres.connection import connect
+from pipeline.projections.lineage import OUTCOMES
 from pipeline.projections.registry import AGENTS
 from pipeline.reconcile.hiding import Hidden
 from pipeline.reconcile.waiting import wait_until_projected
@@ -53,6 +58,8 @@ _LETTERS_READ = 10_000
 class _Reading:
     tx: Transaction
     honest: Honest
+    store: Store
+    letters: list[Letter] = field(default_factory=list)  # the answer lists only the first
 
 
 class Auditor:
@@ -76,15 +83,14 @@ class Auditor:
                 return self._trace(reading, scope, request.entity_id, options)
             if kind == "decision_explanation":
                 return self._explain(reading, scope, request.entity_id, options)
-            found = self._gather(reading, kind, scope, request.entity_id, options, whole=True)
             if kind == "policy_audit":
-                return _measured(audit_policies(found))
-            return _measured(summarise(found))
+                return self._audit(reading, scope, request.entity_id, options)
+            return _measured(self._summarise(reading, scope, request.entity_id, options))
 
     def trace(self, outcome_id: str, options: Options = _DEFAULTS) -> Trace:
         """A trace within the outcome's own flow, for a caller that does not know it."""
         with self._reading("lineage_trace", options.wait) as reading:
-            node = self._subgraph(reading, options).find(outcome_id)
+            node = reading.store.find(outcome_id)
             return self._trace(
                 reading, Scope(node.correlation_id if node else None), outcome_id, options
             )
@@ -97,11 +103,13 @@ class Auditor:
         limit: int = flows.LISTED,
         wait: float | None = None,
         failed: bool = False,
+        recovered: bool = False,
     ) -> Flows:
         with self._reading("flows", wait) as reading:
-            results = self._settings.results
+            wanted: dict[FlowResult, bool] = {"failed": failed, "recovered": recovered}
+            only = [result for result, asked in wanted.items() if asked]
             found = flows.recent_flows(
-                reading.tx, self.tenant, results, search, cursor, limit + 1, failed=failed
+                reading.tx, self.tenant, self._settings.results, search, cursor, limit + 1, only
             )
             more = len(found) > limit
             return Flows(
@@ -141,39 +149,65 @@ class Auditor:
             )
 
     def _trace(self, reading: _Reading, scope: Scope, id_: str | None, options: Options) -> Trace:
-        found = self._gather(reading, "lineage_trace", scope, id_, options, whole=id_ is None)
-        return _measured(trace(found, "both" if id_ is None else options.direction))
+        starts = self._starts(reading, scope, id_, options, whole=id_ is None)
+        direction = "both" if id_ is None else options.direction
+        graph = _walk(reading, starts, scope, options, direction)
+        return _measured(
+            trace(self._shown(reading, graph, "lineage_trace", scope, id_, options), direction)
+        )
 
     def _explain(
         self, reading: _Reading, scope: Scope, id_: str | None, options: Options
     ) -> Explanation:
         """With no outcome named, it is the one at which the flow ended."""
         if id_ is None:
-            flow = self._gather(reading, "run_summary", scope, None, options, whole=True)
-            path = summarise(flow).critical_path
-            id_ = next(id_ for id_ in reversed(path) if id_ not in flow.placeholders)
-        found = self._gather(reading, "decision_explanation", scope, id_, options, whole=False)
-        return _measured(explain(found, id_))
+            flow = self._summarise(reading, scope, None, options)
+            id_ = next(i for i in reversed(flow.critical_path) if i not in flow.placeholders)
+        starts = self._starts(reading, scope, id_, options, whole=False)
+        graph = _walk(reading, starts, scope, options, "both", escalations=True)
+        found = self._shown(reading, graph, "decision_explanation", scope, id_, options)
+        Grounds(reading.store).add_flows(n for n in graph.nodes.values() if n.result == "failure")
+        return _measured(explain(found, id_, graph, Recovery(reading.store)))
 
-    def _gather(
-        self,
-        reading: _Reading,
-        kind: QueryType,
-        scope: Scope,
-        entity_id: str | None,
-        options: Options,
-        *,
-        whole: bool,
-    ) -> Answer:
-        """What an answer rests on: the whole flow or workflow, or what is around the entity."""
-        graph = self._subgraph(reading, options)
-        followed = replace(scope, flow=None) if options.all_flows else scope
+    def _summarise(
+        self, reading: _Reading, scope: Scope, id_: str | None, options: Options
+    ) -> RunSummary:
+        starts = self._starts(reading, scope, id_, options, whole=True)
+        graph = _walk(reading, starts, scope, options, "both")
+        found = self._shown(reading, graph, "run_summary", scope, id_, options)
+        flow = Grounds(reading.store)
+        flow.add_flows(starts, are_whole=scope == Scope(scope.flow) and not graph.cut)
+        recovery = Recovery(reading.store)
+        result = None if flow.cut else recovery.result(flow.members.values())
+        return summarise(found, graph, recovery, result)
+
+    def _audit(
+        self, reading: _Reading, scope: Scope, id_: str | None, options: Options
+    ) -> PolicyAudit:
+        most = options.model_copy(update={"max_edges": grounds.LIMIT})
+        members = self._starts(reading, scope, id_, most, whole=True)
+        read = Grounds(reading.store)
+        read.add_with_causes(members, are_whole=scope == Scope(scope.flow))
+        starts = [node for node in members if node.outcome_id in read.members]
+        graph = _walk(reading, starts, scope, options, "both")
+        read.add_with_causes(graph.nodes.values())
+        if read.cut:
+            graph.cut.add("edges" if len(reading.store.edges) > grounds.LIMIT else "nodes")
+        found = self._shown(reading, graph, "policy_audit", scope, id_, options)
+        lettered = {outcome for letter in reading.letters for outcome in letter.outcomes[-1:]}
+        return _measured(audit_policies(found, read, scope, lettered))
+
+    def _starts(
+        self, reading: _Reading, scope: Scope, id_: str | None, options: Options, *, whole: bool
+    ) -> list[Node]:
+        """The whole flow or workflow, up to one past the limit, or else the entity."""
+        followed = _followed(scope, options)
         starts: list[Node] = []
-        if entity_id is not None:
-            node = graph.find(entity_id)
+        if id_ is not None:
+            node = reading.store.find(id_)
             if node and (bound := followed.excludes(node)):
                 raise NotFound(
-                    f"The tenant {self.tenant} has no outcome {entity_id}{_within(followed)}. "
+                    f"The tenant {self.tenant} has no outcome {id_}{_within(followed)}. "
                     + (
                         f"It is in the flow {node.correlation_id}."
                         if bound == "flow"
@@ -181,32 +215,37 @@ class Auditor:
                     )
                 )
             if node is None:
-                self._note_letters(reading, outcomes=[entity_id])
-                raise self._missing(reading, f"outcome {entity_id}{_within(followed)}")
+                self._note_letters(reading, outcomes=[id_])
+                raise self._missing(reading, f"outcome {id_}{_within(followed)}")
             starts = [node]
-        if whole and not (starts := graph.members(scope)):
+        if whole and not (starts := reading.store.members(scope, options.max_edges)):
             self._note_letters(reading, flow=scope.flow)
             raise self._missing(reading, f"outcomes{_within(scope)}")
+        return starts
 
-        explaining = kind == "decision_explanation"
-        direction = "both" if whole or explaining else options.direction
-        if direction != "downstream":
-            graph.walk(starts, "upstream", followed, options.depth)
-        if explaining:
-            graph.walk([*graph.nodes.values()], "escalated", followed, options.depth)
-        if direction != "upstream":
-            graph.walk(starts, "downstream", followed, options.depth)
-
+    def _shown(
+        self,
+        reading: _Reading,
+        graph: Subgraph,
+        kind: QueryType,
+        scope: Scope,
+        id_: str | None,
+        options: Options,
+    ) -> Answer:
         edges = sorted(graph.edges.values(), key=lambda edge: edge.link_id)
         nodes = in_order(graph.nodes.values(), [(edge.source, edge.target) for edge in edges])
-        self._note_letters(reading, flow=scope.flow, outcomes=list(graph.nodes))
+        judged = kind == "policy_audit"
+        # A letter does not say which workflow its row was of.
+        table = OUTCOMES.name if judged and scope.flow is None else None
+        outcomes = [*(reading.store.nodes if judged else graph.nodes)]
+        self._note_letters(reading, flow=scope.flow, outcomes=outcomes, table=table)
         honest = dict(reading.honest)
         return Answer(
-            **honest | {"truncated_by": sorted(graph.cut) + honest["truncated_by"]},
+            **honest | {"truncated_by": graph.limits() + honest["truncated_by"]},
             query_type=kind,
-            correlation_id=followed.flow,
+            correlation_id=_followed(scope, options).flow,
             workflow_id=scope.workflow,
-            entity_id=entity_id,
+            entity_id=id_,
             subgraph_nodes=nodes,
             edges=edges,
             crossings=sorted(graph.crossings.values(), key=lambda link: link.link_id),
@@ -229,14 +268,11 @@ class Auditor:
                 read_through=freshness.read_through,
                 caught_up=caught_up,
             )
-            yield _Reading(tx, honest)
-
-    def _subgraph(self, reading: _Reading, options: Options) -> Subgraph:
-        return Subgraph(reading.tx, self.tenant, self._settings.results, options.max_edges)
+            yield _Reading(tx, honest, Store(tx, self.tenant, self._settings.results))
 
     def _note_letters(self, reading: _Reading, **concerning: Any) -> None:
         found = letters.concerning(reading.tx, self.tenant, _LETTERS_READ, **concerning)
-        listed = self._undismissed(found)
+        listed = reading.letters = self._undismissed(found)
         reading.honest.dead_letters = [
             OpenLetter.model_validate(letter, from_attributes=True)
             for letter in listed[:MAX_LETTERS]
@@ -261,6 +297,34 @@ class Auditor:
             letter = reading.honest.dead_letters[0]
             hint = f"A row of it could not be projected: {letter.reason} (dead letter {letter.id})"
         return NotFound(f"The tenant {self.tenant} has no {what}. {hint}")
+
+
+def _followed(scope: Scope, options: Options) -> Scope:
+    return replace(scope, flow=None) if options.all_flows else scope
+
+
+def _walk(
+    reading: _Reading,
+    starts: list[Node],
+    scope: Scope,
+    options: Options,
+    direction: Direction,
+    *,
+    escalations: bool = False,
+) -> Subgraph:
+    graph, followed = Subgraph(reading.store, options.max_edges), _followed(scope, options)
+    if len(starts) > options.max_edges:
+        starts = starts[: options.max_edges]
+        graph.cut.add("nodes")
+    for node in starts:
+        node.depth = 0
+    if direction != "downstream":
+        graph.walk(starts, "upstream", followed, options.depth)
+    if escalations:
+        graph.walk([*graph.nodes.values()], "escalated", followed, options.depth)
+    if direction != "upstream":
+        graph.walk(starts, "downstream", followed, options.depth)
+    return graph
 
 
 def _within(scope: Scope) -> str:

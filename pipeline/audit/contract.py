@@ -16,7 +16,7 @@ from pydantic import (
 
 from pipeline.changes.times import to_datetime, to_microseconds
 from pipeline.limits import ID_CHARACTERS
-from pipeline.settings import Result
+from pipeline.statuses import Result
 from pipeline.text import moment, plural
 
 DEPTH = 20
@@ -73,8 +73,16 @@ class AuditRequest(BaseModel):
     workflow_id: Id | None = Field(
         None, description="Only this workflow. A policy audit then covers it in all flows."
     )
-    correlation_id: Id = Field(description="The flow.")
+    correlation_id: Id | None = Field(
+        None, description="The flow. Only the policy audit of a workflow needs none."
+    )
     time_range: TimeRange | None = Field(None, description="Only outcomes created in this range.")
+
+    @model_validator(mode="after")
+    def _names_a_flow(self) -> Self:
+        if not (self.correlation_id or (self.query_type == "policy_audit" and self.workflow_id)):
+            raise ValueError("correlation_id is required, or for a policy audit workflow_id")
+        return self
 
 
 class Options(BaseModel):

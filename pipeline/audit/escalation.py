@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from pipeline.audit.contract import Honest
 from pipeline.audit.order import following, reach
-from pipeline.audit.subgraph import as_time
+from pipeline.audit.store import as_time
 from pipeline.graph.cypher import microseconds
 
 _AGENTS = """MATCH (a:LineageEntry) USING INDEX a:LineageEntry(tenant_id)

@@ -5,12 +5,20 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from pipeline.audit.contract import Answer, Edge, Node
-from pipeline.audit.order import first_failure, following, ranks, reach
+from pipeline.audit.order import NEVER, first_failure, following, ranks, reach
+from pipeline.audit.recovery import Recovery, encloses
+from pipeline.audit.subgraph import Subgraph
 from pipeline.text import clip, plural
 
 _QUOTED_CHARACTERS = 200
 _MOST_SENTENCES = 200
-_VERBS = {"success": "succeeded", "failure": "failed", "denial": "was denied"}
+_VERBS = {
+    "success": "succeeded",
+    "failure": "failed",
+    "denial": "was denied",
+    "unfinished": "has not finished",
+    "paused": "was paused",
+}
 
 
 class Step(BaseModel):
@@ -29,7 +37,10 @@ class Explanation(Answer):
     outcome: Node
     root_causes: list[Node] = Field(description="Its causes that have none themselves.")
     first_failure: Node | None = Field(
-        None, description="Of it and its causes, the failure that finished first."
+        None, description="Of it and its causes, the first failure that no retry overcame."
+    )
+    failed_within: list[Node] = Field(
+        [], description="If it failed: the failure that it invoked, that one's, and so on."
     )
     invoked_by: list[Step]
     contributed: list[Step]
@@ -44,7 +55,7 @@ class Explanation(Answer):
         return said
 
 
-def explain(found: Answer, subject: str) -> Explanation:
+def explain(found: Answer, subject: str, graph: Subgraph, recovery: Recovery) -> Explanation:
     nodes = {node.outcome_id: node for node in found.subgraph_nodes}
     place = {id_: number for number, id_ in enumerate(nodes)}
     before = {subject, *reach([subject], following((e.target, e.source) for e in found.edges))}
@@ -60,10 +71,51 @@ def explain(found: Answer, subject: str) -> Explanation:
         key=lambda e: (place.get(e.target, len(place)), place.get(e.source, -1), e.link_id),
     )
     steps = [_step(edge, known[edge.source], known[edge.target], subject) for edge in links]
-    caused = {subject, *(edge.target for edge in found.edges)}
-    roots = [nodes[id_] for id_ in nodes if id_ in before and id_ not in caused]
+    end = nodes[subject].finished_at or NEVER
+    overcome = {
+        id_
+        for id_, retry in recovery.retried.items()
+        if id_ != subject and (retry.outcome_id in before or (retry.finished_at or NEVER) <= end)
+    }
+    # What goes back only to failed tries goes back to the try that worked.
+    sources, dropped = following((e.target, e.source) for e in found.edges), set[str]()
+    earliest = []
+    for id_ in nodes:
+        if id_ in before and id_ != subject and dropped.issuperset(sources[id_]):
+            if id_ in overcome:
+                dropped.add(id_)
+            else:
+                earliest.append(nodes[id_])
+    roots = [node for node in earliest if graph.shows_all("upstream", node.outcome_id)]
+
     rank = ranks(nodes, [(e.source, e.target) for e in found.edges if e.source != e.target])
-    failure = first_failure((nodes[id_] for id_ in nodes if id_ in before), rank)
+    suspects = (
+        node
+        for id_, node in nodes.items()
+        if id_ == subject
+        or (id_ in before and id_ not in overcome and not encloses(node, nodes[subject]))
+    )
+    if failure := first_failure(suspects, rank):
+        failure = [failure, *recovery.failed_within(failure)][-1]
+    within = recovery.failed_within(nodes[subject])
+
+    told_first = [
+        f"{'It' if number == 0 else 'That'} failed after {_named(node)}, which it invoked, had "
+        f"failed{_quoted(node)}"
+        for number, node in enumerate(within)
+    ]
+    if failure and failure not in (nodes[subject], *within):
+        told_first.append(
+            f"The first failure among its causes is {_named(failure)}{_quoted(failure)}"
+        )
+    sure = {node.outcome_id for node in roots}
+    for node in earliest:
+        start = (
+            "It goes back to"
+            if node.outcome_id in sure
+            else "The earliest cause that was reached is"
+        )
+        told_first.append(f"{start} {_named(node)}{_quoted(node)}")
 
     def of(relation: str) -> list[Step]:
         return [step for step in steps if step.relation == relation]
@@ -73,27 +125,27 @@ def explain(found: Answer, subject: str) -> Explanation:
         outcome=nodes[subject],
         root_causes=roots,
         first_failure=failure,
+        failed_within=within,
         invoked_by=of("invoked"),
         contributed=of("contributed-to"),
         policies=of("governed-by"),
         escalations=of("escalated-to"),
-        sentences=_story(found, nodes[subject], roots, failure, steps),
+        sentences=_story(found, nodes[subject], told_first, steps),
     )
 
 
-def _story(
-    found: Answer, subject: Node, roots: list[Node], failure: Node | None, steps: list[Step]
-) -> list[str]:
+def _story(found: Answer, subject: Node, opening: list[str], steps: list[Step]) -> list[str]:
     partial = bool({"depth", "edges"} & {*found.truncated_by})
-    start = "The earliest cause that was reached is" if partial else "It goes back to"
-    told = [f"{start} {_named(root)}{_quoted(root)}" for root in roots]
-    if failure and failure is not subject:
-        told.insert(0, f"The first failure among its causes is {_named(failure)}{_quoted(failure)}")
-    told += [step.sentence for step in steps]
+    partial |= found.caught_up is False or not (found.complete_through or found.read_through)
+    told = [*opening, *(step.sentence for step in steps)]
     if (more := len(told) - _MOST_SENTENCES) > 0:
         told[_MOST_SENTENCES:] = [f"The data has {plural(more, 'more step')}."]
-    if not any(step.effect.outcome_id == subject.outcome_id for step in steps):
-        told.append("No cause was reached." if partial else "No cause of it is recorded.")
+    if not (opening or any(step.effect.outcome_id == subject.outcome_id for step in steps)):
+        told.append(
+            "No cause was reached."
+            if partial or found.dead_letters
+            else "No cause of it is recorded."
+        )
     unseen = partial or found.crossings or found.placeholders or found.dead_letters
     proviso = ", as far as this answer sees." if unseen else "."
     relations = {step.relation for step in steps}

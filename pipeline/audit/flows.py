@@ -1,22 +1,28 @@
 """A tenant's recent flows, which is how people get to an id."""
 
 import re
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
+from typing import Any
 
 from neo4j import Transaction
 from pydantic import BaseModel
 
+from pipeline.audit import grounds
 from pipeline.audit.contract import Honest
-from pipeline.audit.subgraph import as_time
+from pipeline.audit.grounds import Grounds
+from pipeline.audit.recovery import FlowResult, Recovery
+from pipeline.audit.store import Store, as_time
 from pipeline.changes.times import EARLIEST, to_microseconds
 from pipeline.errors import CannotRun
 from pipeline.graph.cypher import microseconds
-from pipeline.settings import Result, result_of
+from pipeline.statuses import Result, result_of
 
 LISTED = 50
 MOST_LISTED = 500
 CURSOR = r"^-?[0-9]{1,18}:"
+_JUDGED_AT_ONCE = 2_000  # outcomes
 
 _RECENT = f"""MATCH (n:Outcome) USING INDEX n:Outcome(tenant_id)
     WHERE n.tenant_id = $tenant AND n.correlation_id > ''
@@ -50,6 +56,7 @@ class Flow(BaseModel):
     correlation_id: str
     workflow_id: str | None
     summary: str | None  # of its earliest outcome that has one
+    result: FlowResult
     outcomes: int
     failures: int
     denials: int
@@ -80,32 +87,71 @@ def recent_flows(
     search: str | None,
     cursor: str | None,
     limit: int,
-    *,
-    failed: bool = False,
+    only: Collection[FlowResult] = (),
 ) -> list[Flow]:
-    """Latest first. `search` is looked for in the outcomes' ids, sources, statuses, summaries."""
+    """Latest first. `search` is looked for in the outcomes' ids, sources, statuses, summaries.
+
+    `only` may name `failed` and `recovered`.
+    """
     text = (search or "").strip().lower() or None
-    before, after = _place(cursor) if cursor else (None, None)
     failures = None
-    if failed:  # as they are spelled, since Cypher cannot fold case as we do
+    if only:  # as they are spelled, since Cypher cannot fold case as we do
         seen = tx.run(_STATUSES, tenant=tenant)
         failures = [status for (status,) in seen if result_of(status, results) == "failure"]
-    given = {"text": text, "before": before, "after": after, "failures": failures}
-    flows = []
-    for flow, workflow, summary, outcomes, started, latest, statuses in tx.run(
-        _RECENT, given, tenant=tenant, never=EARLIEST, limit=limit
-    ):
-        meant = [(result_of(status, results), count) for status, count in statuses]
-        flows.append(
-            Flow(
-                correlation_id=flow,
-                workflow_id=workflow,
-                summary=summary,
-                outcomes=outcomes,
-                failures=sum(count for result, count in meant if result == "failure"),
-                denials=sum(count for result, count in meant if result == "denial"),
-                started_at=as_time(started),
-                latest_at=as_time(latest),
-            )
-        )
-    return flows
+    flows: list[Flow] = []
+    size = limit
+    while True:
+        before, after = _place(cursor) if cursor else (None, None)
+        given = {"text": text, "before": before, "after": after, "failures": failures}
+        rows = tx.run(_RECENT, given, tenant=tenant, never=EARLIEST, limit=size).values()
+        page = [_flow(results, *row) for row in rows]
+        for some in _in_doubt(page):
+            _judge(Store(tx, tenant, results), some)
+        flows += [flow for flow in page if flow.result in only or not only]
+        if len(flows) >= limit or len(page) < size:
+            return flows[:limit]
+        cursor, size = cursor_after(page[-1]), size * 4
+
+
+def _flow(results: Mapping[str, Result], *row: Any) -> Flow:
+    flow, workflow, summary, outcomes, started, latest, statuses = row
+    counts: Counter[Result] = Counter()
+    for status, count in statuses:
+        counts[result_of(status, results)] += count
+    plain = not counts.keys() & {"failure", "unfinished", "paused"}
+    return Flow(
+        correlation_id=flow,
+        workflow_id=workflow,
+        summary=summary,
+        result="finished" if plain else "unfinished",
+        outcomes=outcomes,
+        failures=counts["failure"],
+        denials=counts["denial"],
+        started_at=as_time(started),
+        latest_at=as_time(latest),
+    )
+
+
+def _in_doubt(flows: list[Flow]) -> Iterator[dict[str, Flow]]:
+    """Those whose result takes their links to tell, as many at a time as can be read."""
+    some: dict[str, Flow] = {}
+    size = 0
+    for flow in flows:
+        if flow.result != "finished":
+            if some and size + flow.outcomes > _JUDGED_AT_ONCE:
+                yield some
+                some, size = {}, 0
+            some[flow.correlation_id], size = flow, size + flow.outcomes
+    if some:
+        yield some
+
+
+def _judge(store: Store, flows: dict[str, Flow]) -> None:
+    members, by_flow = store.of_flows(flows, grounds.LIMIT), defaultdict(list)
+    Grounds(store).add_flows(members, are_whole=True)
+    for node in members:
+        by_flow[node.correlation_id].append(node)
+    recovery = Recovery(store)
+    for name, flow in flows.items():
+        whole = len(by_flow[name]) >= flow.outcomes
+        flow.result = recovery.result(by_flow[name]) if whole or not flow.failures else "failed"

@@ -44,21 +44,30 @@ def _show_policies(audit: "PolicyAudit") -> None:
     if audit.ungoverned:
         say(_some(audit.ungoverned))
     say()
-    say(f"Successes downstream of a denial: {len(audit.successes_after_denial):,}")
-    if audit.successes_after_denial:
+    say(f"Violations: {len(audit.violations):,}")
+    for violation in audit.violations:
+        say(f"  {violation.outcome_id}: {violation.reason}")
+    if approved := [one.outcome_id for one in audit.successes_after_denial if one.escalated]:
+        say()
+        say(f"Approved after a denial: {_some(approved)}")
+    if audit.to_review:
+        say()
         say_table(
-            ("outcome", "denial", "escalated in between"),
-            [
-                (found.outcome_id, found.denial, "yes" if found.escalated else "NO")
-                for found in audit.successes_after_denial
-            ],
+            ("to review", "after the denial"), [(r.outcome_id, r.denial) for r in audit.to_review]
         )
+    for doubt in audit.doubts:
+        say()
+        say(f"In doubt: {doubt.reason}")
+        if doubt.outcomes and doubt.code != "success_after_denial":
+            say(f"  {_some(doubt.outcomes)}")
+        say(f"  {doubt.remedy}")
 
 
 def _show_summary(summary: "RunSummary") -> None:
     failure, seconds = summary.first_failure, summary.duration_seconds
     for name, value in {
         "flow": summary.correlation_id or "all that are linked",
+        "result": summary.result or "unknown",
         "outcomes": f"{summary.outcome_count:,}",
         "started": moment(summary.started_at),
         "duration": "unknown" if seconds is None else f"{seconds:,.3f} s",
@@ -70,6 +79,7 @@ def _show_summary(summary: "RunSummary") -> None:
         "critical path": _some(summary.critical_path, " → "),
         "first failure": failure and _named(failure.outcome),
         "it affected": failure and _some(failure.affected),
+        "retried": _some(summary.retried),
     }.items():
         say(f"{name:<14} {value or 'none'}")
     if summary.by_status and summary.by_result.get("unknown") and not failure:

@@ -1,10 +1,13 @@
 """What the commands that ask the auditor share."""
 
 import math
+import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
 
 import typer
@@ -112,10 +115,27 @@ def write(text: str | bytes, output: Path | None) -> None:
         typer.echo(text, nl=False)
         return
     try:
-        output.write_bytes(text.encode() if isinstance(text, str) else text)
+        _replace(output, text.encode() if isinstance(text, str) else text)
     except OSError as error:
         raise CannotRun(f"{output} cannot be written: {error.strerror}.") from None
     note(f"Wrote {output}.")
+
+
+def _replace(path: Path, data: bytes) -> None:
+    """An earlier file stays until the new one is whole. A pipe or a device has none."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(data)
+        return
+    path = path.resolve()
+    with TemporaryDirectory(prefix=".lineage-", dir=path.parent) as folder:
+        new = Path(folder, "new")
+        with new.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, new)
+        new.replace(path)
 
 
 def show_caveats(answer: "Honest") -> None:

@@ -22,7 +22,7 @@ app = typer.Typer(
 _QUERIES: dict["QueryType", str] = {
     "lineage_trace": "What led to an outcome or followed from it; without one, the whole flow.",
     "decision_explanation": "Why an outcome happened; without one, the flow's last.",
-    "policy_audit": "What was governed, what was not, and what succeeded after a denial.",
+    "policy_audit": "Whether anything went against a policy. Exits 1 on a violation.",
     "run_summary": "Counts, duration, critical path and first failure of a flow.",
 }
 
@@ -35,10 +35,14 @@ class EntryType(StrEnum):
 
 
 def _add_query(query_type: "QueryType", description: str) -> None:
+    judges = query_type == "policy_audit"
+
     @app.command(query_type.replace("_", "-"), help=description)
     def query(
         tenant: options.Tenant,
-        correlation_id: Annotated[str, typer.Option(callback=options.identifier, help="The flow.")],
+        correlation_id: Annotated[
+            str | None, typer.Option(callback=options.identifier, help="The flow.")
+        ] = None,
         entity_id: Annotated[
             str | None, typer.Option(callback=options.identifier, help="The outcome.")
         ] = None,
@@ -63,9 +67,15 @@ def _add_query(query_type: "QueryType", description: str) -> None:
         format_: asking.As = Format.text,
         output: asking.Output = None,
         as_json: options.Json = False,
+        strict: Annotated[
+            bool,
+            typer.Option("--strict", help="Exit with 1 unless it is clean.", hidden=not judges),
+        ] = False,
     ) -> None:
         from pipeline.audit import AuditRequest, TimeRange
 
+        if not (correlation_id or (judges and workflow_id)):
+            raise CannotRun(f"Give --correlation-id{' or --workflow-id' * judges}.")
         start, end = (options.parse_time(time) if time else None for time in (since, until))
         if start and end and end < start:
             raise CannotRun("--until lies before --since.")
@@ -79,6 +89,10 @@ def _add_query(query_type: "QueryType", description: str) -> None:
         with asking.auditor(tenant) as auditor:
             answer = auditor.answer(request, asking.reach(direction, depth, all_flows, wait))
         asking.deliver(answer, show_answer, format_, as_json, output)
+        if answer.query_type == "policy_audit" and (
+            answer.verdict == "violation" or (strict and answer.verdict != "clean")
+        ):
+            raise typer.Exit(FINDING)
 
 
 for _query in _QUERIES.items():
@@ -99,20 +113,35 @@ def flows(
     wait: asking.Wait = None,
     as_json: options.Json = False,
     failed: Annotated[
-        bool, typer.Option("--failed", help="Only flows in which an outcome failed.")
+        bool, typer.Option("--failed", help="Only flows with a failure that stands.")
+    ] = False,
+    recovered: Annotated[
+        bool, typer.Option("--recovered", help="Only flows that overcame their failures.")
     ] = False,
 ) -> None:
     """List or search the tenant's flows, latest first."""
     with asking.auditor(tenant) as auditor:
-        found = auditor.flows(search, cursor=cursor, limit=limit, wait=wait, failed=failed)
+        found = auditor.flows(
+            search, cursor=cursor, limit=limit, wait=wait, failed=failed, recovered=recovered
+        )
     if as_json:
         say_json(found)
     else:
         say_table(
-            ("flow", "started", "outcomes", "failures", "denials", "workflow", "began with"),
+            (
+                "flow",
+                "result",
+                "started",
+                "outcomes",
+                "failures",
+                "denials",
+                "workflow",
+                "began with",
+            ),
             [
                 (
-                    *(f.correlation_id, moment(f.started_at), f.outcomes, f.failures, f.denials),
+                    *(f.correlation_id, f.result, moment(f.started_at)),
+                    *(f.outcomes, f.failures, f.denials),
                     *(f.workflow_id, f.summary and clip(f.summary, 50)),
                 )
                 for f in found.flows

@@ -54,15 +54,14 @@ def _summary(summary: RunSummary) -> list[str]:
 
 def _policies(audit: PolicyAudit) -> list[str]:
     decided = [(g.outcome_id, d.policy, d.status) for g in audit.governed for d in g.decisions]
-    overruns = [
-        (one.outcome_id, one.denial, "yes" if one.escalated else "no")
-        for one in audit.successes_after_denial
-    ]
+    reviews = [(one.outcome_id, one.denial) for one in audit.to_review]
     return [
         _tag("h2", "Policies"),
         _table(("Governed outcome", "Policy", "Decision"), decided),
         _tag("p", f"Outcomes that no policy governed: {len(audit.ungoverned):,}."),
-        _table(("Success after a denial", "Denial", "Escalated in between"), overruns),
+        _table(("Violation", "Why"), [(one.outcome_id, one.reason) for one in audit.violations]),
+        _table(("To review", "After the denial"), reviews),
+        _table(("In doubt", "What would settle it"), [(d.reason, d.remedy) for d in audit.doubts]),
     ]
 
 

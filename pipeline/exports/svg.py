@@ -17,6 +17,8 @@ TONES = {
     "success": ("#1a7f4b", "#eefaf2"),
     "failure": ("#c62f3a", "#fef0f0"),
     "denial": ("#a15c00", "#fff6e3"),
+    "unfinished": ("#2b5fc7", "#edf1ff"),
+    "paused": ("#2b5fc7", "#edf1ff"),
     "unknown": ("#5b6678", "#f5f6f8"),
     "absent": ("#5b6678", "#ffffff"),
 }

@@ -28,6 +28,7 @@ _COLUMNS = (
     "tenant_id",
     "complete_through",
     "truncated_by",
+    "verdict",
 )
 
 
@@ -55,6 +56,7 @@ def to_csv(answer: Answer) -> str:
         "tenant_id": answer.tenant_id,
         "complete_through": answer.complete_through or "unknown",
         "truncated_by": " ".join(answer.truncated_by),
+        "verdict": getattr(answer, "verdict", None),
     }
     out = io.StringIO()
     out.write("\ufeff")  # or Excel reads it in a local code page

@@ -75,13 +75,14 @@ class Scope:
         if self.before is not None:
             if not (earlier := self._earlier(outcomes)):
                 raise CannotRun(f"{outcomes.label} has no timestamp column for created_at.")
-            parts.append(earlier)
+            parts += [earlier, *self._with_its_flow(outcomes)]
         return self.of_tenant(outcomes, *parts)
 
     def links(
         self, outcomes: SourceTable, links: SourceTable, *, misfits: bool = False
     ) -> list[sql.Composable]:
         """Those that touch one of the outcomes, and those that are in the scope by themselves.
+        By age, an outcome that stays keeps its links, so that it never seems to have had no cause.
 
         A link is chosen by any of the conditions. Joined by OR, they could use no index.
         `misfits` adds bad links that have a relation of the registry, but outcomes as ends.
@@ -97,11 +98,18 @@ class Scope:
         own += [self._in_flow(links)] * (self.flow is not None)
         if all(own):
             found.append(sql.SQL(" AND ").join(filter(None, own)))
+        if self.before is not None:
+            lacking = [
+                self._without_row(outcomes, links, end) for end in ("target_id", "source_id")
+            ]
+            found[0] = sql.SQL(" AND ").join([found[0], lacking[0]])
+            found[2:] = [sql.SQL(" AND ").join([one, *lacking]) for one in found[2:]]
         return self._between_outcomes(links, found, misfits)
 
     def at(self, links: SourceTable, outcomes: list[str]) -> list[sql.Composable]:
         """The links that touch the outcomes with these ids."""
-        found = [among(links, end, outcomes) for end in ("source_id", "target_id")]
+        ends = ("source_id", "target_id") if self.before is None else ("target_id",)
+        found = [among(links, end, outcomes) for end in ends]
         return self._between_outcomes(links, found, misfits=True)
 
     def _between_outcomes(
@@ -116,6 +124,25 @@ class Scope:
         between_outcomes = sql.SQL("({}) IS NOT TRUE").format(of_registry)
         return [self.of_tenant(links, between_outcomes, one) for one in found]
 
+    def _with_its_flow(self, outcomes: SourceTable) -> list[sql.Composable]:
+        """Half a flow would give false answers, so one that went on, or may have, stays whole."""
+        if "correlation_id" not in outcomes.types:
+            return []
+        old = [self._earlier(outcomes) or sql.SQL("false")]
+        if outcomes.types.get("ended_at") in ("timestamptz", "timestamp"):
+            old.append(
+                sql.SQL("coalesce({} < {}, true)").format(outcomes.column("ended_at"), self.before)
+            )
+        flow, young = (
+            outcomes.as_text("correlation_id"),
+            sql.SQL("({}) IS NOT TRUE").format(sql.SQL(" AND ").join(old)),
+        )
+        return [_absent(flow, flow, outcomes, self.of_tenant(outcomes, young))]
+
+    def _without_row(self, outcomes: SourceTable, links: SourceTable, end: str) -> sql.Composable:
+        own = outcomes.as_text("outcome_id")
+        return _absent(links.as_text(end), own, outcomes, self.of_tenant(outcomes))
+
     def _earlier(self, source: SourceTable) -> sql.Composable | None:
         if source.types.get("created_at") not in ("timestamptz", "timestamp"):
             return None
@@ -125,6 +152,15 @@ class Scope:
         if links.types.get("context") not in ("json", "jsonb"):
             return None
         return sql.SQL("{} ->> 'correlation_id' = {}").format(links.column("context"), self.flow)
+
+
+def _absent(
+    value: sql.Composable, theirs: sql.Composable, source: SourceTable, where: sql.Composable
+) -> sql.Composable:
+    return sql.SQL(
+        "NOT EXISTS (SELECT FROM (SELECT {} AS lineage_other FROM {} WHERE {}) others "
+        "WHERE lineage_other = {})"
+    ).format(theirs, source.identifier, where, value)
 
 
 def among(source: SourceTable, column: str, values: Iterable[str]) -> sql.Composable:

@@ -71,7 +71,7 @@ class SourceTable:
             if parts is None or source.value not in (None, value):
                 return None
             for name, part in zip(names, parts, strict=False):
-                if found.setdefault(name, part) != part or not _holds(self.their_types[name], part):
+                if found.setdefault(name, part) != part or not holds(self.their_types[name], part):
                     return None
         return found or None
 
@@ -80,12 +80,12 @@ class SourceTable:
         columns = self.mapping.columns(self.table.key)
         if self.mapping.plain and self.table.key_prefix is None:
             type_ = self.their_types[columns[0]]
-            return [[key for key in wanted if _holds(type_, key)]]
+            return [[key for key in wanted if holds(type_, key)]]
         possible = list(filter(None, map(self.key_columns, wanted)))
         return [[row[name] for row in possible] for name in columns]
 
     def can_hold(self, column: str, value: str) -> bool:
-        return _holds(self.types[column], value)
+        return holds(self.types[column], value)
 
     def partition_of(self, tenant: str, partitions: int) -> int:
         if self.types["tenant_id"] not in INTEGER_BITS:
@@ -96,7 +96,7 @@ class SourceTable:
         return partition_of(number, partitions)
 
 
-def _holds(type_: str, value: str) -> bool:
+def holds(type_: str, value: str) -> bool:
     """Whether a column could have this value. Asking for one that it can't is an error."""
     if type_ in INTEGER_BITS:
         half = 2 ** (INTEGER_BITS[type_] - 1)

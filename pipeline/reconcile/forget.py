@@ -188,6 +188,11 @@ class _Erasure:
                     known = key in erased.keys[table.name]
                     if not placeholder and (known or erased.covers(table.name, row)):
                         found[table.name].append(key)
+        if self._scope.before is not None:  # an old row stays with a flow that went on
+            gone = {
+                name: {*keys} - existing(self._sides, name, {*keys}) for name, keys in found.items()
+            }
+            return {name: sorted(keys) for name, keys in gone.items() if keys}
         return found
 
     def from_letters(self) -> tuple[int, set[str]]:

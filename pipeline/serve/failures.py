@@ -26,9 +26,15 @@ def told(error: PipelineError) -> tuple[int, str]:
     return 503, "A database is not available. Try again; the server's log has the cause."
 
 
+def _is_no_object(problem: dict[str, Any]) -> bool:
+    """A rule about several fields has no place either, but it has a message of ours."""
+    kind = problem["type"]
+    return bool(kind == "json_invalid" or (not problem["loc"] and kind != "value_error"))
+
+
 async def _invalid(_: Request, error: RequestValidationError) -> JSONResponse:
     found = [problem | {"loc": problem["loc"][1:]} for problem in error.errors()]
-    if any(problem["type"] == "json_invalid" or not problem["loc"] for problem in found):
+    if any(_is_no_object(problem) for problem in found):
         return _refusal(422, "The body must be a JSON object, sent as application/json.")
     return _refusal(422, problems(found))
 

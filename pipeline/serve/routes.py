@@ -64,7 +64,8 @@ class FlowsOptions(Waiting):
     search: Annotated[str, Field(max_length=200)] | None = None
     cursor: str | None = Field(None, pattern=CURSOR, description="An earlier `next_cursor`.")
     limit: int = Field(LISTED, ge=1, le=MOST_LISTED)
-    failed: bool = Field(False, description="Only flows in which an outcome failed.")
+    failed: bool = Field(False, description="Only flows with a failure that stands.")
+    recovered: bool = Field(False, description="Only flows that overcame their failures.")
 
 
 class EscalationOptions(Waiting):

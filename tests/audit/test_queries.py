@@ -6,6 +6,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from pipeline.audit import AuditRequest
 from pipeline.audit.schemas import schemas
 from tests.support.cases import at, record_loan
 
@@ -42,7 +43,9 @@ def test_the_published_schemas_are_current_and_the_request_is_the_contract():
     request = json.loads(schemas()["request.json"])
     fields = ["query_type", "entity_id", "workflow_id", "correlation_id", "time_range"]
     assert list(request["properties"]) == fields
-    assert request["required"] == ["query_type", "correlation_id"]
+    assert request["required"] == ["query_type"]
+    with pytest.raises(ValueError, match="correlation_id is required"):
+        AuditRequest(query_type="run_summary", workflow_id="loans")
     assert request["additionalProperties"] is False
 
 
@@ -85,7 +88,7 @@ def test_an_explanation_names_causes_policies_and_escalations_in_order(loan):
     ]
     assert ends(found["escalations"]) == [("hold", "approve")]
     assert found["sentences"] == [
-        "hold, by agent clerk, has the status “pending”, of unknown meaning.",
+        "hold, by agent clerk, has not finished (pending).",
         "The first failure among its causes is credit (tool bureau, FAILED): “Timed out”.",
         "It goes back to apply (workflow loans, success): “Asks for a loan”.",
         "It goes back to cap (policy cap, denied): “Over the cap”.",
@@ -182,7 +185,7 @@ def test_a_summary_counts_and_finds_the_critical_path_and_the_first_failure(loan
     found = ask(loan, "run-summary")
     assert (found["outcome_count"], found["duration_seconds"]) == (8, 30)
     assert found["by_status"] == {"success": 4, "FAILED": 1, "denied": 1, "pending": 1, "error": 1}
-    assert found["by_result"] == {"success": 4, "failure": 2, "denial": 1, "unknown": 1}
+    assert found["by_result"] == {"success": 4, "failure": 2, "denial": 1, "unfinished": 1}
     assert found["by_agent"] == {"clerk": 2, "boss": 1}
     assert (found["roots"], found["ends"]) == (["apply", "cap", "ghost"], ["notify", "pay"])
     assert found["critical_path"] == ["cap", "hold", "approve", "pay"]

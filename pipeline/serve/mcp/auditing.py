@@ -8,6 +8,7 @@ from pipeline.audit import Auditor, AuditRequest, Options, TimeRange
 from pipeline.audit.auditor import AnyAnswer
 from pipeline.audit.contract import DEPTH, Direction, Id, QueryType
 from pipeline.audit.escalation import Escalation
+from pipeline.errors import BadInput
 from pipeline.memory.raw import REPLY_CHARACTERS
 from pipeline.memory.values import Unset, checked
 
@@ -66,7 +67,7 @@ class Auditing:
     def policy_audit(
         self,
         *,
-        correlation_id: Flow,
+        correlation_id: Annotated[Id | None, Unset, Field(description="The flow to audit.")] = None,
         entity_id: Outcome = None,
         workflow_id: Annotated[
             Id | None, Unset, Field(description="Audit this workflow, in all flows.")
@@ -74,8 +75,10 @@ class Auditing:
         time_range: TimeRange | None = None,
         wait: Wait = None,
     ) -> AnyAnswer:
-        """Which outcomes of a flow a policy `governed`, which are `ungoverned`, and which are
-        `successes_after_denial`."""
+        """The `verdict` on a flow or workflow: violation, cannot_tell or clean. It comes with the
+        `violations`, the `doubts`, what is `to_review`, and what a policy `governed`."""
+        if not (correlation_id or workflow_id):
+            raise BadInput("correlation_id, workflow_id: give one of the two.")
         scope = correlation_id, entity_id, workflow_id, time_range
         return self._ask("policy_audit", *scope, Options(wait=wait))
 
@@ -103,7 +106,7 @@ class Auditing:
     def _ask(
         self,
         kind: QueryType,
-        flow: str,
+        flow: str | None,
         outcome: str | None,
         workflow: str | None,
         time_range: TimeRange | None,

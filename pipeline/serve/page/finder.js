@@ -42,7 +42,8 @@ function entry(flow) {
     el(
       "span",
       {},
-      flow.failures > 0 && [pill("failure", plural(flow.failures, "failure")), " "],
+      flow.result === "failed" && [pill("failure", plural(flow.failures, "failure")), " "],
+      !["failed", "finished"].includes(flow.result) && [pill("unknown", flow.result), " "],
       flow.denials > 0 && pill("denial", plural(flow.denials, "denial")),
     ),
   );

@@ -4,7 +4,8 @@ import { $, el, fill, moment, pill, plural, span, statusPill } from "./dom.js";
 import { linkTo, traceFrom } from "./place.js";
 
 const LISTED = 30;
-const RESULTS = { success: "succeeded", failure: "failed", denial: "denied", unknown: "unknown" };
+const RESULTS = { success: "succeeded", failure: "failed", denial: "denied" };
+const VERDICT_TONES = { violation: "failure", cannot_tell: "denial", clean: "success" };
 const STATE_TONES = { terminal: "success", walked: "success", sound: "unknown", broken: "failure" };
 
 const clip = (text) => (text.length > 80 ? `${text.slice(0, 79)}…` : text);
@@ -37,12 +38,13 @@ export function showSummary(summary, policies) {
       pill(d.result, d.status ?? "no status"), " ", d.policy ?? d.outcome_id, " on ", outcome(outcome_id),
     ]),
   );
-  const overruns = policies.successes_after_denial.map(({ outcome_id, denial, escalated }) => [
-    escalated ? pill("unknown", "escalated") : pill("failure", "not escalated"),
-    " ", outcome(outcome_id), " after ", outcome(denial),
+  const violations = policies.violations.map(({ outcome_id, reason }) => [outcome(outcome_id), " ", reason]);
+  const reviews = policies.to_review.map(({ outcome_id, denial }) => [
+    outcome(outcome_id), " after ", outcome(denial),
   ]);
+  const none = summary.retried.length ? "None that a retry did not overcome." : "Nothing failed.";
   const results = Object.entries(summary.by_result).map(([result, count]) => [
-    pill(result, `${count.toLocaleString("en")} ${RESULTS[result]}`), " ",
+    pill(result, `${count.toLocaleString("en")} ${RESULTS[result] ?? result}`), " ",
   ]);
   fill(
     $("panel"),
@@ -59,10 +61,14 @@ export function showSummary(summary, policies) {
           el("p", {}, outcome(failure.outcome.outcome_id), " ", failure.outcome.summary),
           faint(`Downstream of it: ${plural(failure.affected.length, "outcome")}.`),
         ]
-      : faint(unknown ? `None known. The result is unknown for ${plural(unknown, "outcome")}.` : "Nothing failed."),
+      : faint(unknown ? `None known. The result is unknown for ${plural(unknown, "outcome")}.` : none),
+    el("h3", {}, "Verdict"),
+    el("p", {}, pill(VERDICT_TONES[policies.verdict], policies.verdict.replace("_", " "))),
+    policies.violations.length > 0 && section("Violations", violations),
+    policies.to_review.length > 0 && section("To review", reviews),
+    policies.doubts.length > 0 && section("In doubt", policies.doubts.map((d) => `${d.reason} ${d.remedy}`)),
     section("Policies", governed, "No policy governed this flow."),
     governed.length > 0 && faint(`Ungoverned: ${plural(policies.ungoverned.length, "outcome")}.`),
-    section("Successes after a denial", overruns, "None."),
     section("Critical path", summary.critical_path.map(outcome), "", "ol"),
     faint("Select an outcome to see why it happened."),
   );
