@@ -35,7 +35,7 @@ _BUILT_IN = {
 }
 _USE = re.compile(r"(?i)(?<![\w.$:])use\b(?!\s*[:.])")
 _REACHES_OUT = re.compile(r"LoadCSV|Procedure|Show|Terminate|Administration|Transaction")
-_HIDDEN = ("embedding", "task_embedding", "_words", "_scope", "_about")
+_HIDDEN = ("embedding", "task_embedding", "_words", "_scope", "_about", "_owner")
 
 
 def query(

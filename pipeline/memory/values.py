@@ -123,6 +123,8 @@ Confidence = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Moment = Annotated[datetime, BeforeValidator(_iso), AfterValidator(_in_utc)]
 UserIdentifier = Annotated[LongName, Field(description="`tenant:subject`")]
+Shared = Annotated[bool, Field(description="For all users of the tenant, and not this one alone.")]
+AllUsers = Annotated[bool, Field(description="Include every user's private things.")]
 
 
 def subject_of(tenant: str, user_identifier: str) -> str:
@@ -142,7 +144,7 @@ def problems(errors: Sequence[Mapping[str, Any]], *under: str) -> str:
     """Pydantic's errors as sentences, without the values, which may be private."""
     return " ".join(
         f"{plain(clip('.'.join(map(str, (*under, *error['loc']))), 80))}: "
-        f"{error['msg'].removeprefix('Value error, ')}."
+        f"{error['msg'].removeprefix('Value error, ')}.".removeprefix(": ")
         for error in errors[:5]
     )
 

@@ -5,26 +5,21 @@ nodes have a word, and the ranking is ours: it is the same after a rebuild.
 """
 
 import math
-import re
-import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from typing import LiteralString, TypeVar
 
 from neo4j import Record
 
-from pipeline.projections.memory import search
+from pipeline.projections.memory import analysis
 
 T = TypeVar("T")
 
-TERMS = 32
+WORDS, RUNS = 32, 96  # of a query
 COMMON = 1_000  # a word in more nodes than this is not counted further
 # Binds `node` and `weight` once for each word that a node has.
 WEIGHED: LiteralString = """UNWIND $queries AS query
     CALL db.index.fulltext.queryNodes($index, query[0]) YIELD node
     RETURN node, query[1] AS weight"""
-
-_INSIDE_WORDS = "'\u2019."
-_UNSPACED = re.compile("([\u3040-\u309f\u3400-\u9fff]+)")
 
 
 def find(
@@ -38,7 +33,8 @@ def find(
     """`ranked` is given the `$queries` for WEIGHED, and returns the best `limit` hits."""
     scope = f"+({' '.join(f'_scope:{one}' for one in scopes)})"
     # The second clause matches nothing. Without it a stop word would match everything.
-    clauses = [f'(_words:"{term}" _scope:none)' for term in terms(text)[:TERMS]]
+    words, runs = analysis.terms(text)
+    clauses = [f'(_words:"{term}" _scope:none)' for term in (*words[:WORDS], *runs[:RUNS])]
     counted = run(
         """UNWIND $clauses AS clause CALL (clause) {
             CALL db.index.fulltext.queryNodes($index, $scope + ' +' + clause, {limit: $most})
@@ -65,22 +61,8 @@ def find(
 
 
 def too_many(text: str) -> bool:
-    return len(terms(text)) > TERMS
-
-
-def terms(text: str) -> list[str]:
-    """Its words, the longest first. Inside quotes, Lucene reads none of them as syntax."""
-    found: list[str] = []
-    spaced = "".join(
-        one if one in _INSIDE_WORDS or unicodedata.category(one)[0] in "LMN" else " "
-        for one in search.folded(text)
-    )
-    for word in spaced.split():
-        for place, part in enumerate(_UNSPACED.split(word.strip(_INSIDE_WORDS)[:255])):
-            # Chinese and Japanese have no spaces, so pairs of characters stand for words.
-            pairs = [part[at : at + 2] for at in range(max(len(part) - 1, 1))]
-            found += pairs if place % 2 else [part]
-    return sorted(dict.fromkeys(filter(None, found)), key=len, reverse=True)
+    words, runs = analysis.terms(text)
+    return len(words) > WORDS or len(runs) > RUNS
 
 
 def _weight(nodes: int) -> int:

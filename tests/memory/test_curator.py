@@ -164,7 +164,7 @@ def test_a_call_can_wait_until_it_is_readable(memory, tenant):
     assert memory.reader(tenant).entity(id=stored.id).entity.name == "Ana"
 
 
-def test_a_forgotten_subject_leaves_only_what_others_asserted_too(rig, curator, rows):
+def test_a_forgotten_subject_leaves_only_what_others_gave(rig, curator, rows):
     story = tell(curator)
     person(curator, "Sara Kim", user="omar")
     rig.wait()

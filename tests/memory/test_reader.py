@@ -30,7 +30,7 @@ def names(recalled):
 
 
 def test_an_entity_comes_with_its_neighbours_and_facts(story, reader):
-    answer = reader.entity(name="SARAH KIM")
+    answer = reader.entity(name="SARAH KIM", user_identifier=story.user)
     assert (answer.entity.id, answer.entity.attributes) == (story.sarah, {"desk": 7})
     assert [(n.relation, n.outward, n.entity.name) for n in answer.neighbours] == [
         ("WORKS_AT", True, "Acme Corp")
@@ -60,7 +60,7 @@ def test_preferences_are_those_that_held_at_the_time(story, reader):
 
     moments = ["2026-01-01", MARCH, "2026-06-01T01:59:59+02:00", JUNE, None]
     assert list(map(held, moments)) == [[], ["phone"], ["phone"], ["email"], ["email"]]
-    assert reader.recall(query="phone").hits == []
+    assert reader.recall(query="phone", user_identifier=story.user).hits == []
 
 
 def test_context_keeps_to_any_budget(story, memory, reader):
@@ -96,6 +96,34 @@ def test_recall_takes_words_as_people_type_them(memory, curator, reader):
     assert reader.recall(query="*").hits == []
 
 
+def test_recall_finds_a_word_within_scripts_that_join_words_and_without_special_letters(
+    memory, curator, reader
+):
+    found_in = {
+        "서울": "서울에서 만나요",
+        "プロジェクト": "プロジェクトマネージャー",
+        "猫": "黒猫が好き",
+        "กรุงเทพ": "ฉันอยู่ที่กรุงเทพมหานคร",
+        "ວຽງຈັນ": "ຂ້ອຍຢູ່ວຽງຈັນເດີ",
+        "ភ្នំពេញ": "ខ្ញុំនៅភ្នំពេញថ្ងៃនេះ",
+        "ရန်ကုန်": "ရန်ကုန်မြို့မှာ",
+        "كتاب": "والكِتَاب",
+        "ירושלים": "וּבִירוּשָׁלַיִם",
+        "சென்னை": "சென்னையில்",
+        "Lodz": "Łódź",
+        "Tromso": "Tromsø",
+        "Dakovo": "Đakovo",
+        "Diyarbakir": "DİYARBAKIR ı",  # noqa: RUF001
+        "Ærø": "Aero",
+        "Hawaii": "Hawai\u02bbi",
+    }
+    for number, text in enumerate(found_in.values()):
+        add(curator, f"n{number}", description=text)
+    reader.entities()
+    for number, query in enumerate(found_in):
+        assert names(memory.reader(curator.tenant).recall(query=query)) == [f"n{number}"], query
+
+
 def test_recall_for_a_user_leaves_out_other_users_messages(curator, reader):
     for user in "mira", "omar":
         curator.add_message(
@@ -104,12 +132,15 @@ def test_recall_for_a_user_leaves_out_other_users_messages(curator, reader):
             content=f"salary of {user}",
             user_identifier=f"{curator.tenant}:{user}",
         )
-    assert len(reader.recall(query="salary").hits) == 2
+    assert reader.recall(query="salary").hits == []
     hits = reader.recall(query="salary", user_identifier=f"{curator.tenant}:mira").hits
     assert [hit.item.content for hit in hits] == ["salary of mira"]
     with pytest.raises(BadInput, match=r"^session_id: "):
         reader.context(message="x", session_id="omar", user_identifier=f"{curator.tenant}:mira")
-    assert [reader.recall(query="salary", limit=n).truncated for n in (1, 2)] == [True, False]
+    assert [reader.recall(query="salary", limit=n, all_users=True).truncated for n in (1, 2)] == [
+        True,
+        False,
+    ]
 
 
 def test_only_what_holds_now_is_recalled_and_an_ended_relation_can_begin_anew(curator, reader):
@@ -208,7 +239,7 @@ def test_tenants_with_the_same_names_see_nothing_of_each_other(rig, hybrid):
 def test_duplicates_are_ranked_with_their_evidence_and_can_be_accepted(story, curator, reader):
     add(curator, "Jonathan Smith", "Person"), add(curator, "Jonathan Smithe", "Person")
     add(curator, "Sarah Kim", "Event"), add(curator, "Samuel King", "Person")
-    touched, untouched = reader.duplicates().pairs
+    touched, untouched = reader.duplicates(user_identifier=story.user).pairs
     assert {touched.first.name, touched.second.name} == {"Sarah Kim", "Sara Kim"}
     assert touched.similarity < untouched.similarity
     assert (touched.overlap, untouched.overlap) == (1, 0)
@@ -216,7 +247,7 @@ def test_duplicates_are_ranked_with_their_evidence_and_can_be_accepted(story, cu
     assert [one.name for one in touched.shared_entities] == ["Acme Corp"]
 
     curator.accept_duplicate(first_id=story.sarah, second_id=story.sara)
-    assert reader.duplicates().pairs == [untouched]
+    assert reader.duplicates(user_identifier=story.user).pairs == [untouched]
     assert [n.relation for n in reader.entity(id=story.sara).neighbours] == ["SAME_AS"]
 
 

@@ -93,7 +93,9 @@ def test_the_api_stores_and_reads_for_the_tokens_tenant(server):
     body = {"user_identifier": "ours:mira", "entity_type": "Person", "properties": {"name": "Ana"}}
     stored = ours.post("upsert_entity?wait=20", json=body).json()
     assert (stored["merged"], stored["readable"]) == (False, True)
-    (hit,) = ours.post("recall", json={"query": "ana"}).json()["hits"]
+    (hit,) = ours.post("recall", json={"query": "ana", "user_identifier": "ours:mira"}).json()[
+        "hits"
+    ]
     assert hit["item"]["id"] == stored["id"]
     assert theirs.post("entity", json={"id": stored["id"]}).status_code == 404
     assert theirs.post("upsert_entity", json=body).status_code == 403

@@ -123,9 +123,20 @@ class ConversationCalls(Calls):
         return Stored(id=row["id"], merged=bool(found))
 
 
+def claim_traces(rows: Rows, session_id: str, user: str) -> None:
+    rows.query(
+        """UPDATE lineage.memory_traces SET user_id = %(user)s WHERE tenant_id = %(tenant)s
+        AND session_id = %(session)s AND user_id IS NULL RETURNING id""",
+        user=user,
+        session=session_id,
+    )
+
+
 def _conversation(rows: Rows, session_id: str, user_identifier: str | None) -> tuple[Row, bool]:
     user = rows.user(user_identifier)
     found = rows.find("conversations", session_id=session_id)
+    if user and not (found and found["user_id"]):
+        claim_traces(rows, session_id, user)
     if found is None:
         return rows.insert("conversations", session_id=session_id, user_id=user), False
     # It goes when its user is forgotten, so it can have only one.

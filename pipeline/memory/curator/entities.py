@@ -18,6 +18,7 @@ from pipeline.memory.values import (
     Kind,
     Moment,
     Name,
+    Shared,
     Text,
     UserIdentifier,
     storable_json,
@@ -77,13 +78,16 @@ class EntityCalls(Calls):
         user_identifier: UserIdentifier | None = None,
         source_step_id: UUID | None = None,
         relationships: Annotated[Sequence[Relationship], Field(max_length=PARTS)] = (),
+        shared: Shared = False,
     ) -> Stored:
-        """An entity, found by its type and `entity_ref`, or else by its type and name."""
+        """An entity, found by its type and `entity_ref`, or else by its type and name. What a
+        user gives goes into their own one."""
         names = {properties["name"], *(one["target"]["name"] for one in relationships)}
         vectors = {name: self._vector(name) for name in names}
         with self._rows() as rows:
-            user = rows.user(user_identifier)
-            step = rows.known("steps", "source_step_id", source_step_id)
+            source = source_step_id and rows.need("steps", "source_step_id", source_step_id)
+            trace = rows.find("traces", id=source["trace_id"]) if source else None
+            user, step = rows.owner(user_identifier, shared, source_step_id=trace), source_step_id
             row, merged = _upsert(rows, entity_type, properties, vectors, user)
             touched = [row]
             for one in relationships:
@@ -106,15 +110,20 @@ class EntityCalls(Calls):
         valid_from: Moment | None = None,
         valid_until: Moment | None = None,
         user_identifier: UserIdentifier | None = None,
+        shared: Shared = False,
     ) -> Stored:
         """A relation of this type from one entity to another. One that had ended begins anew."""
         with self._rows() as rows:
+            source = rows.need("entities", "source_id", source_id)
+            target = rows.need("entities", "target_id", target_id)
+            if shared and (source["user_id"] or target["user_id"]):
+                raise BadInput("shared: both entities have to be shared too.")
             return _relate(
                 rows,
-                rows.need("entities", "source_id", source_id),
-                rows.need("entities", "target_id", target_id),
+                source,
+                target,
                 type,
-                rows.user(user_identifier),
+                rows.owner(user_identifier, shared, source_id=source, target_id=target),
                 description=description,
                 confidence=confidence,
                 valid_from=valid_from,
@@ -138,7 +147,9 @@ class EntityCalls(Calls):
         source, target = sorted((first_id, second_id))
         with self._rows() as rows:
             first = rows.need("entities", "first_id", first_id)
-            if rows.need("entities", "second_id", second_id)["type"] != first["type"]:
+            second = rows.need("entities", "second_id", second_id)
+            rows.owner(None, False, first_id=first, second_id=second)
+            if second["type"] != first["type"]:
                 raise BadInput("second_id: must be an entity of the same type as first_id.")
             found = rows.find("same_as", source_id=source, target_id=target)
             values = {"confidence": confidence, "status": "confirmed"}
@@ -158,10 +169,11 @@ def _upsert(
 ) -> tuple[Row, bool]:
     values = {**properties, "folded_name": folded_name(properties["name"])}
     values["embedding"] = vectors[values["name"]]
-    named = {"type": type_, "folded_name": values["folded_name"]}
+    theirs = {"type": type_, "user_id": user}
+    named = theirs | {"folded_name": values["folded_name"]}
     unreferenced = rows.find("entities", entity_ref=None, **named)
     if values["entity_ref"]:
-        found = rows.find("entities", type=type_, entity_ref=values["entity_ref"]) or unreferenced
+        found = rows.find("entities", entity_ref=values["entity_ref"], **theirs) or unreferenced
     else:
         found = unreferenced or rows.find("entities", **named)
     stored = found or {}
@@ -173,11 +185,10 @@ def _upsert(
         raise BadInput(f"properties.aliases: an entity has at most {ALIASES}, with those stored.")
     values["aliases"] = aliases or None
     if found is None:
-        return rows.insert("entities", type=type_, user_id=user, **values), False
+        return rows.insert("entities", **theirs, **values), False
     if found["folded_name"] == values["folded_name"]:
         values |= {"name": None, "embedding": found["embedding"] or values["embedding"]}
     rows.change("entities", found, **values)
-    rows.share("entities", found, user)
     return found, True
 
 
@@ -185,15 +196,12 @@ def _relate(
     rows: Rows, source: Row, target: Row, type_: str, user: str | None, **values: Any
 ) -> Stored:
     identity = {"source_id": source["id"], "target_id": target["id"], "type": type_}
-    found = rows.find("relations", **identity)
+    found = rows.find("relations", user_id=user, **identity)
     row = found or rows.insert("relations", user_id=user, **identity, **values)
     ended, begins = row["valid_until"], values.get("valid_from") or rows.now
     if ended and ended <= begins and not values.get("valid_until"):
         rows.set("relations", row, valid_from=begins, valid_until=None, updated_at=rows.now)
     rows.change("relations", row, **values)
-    rows.share("relations", row, user)
-    rows.share("entities", source, user)
-    rows.share("entities", target, user)
     return Stored(id=row["id"], merged=bool(found))
 
 

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from pipeline.memory.curator.base import Calls, Stored, write
+from pipeline.memory.curator.conversations import claim_traces
 from pipeline.memory.curator.rows import Rows, fingerprint
 from pipeline.memory.traits import Traits
 from pipeline.memory.values import (
@@ -69,13 +70,13 @@ class ReasoningCalls(Calls):
         metadata: JsonObject | None = None,
         key: Name | None = None,
     ) -> StoredTrace:
-        """Begin a trace, or with `success` store a whole one."""
+        """Begin a trace, or with `success` store a whole one. It is its session's user's."""
         values = {"session_id": session_id, "task": task, "message_id": message_id}
         ending = {"outcome": outcome, "success": success, "metadata": metadata}
         request = fingerprint(values, ending, user_identifier, list(steps))
         embedding, vectors = self._vector(task), [self._step_vector(step) for step in steps]
         with self._rows() as rows:
-            rows.known("messages", "message_id", message_id)
+            user = _owner(rows, user_identifier, session_id, message_id)
             earlier, id_ = rows.repeated("traces", request, key)
             if earlier:
                 found = rows.query(
@@ -88,7 +89,7 @@ class ReasoningCalls(Calls):
             rows.insert(
                 "traces",
                 id=id_,
-                user_id=rows.user(user_identifier),
+                user_id=user,
                 embedding=embedding,
                 request=request,
                 completed_at=None if success is None else rows.now,
@@ -221,6 +222,21 @@ class ReasoningCalls(Calls):
 
     def _step_vector(self, step: NewStep) -> str | None:
         return self._vector(step.get("thought"), step.get("action"), step.get("observation"))
+
+
+def _owner(
+    rows: Rows, user_identifier: str | None, session_id: str, message_id: UUID | None
+) -> str | None:
+    message = rows.need("messages", "message_id", message_id) if message_id else None
+    answered = message and rows.find("conversations", id=message["conversation_id"])
+    session = rows.find("conversations", session_id=session_id)
+    user = rows.owner(user_identifier, False, session_id=session, message_id=answered)
+    if session:
+        return user
+    # Without a conversation, only its traces say whose a session is.
+    if user:
+        claim_traces(rows, session_id, user)
+    return user or (rows.find("traces", session_id=session_id) or {}).get("user_id")
 
 
 def _insert_step(rows: Rows, step: Mapping[str, Any], **values: Any) -> UUID:

@@ -76,10 +76,18 @@ class Rows:
             touched = {"updated_at": self.now} if "updated_at" in row else {}
             self.set(table, row, **changed | touched)
 
-    def share(self, table: str, row: Row, user: str | None) -> None:
-        """A row that someone else has asserted too must outlive its first author."""
-        if row["user_id"] not in (None, user):
-            self.set(table, row, user_id=None)
+    def owner(self, user_identifier: str | None, shared: bool, **parts: Row | None) -> str | None:
+        """Whose a new row is: the named user's, or else the one's whose rows it is made from.
+
+        `parts` are those rows, by the field that names each.
+        """
+        user = self.user(user_identifier)
+        for field, row in parts.items():
+            if row and (theirs := row["user_id"]):
+                if user not in (None, theirs):
+                    raise BadInput(f"{field}: is another user's.")
+                user = theirs
+        return None if shared else user
 
     def delete(self, table: str, **where: Any) -> int:
         condition, values = self._where(where)

@@ -1,5 +1,6 @@
 """Records of consolidations and reads, and forgetting."""
 
+from collections import defaultdict
 from datetime import datetime
 from uuid import UUID
 
@@ -65,7 +66,7 @@ class UpkeepCalls(Calls):
     @write
     @Traits(destroys=True)
     def forget_subject(self, *, user_identifier: UserIdentifier) -> Forgotten:
-        """Remove a user, all that is theirs, and what they alone asserted."""
+        """Remove a user, and all that they gave and did not share."""
         subject = subject_of(self.tenant, user_identifier)
         with self._rows() as rows:
             if found := bool(rows.delete("users", user_id=subject)):
@@ -75,7 +76,8 @@ class UpkeepCalls(Calls):
     @write
     @Traits(destroys=True)
     def forget_entity(self, *, entity_id: UUID) -> Forgotten:
-        """Remove an entity, its edges, the preferences on it, and the facts about its name."""
+        """Remove an entity, its edges, the preferences on it, and the facts about its name. A
+        shared one takes with it each user's own one."""
         with self._rows() as rows:
             if entity := rows.find("entities", id=entity_id):
                 _remove_entity(rows, entity)
@@ -89,19 +91,30 @@ class UpkeepCalls(Calls):
 
 
 def _remove_entity(rows: Rows, entity: Row) -> None:
-    rows.delete("entities", id=entity["id"])
-    # Facts hang on a name, so they stay while another entity bears it.
-    names = {folded_name(name) for name in (entity["name"], *(entity["aliases"] or ()))}
-    names = {name for name in names if not rows.find("entities", folded_name=name)}
+    gone = rows.query(
+        """DELETE FROM lineage.memory_entities WHERE tenant_id = %(tenant)s AND (id = %(id)s
+            OR %(shared)s AND user_id IS NOT NULL AND type = %(type)s
+            AND coalesce(entity_ref = %(entity_ref)s, folded_name = %(folded_name)s))
+        RETURNING name, aliases""",
+        shared=entity["user_id"] is None,
+        **{name: entity[name] for name in ("id", "type", "entity_ref", "folded_name")},
+    )
+    names = {folded_name(name) for one in gone for name in (one["name"], *(one["aliases"] or ()))}
+    # Facts hang on a name, so they stay while another entity that their user sees bears it.
+    bearers = defaultdict(set)
     for other in rows.query(
-        """SELECT DISTINCT unnest(aliases) AS alias FROM lineage.memory_entities
-        WHERE tenant_id = %(tenant)s"""
+        """SELECT name, aliases, user_id FROM lineage.memory_entities WHERE tenant_id = %(tenant)s
+        AND (aliases IS NOT NULL OR folded_name = ANY (%(names)s))""",
+        names=[*names],
     ):
-        names.discard(folded_name(other["alias"] or ""))
+        for name in other["name"], *(other["aliases"] or ()):
+            bearers[folded_name(name or "")].add(other["user_id"])
     for fact in rows.query(
-        "SELECT DISTINCT subject FROM lineage.memory_facts WHERE tenant_id = %(tenant)s"
+        "SELECT DISTINCT subject, user_id FROM lineage.memory_facts WHERE tenant_id = %(tenant)s"
     ):
-        if folded_name(fact["subject"]) in names:
+        name, user = folded_name(fact["subject"]), fact["user_id"]
+        borne = bearers[name] & {None, user} if user else bearers[name]
+        if name in names and entity["user_id"] in (None, user) and not borne:
             rows.delete("facts", **fact)
 
 

@@ -51,6 +51,15 @@ class Entity(Node):
     created_at: datetime
     updated_at: datetime | None = None
 
+    def as_seen(self, *layers: "Entity") -> "Entity":
+        """With what the layers say, a later one overruling an earlier one."""
+        said = {
+            "description": next(filter(None, (one.description for one in layers[::-1])), None),
+            "aliases": [*{alias: None for one in layers for alias in one.aliases}],
+            "attributes": {k: v for one in layers for k, v in one.attributes.items()},
+        }
+        return self.model_copy(update=said)
+
 
 class Fact(Node):
     kind: Literal["fact"] = "fact"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from pipeline.memory.reader.answers import Brief, Duplicates, Pair
-from pipeline.memory.reader.lookups import Lookups
+from pipeline.memory.reader.lookups import Lookups, step_visible, visible
 from pipeline.memory.reader.similar import similar_pairs
 from pipeline.projections.memory import search
 
@@ -24,18 +24,19 @@ class _Neighbourhood(NamedTuple):
 def find(lookups: Lookups, type_: str | None, limit: int) -> Duplicates:
     deadline = time.monotonic() + SECONDS
     entities: dict[str, tuple[str, str]] = {}
-    by_type: dict[str, list[str]] = defaultdict(list)
+    by_type: dict[tuple[str, str | None], list[str]] = defaultdict(list)
     accepted: set[tuple[str, str]] = set()
-    for id_, own_type, name, same in lookups.run(
-        """MATCH (e:LineageMemory {_scope: $scope}) USING INDEX e:LineageMemory(_scope)
-        WHERE e.tenant_id = $tenant AND coalesce(e.type = $type, true)
-        RETURN e.id AS id, e.type, e.name,
-            [(e)-[:SAME_AS {status: 'confirmed'}]->(other) | other.id] ORDER BY id""",
+    for id_, own_type, name, owner, same in lookups.run(
+        f"""MATCH (e:LineageMemory {{_scope: $scope}}) USING INDEX e:LineageMemory(_scope)
+        WHERE {visible("e")} AND coalesce(e.type = $type, true)
+        RETURN e.id AS id, e.type, e.name, e._owner,
+            [(e)-[:SAME_AS {{status: 'confirmed'}}]->(other) | other.id] ORDER BY id""",
         scope=search.scope(lookups.tenant, "entity"),
         type=type_,
     ):
         entities[id_] = own_type, name
-        by_type[own_type].append(id_)
+        # Two users' entities are never one.
+        by_type[own_type, owner if lookups.all_users else None].append(id_)
         accepted.update((id_, other) for other in same)
 
     compared = len(entities)
@@ -77,15 +78,15 @@ def _neighbourhoods(
     """The latest steps that touched each entity, and the others that they touched."""
     around = dict.fromkeys(ids, _Neighbourhood(frozenset(), frozenset()))
     for id_, steps, others in lookups.run(
-        """UNWIND $keys AS key MATCH (e:LineageMemory {memory_key: key})
-        WITH e, COLLECT {
-            MATCH (e)<-[r:TOUCHED]-(s:ReasoningStep) WHERE s.tenant_id = $tenant
+        f"""UNWIND $keys AS key MATCH (e:LineageMemory {{memory_key: key}})
+        WITH e, COLLECT {{
+            MATCH (e)<-[r:TOUCHED]-(s:ReasoningStep) WHERE {step_visible("s")}
             RETURN s ORDER BY r.recorded_at DESC, s.id LIMIT $steps
-        } AS steps WHERE steps <> [] AND e:Entity
-        RETURN e.id, [s IN steps | s.id], COLLECT {
-            UNWIND steps AS s MATCH (s)-[:TOUCHED]->(o:Entity) WHERE o.tenant_id = $tenant
+        }} AS steps WHERE steps <> [] AND e:Entity
+        RETURN e.id, [s IN steps | s.id], COLLECT {{
+            UNWIND steps AS s MATCH (s)-[:TOUCHED]->(o:Entity) WHERE {visible("o")}
             WITH DISTINCT o ORDER BY o.id LIMIT $entities RETURN [o.id, o.type, o.name]
-        }""",
+        }}""",
         keys=[lookups.key("entity", id_) for id_ in ids],
         steps=_STEPS,
         entities=_ENTITIES,

@@ -8,7 +8,7 @@ from typing import LiteralString
 from pipeline.graph.memory_schema import FULL_TEXT
 from pipeline.memory import words
 from pipeline.memory.reader.answers import ITEMS, Hit, Noun
-from pipeline.memory.reader.lookups import Lookups
+from pipeline.memory.reader.lookups import HOLDS, ITEM_VISIBLE, Lookups
 from pipeline.projections.memory import search
 
 NEIGHBOURS = 10
@@ -21,20 +21,13 @@ _FUSION = 60  # the usual constant of reciprocal rank fusion
 _VECTORS = {noun: (f"{noun}_embedding_idx", "embedding") for noun in ITEMS} | {
     "trace": ("task_embedding_idx", "task_embedding")
 }
-# Only what holds now is believed. With a user, other users' own nodes are left out.
-_WANTED: LiteralString = """node.tenant_id = $tenant
-    AND coalesce(node.valid_until > datetime(), true)
-    AND coalesce(node.valid_from <= datetime() OR node.valid_from <= node.created_at, true)
-    AND ($user IS NULL OR NOT EXISTS {
-        (other:User)-[:HAS_PREFERENCE|HAS_TRACE|HAS_CONVERSATION]->()-[:HAS_MESSAGE]->{0,1}(node)
-        WHERE other.memory_key <> $user })"""
+_WANTED: LiteralString = f"{HOLDS} AND {ITEM_VISIBLE}"
 
 
 class Recall:
-    def __init__(self, lookups: Lookups, nouns: Sequence[Noun], subject: str | None) -> None:
+    def __init__(self, lookups: Lookups, nouns: Sequence[Noun]) -> None:
         self._lookups = lookups
         self._scopes = {noun: search.scope(lookups.tenant, noun) for noun in nouns}
-        self._user = subject and lookups.key("user", subject)
 
     def hits(self, text: str, vector: list[float] | None, limit: int) -> tuple[list[Hit], bool]:
         """With whether a limit cut them, or their neighbours."""
@@ -72,7 +65,6 @@ class Recall:
             index=FULL_TEXT,
             queries=queries,
             names=named,
-            user=self._user,
             limit=limit,
         )
         return [key for (key,) in found]
@@ -110,7 +102,6 @@ class Recall:
             nearest=_NEAREST,
             vector=vector,
             near=_NEAR,
-            user=self._user,
         )
         ours = [(score, key) for score, key in found if key]
         return ours if len(ours) >= limit or len(found) - len(ours) < _CROWD else None
@@ -134,7 +125,6 @@ class Recall:
             property=_VECTORS[noun][1],
             vector=vector,
             near=_NEAR,
-            user=self._user,
             limit=limit,
         )
         return [(score, key) for score, key in found]

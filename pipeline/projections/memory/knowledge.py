@@ -9,7 +9,7 @@ from pipeline.changes.times import to_datetime
 from pipeline.errors import BadRecord
 from pipeline.projections.columns import parse_json
 from pipeline.projections.memory import search
-from pipeline.projections.memory.building import Reference, Values, edge_table, node_table
+from pipeline.projections.memory.building import Reference, Values, edge_table, node_table, scoped
 
 # Only these become labels. A type of the caller's own could be Outcome, Agent or User.
 SUBTYPES = {
@@ -24,13 +24,18 @@ SUBTYPES = {
 _VALIDITY = ("valid_from", "valid_until")
 
 
+def _owner(values: Values) -> Values:
+    """Empty for what is shared. Readers take a missing one for nobody's, and hide it."""
+    return {"_owner": scoped(values, "user_id") or ""}
+
+
 def _entity(values: Values) -> Values:
     name, attributes = values["name"], values.get("attributes")
     forms = (form.lower().replace("|", " ") for form in (name, name, *values.get("aliases", ())))
     place = [values[name] for name in ("longitude", "latitude") if name in values]
     if len(place) == 2 and not (abs(place[0]) <= 180 and abs(place[1]) <= 90):
         raise BadRecord("bad-value", "latitude and longitude are not a place on earth.")
-    return {
+    return _owner(values) | {
         "canonical_name": name,
         "name_key": name.lower(),
         search.ABOUT: search.about(values["tenant_id"], name),
@@ -68,13 +73,18 @@ def _leaves(value: Any) -> Iterator[str]:
 def _relation(values: Values) -> Values:
     """Here, unlike on a fact, NAMS reads validity as text."""
     validity = {name: to_datetime(values[name]).isoformat() for name in _VALIDITY if name in values}
-    return validity | {"relation_type": values.get("type"), "support": 1, "derived": False}
+    return (
+        validity
+        | _owner(values)
+        | {"relation_type": values.get("type"), "support": 1, "derived": False}
+    )
 
 
 ENTITIES = node_table(
     "memory_entities",
     "entity",
     {
+        "user_id": "id",
         "type": "id",
         "subtype": "id",
         "name": "id",
@@ -90,7 +100,7 @@ ENTITIES = node_table(
         "updated_at": "time",
     },
     required=("type", "name", "created_at"),
-    renamed=dict.fromkeys(("attributes", "latitude", "longitude")),
+    renamed=dict.fromkeys(("user_id", "attributes", "latitude", "longitude")),
     derived=_entity,
     labels=_entity_labels,
     searched=_entity_words,
@@ -99,6 +109,7 @@ FACTS = node_table(
     "memory_facts",
     "fact",
     {
+        "user_id": "id",
         "subject": "id",
         "predicate": "id",
         "object": "text",
@@ -110,7 +121,12 @@ FACTS = node_table(
         "created_at": "time",
     },
     required=("subject", "predicate", "object", "created_at"),
-    derived=lambda values: {search.ABOUT: search.about(values["tenant_id"], values["subject"])},
+    renamed={"user_id": None},
+    # A type of edge belongs to one table, and SUPERSEDED_BY is that of preferences.
+    references=[Reference("superseded_by", "fact", "CORRECTED_BY", outward=True)],
+    derived=lambda values: (
+        _owner(values) | {search.ABOUT: search.about(values["tenant_id"], values["subject"])}
+    ),
     searched=lambda values: [values["subject"], values["predicate"], values["object"]],
 )
 PREFERENCES = node_table(
@@ -133,6 +149,7 @@ PREFERENCES = node_table(
         Reference("applies_to", "entity", "APPLIES_TO", outward=True),
         Reference("superseded_by", "preference", "SUPERSEDED_BY", outward=True),
     ],
+    derived=_owner,
     searched=lambda values: [values["category"], values["preference"], values.get("context")],
 )
 RELATIONS = edge_table(
@@ -141,6 +158,7 @@ RELATIONS = edge_table(
     "RELATED_TO",
     {"source_id": "entity", "target_id": "entity"},
     {
+        "user_id": "id",
         "type": "id",
         "description": "text",
         "confidence": "float",
@@ -149,7 +167,7 @@ RELATIONS = edge_table(
         "created_at": "time",
         "updated_at": "time",
     },
-    renamed=dict.fromkeys(_VALIDITY),
+    renamed=dict.fromkeys(("user_id", *_VALIDITY)),
     derived=_relation,
 )
 MENTIONS = edge_table(

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import math
-import re
 import struct
 import unicodedata
 from collections.abc import Sequence
@@ -11,17 +10,15 @@ from typing import LiteralString
 
 from pipeline.errors import BadRecord
 from pipeline.projections import keys
+from pipeline.projections.memory.analysis import indexed
 
 SCOPE: LiteralString = "_scope"
 WORDS: LiteralString = "_words"
 ABOUT: LiteralString = "_about"
-_ACCENTS = dict.fromkeys(range(0x300, 0x370))
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
-_JOINERS = re.compile("[_:;,\u00b7]")
 
 
 def properties(tenant: str, noun: str, texts: Sequence[str | None]) -> dict[str, str]:
-    return {SCOPE: scope(tenant, noun), WORDS: folded("\n".join(filter(None, texts)))}
+    return {SCOPE: scope(tenant, noun), WORDS: indexed("\n".join(filter(None, texts)))}
 
 
 def scope(tenant: str, noun: str) -> str:
@@ -37,12 +34,6 @@ def about(tenant: str, name: str) -> str:
 def folded_name(name: str) -> str:
     """Case and spacing do not make another name. Accents do."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def folded(text: str) -> str:
-    """Without case or accents, and apart where Lucene would keep two words together."""
-    bare = unicodedata.normalize("NFKD", text).translate(_ACCENTS)
-    return _JOINERS.sub(" ", _THOUSANDS.sub("", unicodedata.normalize("NFC", bare).casefold()))
 
 
 def packed(numbers: Sequence[float]) -> str:
