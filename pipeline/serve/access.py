@@ -33,6 +33,7 @@ class Access:
         self._rate = RateLimitItemPerMinute(settings.rate_limit)
         self._limiter = MovingWindowRateLimiter(MemoryStorage())
         self._running: Counter[str] = Counter()
+        self._paid_until: dict[str, float] = {}
         self._lock = threading.Lock()
 
     def bearer(self, request: Request) -> Token:
@@ -46,7 +47,10 @@ class Access:
         if secret and _SECRET.fullmatch(secret):
             with self._lend() as postgres:
                 token = tokens.find_active(postgres, self._pipeline, secret)
-        self._count(self._rate, token.id if token else address)
+        if token and token.role == Role.recorder:
+            self._pace(token.id)
+        else:
+            self._count(self._rate, token.id if token else address)
         if token is None:
             raise HTTPException(
                 401,
@@ -82,6 +86,16 @@ class Access:
         finally:
             with self._lock:
                 self._running[tenant] -= 1
+
+    def _pace(self, token_id: str) -> None:
+        """An exporter that is told to wait long drops its batch, so room comes back evenly."""
+        now, cost = time.monotonic(), 60 / self._rate.amount
+        with self._lock:
+            until = max(self._paid_until.get(token_id, now), now) + cost
+            if until - now > 60 + cost / 2:
+                message = f"The limit is {self._rate.amount:,} requests a minute."
+                raise HTTPException(429, message, {"Retry-After": "1"})
+            self._paid_until[token_id] = until
 
     def _count(self, rate: RateLimitItem, who: str) -> None:
         if not self._limiter.hit(rate, who):

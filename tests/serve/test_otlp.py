@@ -7,7 +7,8 @@ from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExportResult
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import Link, StatusCode
 
 from pipeline.serve.otlp import from_json, from_protobuf
@@ -60,7 +61,13 @@ def test_the_real_sdk_and_exporter_end_as_the_right_trace(live, server):
     provider = TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(exporter))  # so children come before parents
     start = provider.get_tracer("test").start_as_current_span
-    prompts = {"gen_ai.input.messages": "secret", "input.value": "secret", "tokens": 7}
+    prompts = {
+        "gen_ai.input.messages": "secret",
+        "input.value": "secret",
+        "card": 4111111111111111,
+        "secret": True,
+        "gen_ai.usage.input_tokens": 7,
+    }
     with start("run", attributes={"gen_ai.agent.name": "planner"} | prompts):
         with start("find", attributes={"gen_ai.tool.name": "search"}) as found:
             found.add_event("gen_ai.choice", {"content": "secret"})
@@ -100,7 +107,11 @@ def test_the_real_sdk_and_exporter_end_as_the_right_trace(live, server):
     }
     assert trace["correlation_id"] == f"{last.context.trace_id:032x}"
     stored = str(live.sql("SELECT * FROM outcomes"))
-    assert ("secret" in stored, '"tokens": 7' in stored) == (False, True)
+    assert ("secret" in stored, "41111111" in stored, '_tokens": 7' in stored) == (
+        False,
+        False,
+        True,
+    )
 
 
 def test_a_retry_stores_nothing_twice_and_tenants_may_use_the_same_ids(live, server):
@@ -128,12 +139,20 @@ def test_bad_spans_are_counted_and_the_others_stored(live, server):
     named = [{"key": "lineage.governed_by", "value": {"boolValue": True}}]
     reply = client.post("/v1/traces", json=request(span(9), span(0), span(3, attributes=named)))
     assert (reply.status_code, reply.json()["partialSuccess"]["rejectedSpans"]) == (200, "2")
+    odd = [{"key": "n", "value": v} for v in ({"intValue": 1e21}, {"stringValue": 5}, "bare")]
+    reply = client.post(
+        "/v1/traces", json=request(span(8, attributes=odd), span(7, startTimeUnixNano=-1))
+    )
+    assert reply.json()["partialSuccess"]["rejectedSpans"] == "1"
+    assert "span.startTimeUnixNano" in reply.json()["partialSuccess"]["errorMessage"]
     binary = as_protobuf(4)
     binary.resource_spans[0].scope_spans[0].spans[3].name = "x" * (3 << 20)
+    large = binary.resource_spans[0].scope_spans[0].spans[2]
+    large.attributes.add(key="prompt").value.string_value = "x" * (3 << 20)
     reply = client.post("/v1/traces", content=binary.SerializeToString(), headers=PROTOBUF)
     partial = otlp.ExportTraceServiceResponse.FromString(reply.content).partial_success
     assert (partial.rejected_spans, "span id" in partial.error_message) == (2, True)
-    assert counts(live) == [3, 0]
+    assert counts(live) == [4, 0]
 
 
 def test_what_is_too_large_malformed_or_not_allowed_stores_nothing(live, server):
@@ -151,7 +170,11 @@ def test_what_is_too_large_malformed_or_not_allowed_stores_nothing(live, server)
         (b"\x0a\x00" * (BODY_BYTES // 2), PROTOBUF, 413),
         (b"{", JSON, 400),
         (b"[" * 5_000, JSON, 400),
-        (json.dumps(request(span(1), span(2, startTimeUnixNano=-1))), JSON, 400),
+        (gzip.compress(b"") * 700_000, PROTOBUF | GZIP, 413),
+        (json.dumps({"resource_spans": [{"scope_spans": [{"spans": [span(1)]}]}]}), JSON, 400),
+        (json.dumps({"resourceSpans": [{"instrumentationLibrarySpans": [{}]}]}), JSON, 400),
+        (json.dumps(request(*[0] * (SPANS + 2))), JSON, 413),
+        (b"\x0a\x05\xc2\x3e\x02\x12\x00", PROTOBUF, 400),  # the field that OTLP 0.14 used
         (b'{"resourceSpans": [' + b"{}," * 600_000 + b"{}]}", JSON, 413),
     ]:
         reply = client.post("/v1/traces", content=content, headers=headers)
@@ -185,3 +208,85 @@ def test_both_encodings_give_the_same_rows_and_content_is_kept_if_asked_for():
     assert first == second
     assert first["payload"]["attributes"] == {"prompt": {"k": [5, "text"]}}
     assert len(first["outcome_id"]) == 36
+
+
+def said(**attributes):
+    return [{"key": f"lineage.{k}", "value": {"stringValue": v}} for k, v in attributes.items()]
+
+
+def raised(name):
+    return [
+        {
+            "name": "exception",
+            "attributes": [{"key": "exception.type", "value": {"stringValue": name}}],
+        }
+    ]
+
+
+ERROR, BEGUN = {"code": 2}, {"startTimeUnixNano": 10**18}
+ENDED = BEGUN | {"endTimeUnixNano": 10**18 + 5_000}
+
+
+@pytest.mark.parametrize(
+    ("given", "status"),
+    [
+        ({"status": ERROR, "attributes": said(status="approved")}, "failed"),
+        ({"status": ERROR, "attributes": said(status="denied")}, "denied"),
+        ({"attributes": said(source_type="policy")}, None),
+        ({"status": ERROR, "events": raised("langgraph.errors.GraphInterrupt")}, "interrupted"),
+        ({"status": ERROR | {"message": "GraphInterrupt((Interrupt(value=1),))"}}, "interrupted"),
+        ({"status": ERROR, "events": raised("ParentCommand")}, "success"),
+        ({"status": ERROR, "events": raised("KeyError")}, "failed"),
+        (BEGUN, "running"),
+    ],
+)
+def test_a_spans_status_is_how_it_ended(given, status):
+    rows = Lineage("a", content=False, uuids=False)
+    rows.add(*from_json.read(json.dumps(request(span(1, **given))).encode()))
+    assert rows.outcomes[0]["status"] == status
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+def test_a_span_is_finished_once_and_a_second_attempt_stands_beside_it(live, server, at_once):
+    client = sender(server)
+    versions = [span(1, **BEGUN), span(1, **ENDED, status=ERROR), span(1, **ENDED)]
+    for batch in ([versions] if at_once else [[one] for one in versions]) * 2:
+        assert client.post("/v1/traces", json=request(*batch)).json() == {}
+    rows = live.sql("SELECT status, ended_at FROM outcomes ORDER BY length(outcome_id) DESC")
+    assert [(row["status"], bool(row["ended_at"])) for row in rows] == [
+        ("failed", True),
+        ("success", True),
+    ]
+    [link] = live.sql("SELECT context FROM agent_lineage_links")
+    assert json.loads(link["context"])["next_attempt"] == 2
+
+
+def test_a_span_whose_id_another_tenant_has_is_rejected(live, server):
+    live.outcome(f"a:{TRACE.lower()}:{2:016x}", "b", status="running")
+    body = request(span(1), span(2, parentSpanId=f"{1:016x}"))
+    partial = sender(server).post("/v1/traces", json=body).json()["partialSuccess"]
+    assert (partial["rejectedSpans"], "is taken" in partial["errorMessage"]) == ("1", True)
+    assert counts(live) == [2, 0]
+    assert live.sql("SELECT status FROM outcomes WHERE tenant_id = 'b'") == [{"status": "running"}]
+
+
+def test_the_sdks_default_batch_of_long_prompts_is_stored_also_past_the_rate_limit(live, serve):
+    prompt, kept = json.dumps([{"a": n} for n in range(3_000)]), InMemorySpanExporter()
+    assert len(prompt) > 34_000
+    provider = TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(kept))
+    for _ in range(512):
+        provider.get_tracer("test").start_span("chat", attributes={"input.value": prompt}).end()
+    limited = serve(LINEAGE_RATE_LIMIT="30")
+    token = limited.token("a", "--role", "recorder")
+    client = limited.client(token)
+    as_json = [{"key": "input.value", "value": {"stringValue": prompt}}]
+    body = request(*(span(n + 1, attributes=as_json) for n in range(512)))
+    assert client.post("/v1/traces", json=body, timeout=120).json() == {}
+    replies = (client.post("/v1/traces", json={}) for _ in range(200))
+    assert next(one for one in replies if one.status_code == 429).headers["retry-after"] == "1"
+    exporter = OTLPSpanExporter(
+        f"{limited.url}/v1/traces", headers={"Authorization": f"Bearer {token}"}, timeout=25
+    )
+    assert exporter.export(kept.get_finished_spans()) == SpanExportResult.SUCCESS
+    assert counts(live) == [1024, 0]

@@ -34,7 +34,7 @@ spec:
               exec: {command: [sleep, "5"]}
           resources:
             requests: {cpu: 100m, memory: 256Mi}
-            limits: {memory: 768Mi}
+            limits: {memory: 1Gi}
 ---
 apiVersion: v1
 kind: Service

@@ -1,6 +1,8 @@
 """OTLP over HTTP: spans come in, and become outcomes and links in Postgres."""
 
 from collections.abc import Mapping
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
 import anyio
 from fastapi import APIRouter, HTTPException, Request, Response
@@ -18,12 +20,14 @@ from pipeline.serve.guard import TRACES
 from pipeline.serve.otlp import from_json, from_protobuf, spans
 from pipeline.serve.otlp.receiver import Receiver, unpacked
 from pipeline.serve.otlp.spans import Refused, require_within
+from pipeline.serve.otlp.storing import Receipt
 
 __all__ = ["Receiver", "router"]
 
 router = APIRouter(tags=["recording"])
 
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
+_IN_MEMORY = 4 * 1024 * 1024  # a larger body waits for its turn in a file without a name
 _READERS = {_PROTOBUF: from_protobuf.read, _JSON: from_json.read}
 
 
@@ -54,29 +58,31 @@ async def _receive(request: Request, kind: str) -> ExportTraceServiceResponse:
         encoding = request.headers.get("content-encoding", "").strip().lower()
         if kind not in _READERS or encoding not in ("", "identity", "gzip"):
             raise Refused(415, f"Send {_PROTOBUF} or {_JSON}, plain or as gzip.")
-        body = await _body(request)
+        with SpooledTemporaryFile(_IN_MEMORY) as body:
+            await _download(request, body)
 
-        def store() -> tuple[int, str]:
-            data = unpacked(body) if encoding == "gzip" else body
-            return receiver.store(token.tenant_id, _READERS[kind](data))
+            def store() -> Receipt:
+                data = unpacked(body) if encoding == "gzip" else body.read()
+                return receiver.store(token.tenant_id, _READERS[kind](data))
 
-        rejected, why = await anyio.to_thread.run_sync(store, limiter=receiver.turns)
+            receipt = await anyio.to_thread.run_sync(store, limiter=receiver.turns)
     reply = ExportTraceServiceResponse()
-    if rejected:
-        reply.partial_success.rejected_spans, reply.partial_success.error_message = rejected, why
+    if said := " ".join([*receipt.rejected[:1], *sorted(receipt.left_out)]):
+        # Many exporters ignore the reply.
+        log.warning("spans were not stored whole", rejected=len(receipt.rejected), why=said)
+        reply.partial_success.rejected_spans = len(receipt.rejected)
+        reply.partial_success.error_message = said
     return reply
 
 
-async def _body(request: Request) -> bytes:
-    parts, size = [], 0
+async def _download(request: Request, body: IO[bytes]) -> None:
     try:
         async for part in request.stream():
-            parts.append(part)
-            size += len(part)
-            require_within(size, spans.BODY_BYTES, "bytes for a body")
+            body.write(part)
+            require_within(body.tell(), spans.BODY_BYTES, "bytes for a body")
     except ClientDisconnect:
         raise Refused(400, "The body broke off.") from None
-    return b"".join(parts)
+    body.seek(0)
 
 
 def _reply(

@@ -2,18 +2,29 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, TypeAdapter, ValidationError
+from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
 from pipeline.memory.values import problems
 from pipeline.serve.otlp import spans
-from pipeline.serve.otlp.spans import Attributes, Link, Refused, Span, require_within, storable
+from pipeline.serve.otlp.spans import (
+    Attributes,
+    BadSpan,
+    Link,
+    Refused,
+    Span,
+    require_within,
+    storable,
+)
+from pipeline.text import clip
 
 _Time = Annotated[int, Field(ge=0, lt=2**64)]
 _First = Field(fail_fast=True)  # or each of many wrong items would get an error of its own
+_Else = Field(union_mode="left_to_right")
+_OPEN = ConfigDict(extra="allow")
 
 
 class _Array(TypedDict, total=False):
@@ -27,9 +38,12 @@ class _Map(TypedDict, total=False):
 class _Value(TypedDict, total=False):
     stringValue: str | None
     boolValue: bool | None
-    intValue: (
-        Annotated[int, AfterValidator(lambda n: n if -(2**63) <= n < 2**64 else str(n))] | None
-    )
+    intValue: Annotated[  # JavaScript takes 1e21 for a whole number
+        Annotated[int, AfterValidator(lambda n: n if -(2**63) <= n < 2**64 else str(n))]
+        | float
+        | None,
+        _Else,
+    ]
     doubleValue: float | None
     bytesValue: str | None
     arrayValue: _Array | None
@@ -38,7 +52,7 @@ class _Value(TypedDict, total=False):
 
 class _Pair(TypedDict, total=False):
     key: str | None
-    value: _Value | None
+    value: Annotated[_Value | Annotated[Any, AfterValidator(lambda _: None)], _Else]
 
 
 class _Described(TypedDict, total=False):
@@ -68,15 +82,31 @@ class _Span(_Link, _Event, total=False):
     events: Annotated[list[_Event], _First] | None
 
 
+_SPAN = TypeAdapter(_Span)
+
+
+def _why_not(span: object) -> object:
+    try:
+        return _SPAN.validate_python(span)
+    except ValidationError as error:
+        return BadSpan(problems(error.errors(include_input=False), "span"))
+
+
+_SpanOrWhy = Annotated[_Span | Annotated[Any, AfterValidator(_why_not)], _Else]
+
+
+@with_config(_OPEN)
 class _Scope(TypedDict, total=False):
-    spans: Annotated[list[_Span], _First] | None
+    spans: Annotated[list[_SpanOrWhy], Field(max_length=spans.SPANS + 1)] | None
 
 
+@with_config(_OPEN)
 class _Group(TypedDict, total=False):
     resource: _Described | None
     scopeSpans: Annotated[list[_Scope], _First] | None
 
 
+@with_config(_OPEN)
 class _Request(TypedDict, total=False):
     resourceSpans: Annotated[list[_Group], _First] | None
 
@@ -86,17 +116,41 @@ _HALF = re.compile(rb"(?i)%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LO
 _REQUEST = TypeAdapter(_Request)
 
 
-def read(body: bytes) -> Iterator[Span]:
-    require_within(sum(map(body.count, (b"{", b"[", b","))), spans.PARTS, "commas and brackets")
+def read(body: bytes) -> Iterator[Span | BadSpan]:
+    if _parts(body) > spans.PARTS:
+        require_within(_parts(_without_texts(body)), spans.PARTS, "commas and brackets")
     try:
         request = _REQUEST.validate_json(_whole_characters(body.removeprefix(codecs.BOM_UTF8)))
     except ValidationError as error:
-        raise Refused(400, problems(error.errors(include_input=False), "body")) from None
-    for group in request.get("resourceSpans") or ():
+        errors = error.errors(include_input=False)
+        if errors[0]["type"] == "too_long":
+            require_within(spans.SPANS + 1, spans.SPANS, "spans in a request")
+        raise Refused(400, problems(errors, "body")) from None
+    for group in _under(request, "resourceSpans"):
         service = _attributes((group.get("resource") or {}).get("attributes")).get("service.name")
-        for scope in group.get("scopeSpans") or ():
-            for span in scope.get("spans") or ():
-                yield _span(span, service)
+        for scope in _under(group, "scopeSpans", beside="resource"):
+            for span in _under(scope, "spans", beside="scope"):
+                yield span if isinstance(span, BadSpan) else _span(span, service)
+
+
+def _parts(body: bytes) -> int:
+    return sum(map(body.count, (b"{", b"[", b",")))
+
+
+def _without_texts(body: bytes) -> bytes:
+    """A prompt is often JSON itself."""
+    plain = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    require_within(plain.count(b'"') // 4, spans.PARTS, "keys and texts, in pairs")
+    return b"".join(plain.split(b'"')[::2])
+
+
+def _under(holder: Mapping[str, Any], key: str, beside: str = "") -> list[Any]:
+    """OTLP has unknown keys ignored, but not where the spans must be under one."""
+    if not (found := holder.get(key)):
+        for name, value in holder.items():
+            if name != beside and value and isinstance(value, list | dict):
+                raise spans.unread(f"the key {clip(name, 60)!r}")
+    return found or []
 
 
 def _whole_characters(body: bytes) -> bytes:

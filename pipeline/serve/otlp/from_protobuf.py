@@ -1,7 +1,7 @@
 """Spans from binary protobuf, one at a time: parsed whole, a request could swell eightyfold."""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -23,23 +23,24 @@ from pipeline.serve.otlp.spans import (
 _VARINT, _SIZED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 _FIELDS = 10 * spans.SPANS
+_KNOWN_AROUND = (1, 2, 3)  # in a resource's or a scope's spans
+_ATTRIBUTE, _EVENT = 9, 11
+_SMALL = 4_096
 
 
 def read(body: bytes) -> Iterator[Span | BadSpan]:
     reader = _Reader()
     try:
-        for group in reader.fields(memoryview(body), 1):
+        for group in reader.under(memoryview(body), 1, known=()):
             service = None
             for resource in reader.fields(group, 1):
                 require_within(len(resource), spans.SPAN_BYTES, "bytes for a resource")
                 found = reader.attributes(Resource.FromString(bytes(resource)).attributes)
                 service = found.get("service.name")
-            for scope in reader.fields(group, 2):
-                for span in reader.fields(scope, 2):
-                    if len(span) > spans.SPAN_BYTES:
-                        yield BadSpan(f"The limit is {spans.SPAN_BYTES:,} bytes for a span.")
-                        continue
-                    yield reader.span(trace_pb2.Span.FromString(bytes(span)), service)
+            for scope in reader.under(group, 2, _KNOWN_AROUND):
+                yield from (
+                    reader.span(one, service) for one in reader.under(scope, 2, _KNOWN_AROUND)
+                )
     except (DecodeError, IndexError, KeyError):
         raise Refused(400, "The body is not an ExportTraceServiceRequest in protobuf.") from None
 
@@ -50,8 +51,22 @@ class _Reader:
 
     def fields(self, message: memoryview, number: int) -> Iterator[memoryview]:
         """The contents of each field with this number, unparsed."""
+        return (
+            inner for own, inner, _ in self._all(message) if own == number and inner is not None
+        )
+
+    def under(self, message: memoryview, number: int, known: Collection[int]) -> list[memoryview]:
+        """Protobuf has unknown fields ignored, but not where the spans must be in one."""
+        if not (found := [*self.fields(message, number)]):
+            for other, inner, _ in self._all(message):
+                if inner and other not in known:
+                    raise spans.unread(f"the field {other}")
+        return found
+
+    def _all(self, message: memoryview) -> Iterator[tuple[int, memoryview | None, memoryview]]:
+        """Each field's number, its contents if it has a size, and the whole of it."""
         at = 0
-        while at < len(message):
+        while (begin := at) < len(message):
             self._fields += 1
             require_within(self._fields, _FIELDS, "fields around the spans")
             tag, at = _varint(message, at)
@@ -63,11 +78,31 @@ class _Reader:
                 )
             if at + size > len(message) or tag < 8:
                 raise DecodeError
-            if tag == number << 3 | _SIZED:
-                yield message[at : at + size]
             at += size
+            yield (
+                tag >> 3,
+                message[at - size : at] if tag & 7 == _SIZED else None,
+                message[begin:at],
+            )
 
-    def span(self, span: trace_pb2.Span, service: Any) -> Span:
+    def span(self, encoded: memoryview, service: Any) -> Span | BadSpan:
+        """A large one goes without its large attributes and events."""
+        kept, left_out = [encoded], 0
+        try:
+            if len(encoded) > spans.SPAN_BYTES:
+                fields = [(number, whole) for number, _, whole in self._all(encoded)]
+                kept = [w for n, w in fields if len(w) <= _SMALL or n not in (_ATTRIBUTE, _EVENT)]
+                left_out = len(fields) - len(kept)
+            if sum(map(len, kept)) > spans.SPAN_BYTES:
+                return BadSpan(f"The limit is {spans.SPAN_BYTES:,} bytes for a span.")
+            found = self._span(trace_pb2.Span.FromString(b"".join(kept)), service)
+        except (DecodeError, IndexError, KeyError):
+            return BadSpan("A span is not valid protobuf, or has text that is not UTF-8.")
+        if left_out:
+            found.attributes[spans.LEFT_OUT] = left_out
+        return found
+
+    def _span(self, span: trace_pb2.Span, service: Any) -> Span:
         links, events = span.links, span.events
         self._count(10 * (len(links) + len(events)))
         return Span(

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeline.changes import keys
@@ -12,6 +13,7 @@ from pipeline.limits import ID_CHARACTERS, NAME_CHARACTERS
 from pipeline.projections.lineage import RELATIONS
 from pipeline.serve.otlp import spans
 from pipeline.serve.otlp.spans import Attributes, BadSpan, Span
+from pipeline.statuses import result_of
 
 OUTCOME_COLUMNS = (
     *("outcome_id", "tenant_id", "correlation_id", "causation_id", "source_type", "source_id"),
@@ -30,13 +32,64 @@ _SOURCES = (
     ("gen_ai.request.model", "model"),
     ("gen_ai.workflow.name", "workflow"),
 )
-# Libraries put prompts under names of their own, so text is kept only if it is known to be none.
+# Libraries name things as they like, and a number may be a card's. So only the known is kept.
 _HARMLESS = {
     *(name for name, _ in _SOURCES),
     *("error.type", "gen_ai.operation.name", "gen_ai.provider.name", "gen_ai.system"),
     *("gen_ai.conversation.id", "gen_ai.tool.call.id", "gen_ai.tool.type", "gen_ai.response.id"),
-    *("gen_ai.response.model", "gen_ai.response.finish_reasons"),
+    *("gen_ai.response.model", "gen_ai.response.finish_reasons", spans.LEFT_OUT),
 }
+_HARMLESS_NUMBER = re.compile(
+    r"""(gen_ai|llm|ai)\.usage\.[\w.]*[tT]okens | llm\.token_count\.[a-z_.]+
+    | (gen_ai|llm)\.request\.(max_tokens|temperature|top_[pk]|(frequency|presence)_penalty)
+    | gen_ai\.request\.choice\.count | http\.(response\.)?status_code | rpc\.grpc\.status_code""",
+    re.VERBOSE,
+)
+# LangGraph raises these to pause a run, or to leave a subgraph.
+_SIGNAL = re.compile(r"(?:\w+\.)*(GraphInterrupt|NodeInterrupt|ParentCommand)\b")
+
+
+@dataclass(frozen=True)
+class SpanRows:
+    outcome: Row
+    causes: list[tuple[str, str]]  # each with its relation
+    earlier: tuple[str, Row] | None = None  # the row that it stands beside, and how
+    attempt: int = 1
+
+    @property
+    def id(self) -> str:
+        return str(self.outcome["outcome_id"])
+
+    @property
+    def tenant(self) -> str:
+        return str(self.outcome["tenant_id"])
+
+    @property
+    def own_links(self) -> list[Row]:
+        return [self._link(cause, relation, {}) for cause, relation in self.causes]
+
+    @property
+    def links(self) -> list[Row]:
+        if self.earlier is None:
+            return self.own_links
+        return [*self.own_links, self._link(self.earlier[0], "contributed-to", self.earlier[1])]
+
+    def beside(self, *, finishes: bool) -> "SpanRows":
+        """Under the id of the next attempt."""
+        outcome = self.outcome | {"outcome_id": _uuid(keys.join(self.id, "again"))}
+        how = {"finishes": True} if finishes else {"next_attempt": self.attempt + 1}
+        return replace(self, outcome=outcome, earlier=(self.id, how), attempt=self.attempt + 1)
+
+    def _link(self, cause: str, relation: str, context: Row) -> Row:
+        return {
+            "id": _uuid(keys.join(self.tenant, cause, relation, self.id)),
+            "tenant_id": self.tenant,
+            "source_id": cause,
+            "target_id": self.id,
+            "relation": relation,
+            "context": {"correlation_id": self.outcome["correlation_id"]} | context,
+            "created_at": self.outcome["created_at"],
+        }
 
 
 class Lineage:
@@ -46,48 +99,39 @@ class Lineage:
         self._tenant, self._content, self._uuids = tenant, content, uuids
         # Callers choose their spans' ids, so only the tenant keeps two of them apart.
         self._prefix = keys.join(tenant, "")
-        self.outcomes: list[Row] = []
-        self.links: list[Row] = []
+        self.spans: list[SpanRows] = []
+        self._links = 0
+
+    @property
+    def outcomes(self) -> list[Row]:
+        return [span.outcome for span in self.spans]
 
     def add(self, span: Span) -> None:
         own = self._id(span.trace_id, span.span_id, "A span")
         has_parent = span.parent_id.strip("0")
         parent = self._id(span.trace_id, span.parent_id, "A span's parent") if has_parent else None
         causes = {*self._causes(span), *([(parent, "invoked")] if parent else [])}
-        spans.require_within(len(self.links) + len(causes), spans.LINKS, "links in a request")
+        self._links += len(causes)
+        spans.require_within(self._links, spans.LINKS, "links in a request")
         attributes = span.attributes
-        began = to_datetime(span.start // 1000) if span.start else None
         source_type, source_id = _source(span)
-        self.outcomes.append(
-            {
-                "outcome_id": own,
-                "tenant_id": self._tenant,
-                "correlation_id": span.trace_id,
-                "causation_id": parent,
-                "source_type": _text(attributes, "lineage.source_type") or source_type,
-                "source_id": _text(attributes, "lineage.source_id") or source_id,
-                "status": _text(attributes, "lineage.status")
-                or ("failed" if span.failed else "success"),
-                "workflow_id": _text(attributes, "lineage.workflow_id")
-                or _text(attributes, "gen_ai.workflow.name"),
-                "summary": _text(attributes, "lineage.summary") or span.name[:ID_CHARACTERS],
-                "payload": self._payload(span),
-                "created_at": began,
-                "ended_at": to_datetime(span.end // 1000) if span.end else None,
-            }
-        )
-        self.links += [
-            {
-                "id": _uuid(keys.join(self._tenant, cause, relation, own)),
-                "tenant_id": self._tenant,
-                "source_id": cause,
-                "target_id": own,
-                "relation": relation,
-                "context": {"correlation_id": span.trace_id},
-                "created_at": began,
-            }
-            for cause, relation in causes
-        ]
+        source_type = _text(attributes, "lineage.source_type") or source_type
+        outcome = {
+            "outcome_id": own,
+            "tenant_id": self._tenant,
+            "correlation_id": span.trace_id,
+            "causation_id": parent,
+            "source_type": source_type,
+            "source_id": _text(attributes, "lineage.source_id") or source_id,
+            "status": _status(span, source_type),
+            "workflow_id": _text(attributes, "lineage.workflow_id")
+            or _text(attributes, "gen_ai.workflow.name"),
+            "summary": _text(attributes, "lineage.summary") or span.name[:ID_CHARACTERS],
+            "payload": self._payload(span),
+            "created_at": to_datetime(span.start // 1000) if span.start else None,
+            "ended_at": to_datetime(span.end // 1000) if span.end else None,
+        }
+        self.spans.append(SpanRows(outcome, [*causes]))
 
     def _causes(self, span: Span) -> Iterator[tuple[str, str]]:
         for link in span.links:
@@ -123,9 +167,34 @@ class Lineage:
             told = {"attributes": span.attributes, "events": span.events, "message": span.message}
             return payload | told
         kept = {
-            k: v for k, v in span.attributes.items() if k in _HARMLESS or isinstance(v, int | float)
+            name: value
+            for name, value in span.attributes.items()
+            if name in _HARMLESS
+            or (isinstance(value, int | float) and _HARMLESS_NUMBER.fullmatch(name))
         }
         return payload | {"attributes": kept}
+
+
+def _status(span: Span, source_type: str) -> str | None:
+    said = span.attributes.get("lineage.status")
+    status = {True: "allowed", False: "denied"}[said] if isinstance(said, bool) else _short(said)
+    signal = _signal(span) if span.failed or span.events else None
+    if signal and signal != "ParentCommand":
+        return "interrupted"
+    if span.failed and not signal:  # a denial may be raised, so that stands
+        return status if result_of(status) in ("failure", "denial") else "failed"
+    if span.start and not span.end:
+        return "running"
+    # That a policy ran does not say what it decided.
+    return status or (None if source_type == "policy" else "success")
+
+
+def _signal(span: Span) -> str | None:
+    raised = [one["attributes"].get("exception.type") for one in span.events]
+    for name in *[*filter(None, raised)][-1:], span.attributes.get("error.type"), span.message:
+        if isinstance(name, str) and (found := _SIGNAL.match(name[:200])):
+            return found[1]
+    return None
 
 
 def _source(span: Span) -> tuple[str, str | None]:

@@ -1,11 +1,10 @@
-"""Stores a request's spans, in one transaction."""
+"""Takes a request's body apart, and has its spans stored."""
 
-import gzip
-import io
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, partial
+from typing import IO
 
 import anyio
 
@@ -18,7 +17,10 @@ from pipeline.projections.mapping import mapping_of
 from pipeline.serve.otlp import spans
 from pipeline.serve.otlp.lineage import LINK_COLUMNS, OUTCOME_COLUMNS, Lineage
 from pipeline.serve.otlp.spans import BadSpan, Refused, Span, require_within
+from pipeline.serve.otlp.storing import Receipt, Storing
 from pipeline.settings import Settings
+
+_GZIP, _PIECE = 16 + zlib.MAX_WBITS, 64 * 1024
 
 
 class Receiver:
@@ -28,11 +30,10 @@ class Receiver:
         self._settings, self._lend = settings, lend
         self.turns = anyio.CapacityLimiter(2)  # which bounds memory
 
-    def store(self, tenant: str, received: Iterator[Span | BadSpan]) -> tuple[int, str]:
-        """Returns how many spans were rejected, and why the first was."""
-        outcomes, links, uuids = self._tables
+    def store(self, tenant: str, received: Iterator[Span | BadSpan]) -> Receipt:
+        storing, uuids = self._tables
         rows = Lineage(tenant, content=self._settings.otlp_content, uuids=uuids)
-        rejected, why = 0, ""
+        receipt = Receipt()
         for count, span in enumerate(received, 1):
             require_within(count, spans.SPANS, "spans in a request")
             try:
@@ -40,14 +41,13 @@ class Receiver:
                     raise span
                 rows.add(span)
             except BadSpan as bad:
-                rejected, why = rejected + 1, why or str(bad)
-        with self._lend() as connection, connection.transaction():
-            outcomes.insert(connection, rows.outcomes)
-            links.insert(connection, rows.links)
-        return rejected, why
+                receipt.rejected.append(str(bad))
+        with self._lend() as connection:
+            storing.store(connection, rows.spans, receipt)
+        return receipt
 
     @cached_property
-    def _tables(self) -> tuple[Inserter, Inserter, bool]:
+    def _tables(self) -> tuple[Storing, bool]:
         """With whether an outcome's id has to be a UUID."""
         mapping = mapping_of(self._settings)
         with self._lend() as connection:
@@ -55,19 +55,28 @@ class Receiver:
             if not (outcomes and links):
                 raise CannotRun("Postgres has no table for outcomes or links. Run `lineage setup`.")
             types = outcomes.types["outcome_id"], links.types["source_id"], links.types["target_id"]
-            return (
-                Inserter(connection, outcomes, OUTCOME_COLUMNS),
-                Inserter(connection, links, LINK_COLUMNS),
-                "uuid" in types,
+            storing = Storing(
+                Inserter(connection, outcomes, OUTCOME_COLUMNS, self._settings.results),
+                Inserter(connection, links, LINK_COLUMNS, self._settings.results),
             )
+            return storing, "uuid" in types
 
 
-def unpacked(body: bytes) -> bytes:
-    """Stops at the limit, however far the body would expand."""
-    try:
-        with gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
-            data = file.read(spans.BODY_BYTES + 1)
-    except (OSError, EOFError, zlib.error):
-        raise Refused(400, "The body is not gzip, as Content-Encoding says.") from None
-    require_within(len(data), spans.BODY_BYTES, "bytes for a body once it is unpacked")
-    return data
+def unpacked(body: IO[bytes]) -> bytes:
+    """Stops at the limits, however far the body would expand."""
+    parts, size, members, member = [], 0, 1, zlib.decompressobj(_GZIP)
+    not_gzip = Refused(400, "The body is not gzip, as Content-Encoding says.")
+    for piece in iter(partial(body.read, _PIECE), b""):
+        while piece:
+            if member.eof:
+                members, member = members + 1, zlib.decompressobj(_GZIP)
+                require_within(members, spans.GZIP_MEMBERS, "gzip members")
+            try:
+                parts.append(member.decompress(piece, spans.BODY_BYTES + 1 - size))
+            except zlib.error:
+                raise not_gzip from None
+            size, piece = size + len(parts[-1]), member.unused_data
+            require_within(size, spans.BODY_BYTES, "bytes for a body once it is unpacked")
+    if not member.eof:
+        raise not_gzip
+    return b"".join(parts)

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-BODY_BYTES = 16 * 1024 * 1024  # as sent, and once unpacked
+BODY_BYTES = 64 * 1024 * 1024  # as sent, and once unpacked
+GZIP_MEMBERS = 2_000
 SPANS = 20_000
 LINKS = 100_000
 SPAN_BYTES = 2 * 1024 * 1024
 PARTS = 1_000_000  # JSON values, or attributes, links and events
 DEPTH = 16  # what lies deeper in an attribute is dropped
+LEFT_OUT = "lineage.left_out"  # how many attributes and events were too large to read
 
 Attributes = dict[str, Any]
 
@@ -28,6 +30,14 @@ class BadSpan(Exception):
 def require_within(count: int, limit: int, what: str) -> None:
     if count > limit:
         raise Refused(413, f"The limit is {limit:,} {what}. Send smaller batches.")
+
+
+def unread(key: object) -> Refused:
+    return Refused(
+        400,
+        f"The body has data under {key}, which is not read, and no spans where OTLP has them: "
+        "in resourceSpans, scopeSpans and spans.",
+    )
 
 
 def storable(text: str) -> str:
