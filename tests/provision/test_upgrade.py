@@ -6,6 +6,7 @@ import uuid
 from psycopg import sql
 
 from pipeline.changes.routing import routing_values
+from pipeline.memory import Memory
 from pipeline.postgres import migrations
 
 # As the first release wrote them. Never bring these up to date: users' graphs hold them.
@@ -94,3 +95,30 @@ def test_an_older_schema_checkpoints_and_dead_letters_open_whole(bare, monkeypat
     bare.sql("INSERT INTO lineage.migrations (version, name) VALUES (999, 'future')")
     for command in "run", "verify", "serve":
         assert "SQL schema has version 999" in bare.cli(command).err
+
+
+def test_memory_that_was_stored_with_a_user_becomes_private_and_keeps_its_ids(bare, monkeypatch):
+    older = {version: file for version, file in migrations._files().items() if version != 13}
+    with monkeypatch.context() as patch:
+        patch.setattr(migrations, "_files", lambda: older)
+        bare.setup("--memory")
+    bare.sql(
+        """INSERT INTO lineage.memory_users VALUES ('a', 'ana');
+        INSERT INTO lineage.memory_conversations (tenant_id, session_id, user_id)
+        VALUES ('a', 's1', 'ana')"""
+    )
+    fact = {"tenant_id": "a", "subject": "Ana", "predicate": "takes"}
+    hers = bare.insert("lineage.memory_facts", "id", **fact, object="insulin", user_id="ana")
+    anyones = bare.insert("lineage.memory_facts", "id", **fact, object="the insulin order")
+    trace = bare.insert(
+        "lineage.memory_traces", "id", tenant_id="a", session_id="s1", task="insulin"
+    )
+    bare.setup()
+    bare.start_worker()
+    with Memory.open(bare.settings) as memory:
+        recall = memory.reader("a", wait=120).recall
+        found = {
+            user: {str(hit.item.id) for hit in recall(query="insulin", user_identifier=user).hits}
+            for user in ("ana", "ben")
+        }
+    assert found == {"ana": {hers, anyones, trace}, "ben": {anyones}}

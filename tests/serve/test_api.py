@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import re
+import resource
 from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
@@ -276,3 +277,18 @@ def test_a_files_suffix_chooses_its_format(served, tmp_path):
     served.rig.ok(*command, tmp_path / "trace.prov.json")
     assert "wasInformedBy" in json.loads((tmp_path / "trace.prov.json").read_text())
     assert "--format" in served.rig.cli(*command, tmp_path / "trace.png").err
+
+
+def test_an_export_that_fails_leaves_the_earlier_file(served, tmp_path):
+    earlier = tmp_path / "trace.json"
+    earlier.write_text("the earlier export")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, before[1]))  # as on a disk that fills up
+    try:
+        failed = served.rig.cli("trace", "pay", "--tenant", "a", "--output", earlier)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert (failed.code, "cannot be written" in failed.err) == (2, True)
+    assert [(path, path.read_text()) for path in tmp_path.iterdir()] == [
+        (earlier, "the earlier export")
+    ]
