@@ -16,6 +16,7 @@ from pipeline.statuses import APPROVING, word
 
 _ALWAYS = datetime.min.replace(tzinfo=UTC)
 _PEOPLE = ("human", "person", "user")
+_DECIDERS = (*_PEOPLE, "agent", "policy", "")
 
 
 class Denials:
@@ -43,7 +44,8 @@ class Denials:
         for id_, node in store.nodes.items():
             self._approves[id_], may_approve[id_] = self._approval(node)
             self._approved[self.groups[id_]] |= self._approves[id_]
-        self._excused = _spread(self._approves, effects, order)
+        timely = following((a, b) for a, b in links if _in_time(store.nodes[a], store.nodes[b]))
+        self._excused = _spread(self._approves, timely, order)
         self._maybe_excused = _spread(may_approve, effects, order)
 
     def upstream(self, node: Node) -> tuple[Node, bool] | None:
@@ -99,11 +101,15 @@ class Denials:
         for source in asking:
             asked |= self._before[source] | self._bit.get(source, 0)
         passed_on = any(
-            edge.relation == "escalated-to" and store.nodes[edge.target].result != "success"
+            (edge.relation == "escalated-to" or word(further.source_type) in _PEOPLE)
             for edge in store.out_of.get(id_, ())
+            if (further := store.nodes[edge.target]).result != "success"
         )
+        governors = (e.source for e in store.into.get(id_, ()) if e.relation == "governed-by")
+        under_it = not person and any(source in self._bit for source in governors)
         # That a tool ran, say to open a ticket, does not show that anyone agreed.
-        sure = understood and not passed_on and (agrees or node.source_type != "tool")
+        decides = word(node.source_type) in _DECIDERS and not under_it
+        sure = understood and not passed_on and (agrees or decides)
         # Linked to no denial, it could be the answer to any earlier one.
         maybe = self._before[id_] or self._begun_by(node) & ~self._after[id_]
         return asked if sure else 0, maybe
@@ -124,11 +130,14 @@ class Denials:
         return self._excused[node.outcome_id] | self._approves[node.outcome_id]
 
     def _begun_by(self, node: Node, *, strictly: bool = False) -> int:
-        """The denials that had begun when it finished."""
+        """The denials that had begun when it finished, or may have.
+
+        A row with no end may have any: by default its time is when its transaction began.
+        """
         stops = self._stops[self.groups[node.outcome_id]]
         if strictly:
             return (1 << bisect_left(stops, node.ended_at or _ALWAYS, key=_began)) - 1
-        return (1 << bisect_right(stops, node.finished_at or NEVER, key=_began)) - 1
+        return (1 << bisect_right(stops, node.ended_at or NEVER, key=_began)) - 1
 
     def _latest(self, node: Node, bits: int) -> Node:
         return self._stops[self.groups[node.outcome_id]][bits.bit_length() - 1]
@@ -166,6 +175,10 @@ def _groups(nodes: Mapping[str, Node], links: list[tuple[str, str]]) -> dict[str
         if id_ not in groups:
             groups |= dict.fromkeys([id_, *reach([id_], beside)], id_)
     return groups
+
+
+def _in_time(cause: Node, effect: Node) -> bool:
+    return _began(cause) <= (effect.ended_at or NEVER)
 
 
 def _began(node: Node) -> datetime:

@@ -111,10 +111,19 @@ def audit_policies(
         if node.outcome_id not in unsure and (denial := denials.unexplained(node))
     ]
 
+    # What a denial of ours led to in another workflow or flow is judged there, and in doubt here.
+    effects = (link.outside for link in found.crossings if link.target == link.outside.outcome_id)
+    elsewhere = {
+        node.outcome_id
+        for node in (*grounds.members.values(), *effects)
+        if node.outcome_id not in asked and node.result == "success"
+        if node.source_type != "policy" and (denial := denials.unexplained(node))
+        if denial.outcome_id in asked
+    }
     beyond = [*grounds.members.values(), *(crossing.outside for crossing in found.crossings)]
     split = any(Scope(time_range=scope.time_range).excludes(node) for node in beyond)
     doubts = [
-        *doubt("success_after_denial", (review.outcome_id for review in reviews)),
+        *doubt("success_after_denial", [*(one.outcome_id for one in reviews), *sorted(elsewhere)]),
         *_doubts(grounds, asked, deciding, governors),
         *doubts_of(found, cut=grounds.cut or split),
     ]

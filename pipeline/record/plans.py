@@ -11,10 +11,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import psycopg
+from psycopg import sql
 from psycopg.pq import TransactionStatus
 from psycopg.types.json import Jsonb
 
-from pipeline.record import statements
+from pipeline.limits import ID_CHARACTERS
+from pipeline.record import statements, storable
 from pipeline.record.outcomes import Cause, Outcome
 from pipeline.record.statements import Statements, T, Tables
 from pipeline.record.steps import Step
@@ -28,15 +30,8 @@ Plan = Generator[tuple[Through, Statements[Any]], Any, T]
 log = logging.getLogger("pipeline.record")
 
 _CUT_SHORT = _BEGUN, _UNCOMMITTED = "started", "uncommitted"
-# The role, and the settings that row-level security reads, go along to the other connection.
 _SESSION = """SELECT current_setting('transaction_isolation') LIKE 'read %',
-    pg_current_xact_id_if_assigned() IS NOT NULL,
-    (SELECT jsonb_strip_nulls(jsonb_object_agg(name, current_setting(name, true))) FROM (
-        SELECT unnest('{role,request.jwt.claims}'::text[]) UNION
-        SELECT found[1] FROM pg_policy, regexp_matches(
-            concat(pg_get_expr(polqual, polrelid), pg_get_expr(polwithcheck, polrelid)),
-            'current_setting[(]''([^''.]+[.][^'']+)', 'g') found
-        WHERE polrelid IN ($1::text::regclass, $2::text::regclass)) used (name))"""
+    pg_current_xact_id_if_assigned() IS NOT NULL"""
 # The lock may be the application's own, which it cannot give up while we wait.
 _APART = """SELECT count(set_config(key, value, true))
     FROM jsonb_each_text($1::jsonb || '{"lock_timeout": "2s"}')"""
@@ -49,20 +44,21 @@ class Begun:
     outcome_id: str | None = None  # of its unfinished row
     causes: list[Cause] = field(default_factory=list)
     joined: bool = False  # there was no other way to write
+    attempt: int = 1  # the latest that its id had, which alone it may be a repeat of
 
 
 class Planner:
     def __init__(self, connection: psycopg.BaseConnection[Any], schema: str | None) -> None:
         self._connection, self._schema = connection, schema
         self._found: Tables | None = None
-        self._settings: dict[str, str] | None = None
+        self._settings: dict[str, str] = {}
 
     def record(self, outcome: Outcome, causes: Sequence[Cause], apart: bool) -> Plan[str]:
         if apart:
             tables, _ = yield from self._look_around()
             return (yield from self._apart(lambda: tables.recording(outcome, causes)))
-        tables = yield from self._tables("joined")
-        recorded: str = yield "joined", tables.recording(outcome, causes)
+        self._found = self._found or (yield "joined", statements.locate(self._schema))
+        recorded: str = yield "joined", self._found.recording(outcome, causes)
         return recorded
 
     def begin(self, step: Step, begun: Begun) -> Plan[None]:
@@ -82,60 +78,68 @@ class Planner:
             yield "joined", _begin(tables, step, begun, in_place=tables.ours or tables.may_update)
 
     def end(self, step: Step, begun: Begun) -> Plan[None]:
-        outcome = step.outcome()
+        outcome, causes = step.outcome(), [*filter(_can_be_stored, step.causes)]
+        if len(causes) < len(step.causes):
+            log.error("%s is recorded without a cause that is no id", step.source_id)
         try:
-            step.outcome_id = yield from self._end(outcome, step.causes, begun)
+            step.outcome_id = yield from self._end(outcome, causes, begun)
         except Exception as error:
             if isinstance(error, psycopg.OperationalError) and not _too_large(error):
                 raise
             log.error("%s is recorded without its summary and payload: %s", step.source_id, error)
             bare = replace(outcome, status=outcome.status or "unknown", summary=None, payload=None)
-            step.outcome_id = yield from self._end(bare, step.causes, begun)
+            step.outcome_id = yield from self._end(bare, causes, begun)
 
     def _end(self, outcome: Outcome, causes: list[Cause], begun: Begun) -> Plan[str]:
-        tables = yield from self._tables("apart")
+        tables = yield from self._tables()
         sees_commits, has_written = True, False
         if outcome.status and result_of(outcome.status) in ("success", "unknown"):
             if self._state is TransactionStatus.INERROR:
                 outcome = replace(outcome, status="rolled_back")
-            sees_commits, has_written = yield from self._session(tables)
+            elif self._state in (TransactionStatus.INTRANS, TransactionStatus.ACTIVE):
+                sees_commits, has_written = yield "peek", _one(_SESSION)
         if not (has_written or begun.joined):
             return (yield from self._apart(lambda: _finish(tables, outcome, causes, begun)))
         if begun.outcome_id and not begun.joined:
             # This is what stays if the transaction does not commit.
             left = replace(outcome, outcome_id=begun.outcome_id, status=_UNCOMMITTED)
             with suppress(psycopg.Error):
-                if sees_commits and begun.outcome_id == outcome.outcome_id:
+                if begun.outcome_id == outcome.outcome_id:
                     yield from self._apart(lambda: tables.finishing(left))
                 yield from self._apart(lambda: tables.linking(left, causes))
                 begun.causes = [*causes]
+            if not sees_commits and begun.outcome_id == outcome.outcome_id:
+                # An update would fail here, or take locks that make the application's commit fail.
+                outcome = replace(outcome, outcome_id=statements.id_beside(outcome, 0))
         recorded: str = yield "joined", _finish(tables, outcome, causes, begun)
         return recorded
 
     def _look_around(self) -> Plan[tuple[Tables, bool]]:
-        failed = self._state is TransactionStatus.INERROR
-        tables = yield from self._tables("apart" if failed else "peek")
-        sees_commits, _ = yield from self._session(tables)
+        """With whether the application's transaction sees what others commit.
+
+        Its role, and the settings that row-level security reads, go along to our own connection.
+        """
+        if self._is_free or self._state is TransactionStatus.INERROR:
+            return (yield from self._tables()), True
+        self._settings = yield "peek", _shown("transaction_isolation", "role", "search_path")
+        sees_commits = self._settings.pop("transaction_isolation").startswith("read ")
+        tables = yield from self._tables()
+        for name in tables.guarded_by:
+            with suppress(psycopg.errors.UndefinedObject):
+                self._settings |= yield "peek", _shown(name)
         return tables, sees_commits
 
-    def _tables(self, through: Through) -> Plan[Tables]:
-        self._found = self._found or (yield through, statements.locate(self._schema))
+    def _tables(self) -> Plan[Tables]:
+        if self._found is None:
+            try:
+                self._found = yield from self._apart(lambda: statements.locate(self._schema))
+            except psycopg.Error:  # they may exist only within the application's transaction
+                self._found = yield "peek", statements.locate(self._schema)
         return self._found
-
-    def _session(self, tables: Tables) -> Plan[tuple[bool, bool]]:
-        """Whether the application's transaction sees what others commit, and has written."""
-        if self._state is TransactionStatus.IDLE:
-            if self._settings is None and not self._is_free:
-                *_, self._settings = yield "peek", _one(_SESSION, tables.outcomes, tables.links)
-        elif self._state in (TransactionStatus.INTRANS, TransactionStatus.ACTIVE):
-            found = yield "peek", _one(_SESSION, tables.outcomes, tables.links)
-            sees_commits, has_written, self._settings = found
-            return sees_commits, has_written
-        return True, False
 
     def _apart(self, work: Callable[[], Statements[T]]) -> Plan[T]:
         def prepared() -> Statements[T]:
-            yield _APART, [Jsonb(self._settings or {})]
+            yield _APART, [Jsonb(self._settings)]
             return (yield from work())
 
         done: T
@@ -168,6 +172,7 @@ def _begin(tables: Tables, step: Step, begun: Begun, in_place: bool) -> Statemen
         if last:
             number, id_, status = last
             if result_of(status) not in ("failure", "paused") and status not in _CUT_SHORT:
+                begun.attempt = number
                 return  # Only its end tells a repeat from another attempt.
             causes.append(Cause(id_, "contributed-to", {"next_attempt": number + 1}))
             outcome = attempt
@@ -185,7 +190,20 @@ def _finish(tables: Tables, outcome: Outcome, causes: list[Cause], begun: Begun)
             return outcome.outcome_id
     elif begun.outcome_id:
         causes = [*causes, Cause(begun.outcome_id, "contributed-to", {"finishes": True})]
-    return (yield from tables.recording(outcome, causes))
+    return (yield from tables.recording(outcome, causes, begun.attempt))
+
+
+def _can_be_stored(cause: Cause) -> bool:
+    id_ = "" if cause.outcome_id is None else str(cause.outcome_id)
+    return 0 < len(id_) <= ID_CHARACTERS and storable.text(id_) == id_
+
+
+def _shown(*names: str) -> Statements[dict[str, str]]:
+    """Unlike a query, this leaves the application free to SET TRANSACTION."""
+    found = {}
+    for name in names:
+        (found[name],) = yield f"SHOW {sql.Identifier(*name.split('.')).as_string()}", []
+    return found
 
 
 def _one(statement: str, *values: object) -> Statements[Any]:

@@ -32,7 +32,11 @@ _UNFINISHED = [word for word, result in USUAL.items() if result == "unfinished"]
 _LOCATE = """SELECT format('%I.%I', nspname, relname), has_table_privilege(c.oid, 'UPDATE'),
         EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname = 'lineage_finish'),
         NOT EXISTS (
-            SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indnkeyatts = 1)
+            SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indnkeyatts = 1),
+        ARRAY(SELECT DISTINCT name FROM pg_policy, unnest('{request.jwt.claims}' || ARRAY(
+            SELECT found[1] FROM regexp_matches(
+                concat(pg_get_expr(polqual, polrelid), pg_get_expr(polwithcheck, polrelid)),
+                'current_setting[(]''([^''.]+[.][^'']+)', 'g') found)) name WHERE polrelid = c.oid)
     FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid = coalesce(
         CASE WHEN $1::text IS NULL THEN to_regclass($2) END,
         to_regclass(format('%I.%I', coalesce($1, 'lineage'), $2)))"""
@@ -45,8 +49,8 @@ def locate(schema: str | None) -> Statements["Tables"]:
         if not (row := (yield _LOCATE, [schema, name])):
             raise psycopg.errors.UndefinedTable(f"There is no table {name}. Run `lineage setup`.")
         found.append(row)
-    (outcomes, *traits), (links, *_) = found
-    return Tables(outcomes, links, *traits)
+    (outcomes, may_update, ours, doubles, settings), (links, *_, more) = found
+    return Tables(outcomes, links, may_update, ours, doubles, frozenset(settings + more))
 
 
 @dataclass(frozen=True)
@@ -56,12 +60,15 @@ class Tables:
     may_update: bool
     ours: bool  # then a trigger lets whoever may insert a row finish it
     takes_doubles: bool  # as a table does whose primary key also holds a time
+    guarded_by: frozenset[str]  # the settings that their row-level security may read
 
-    def recording(self, outcome: Outcome, causes: Sequence[Cause]) -> Statements[str]:
+    def recording(
+        self, outcome: Outcome, causes: Sequence[Cause], first: int = 1
+    ) -> Statements[str]:
         """Returns the id that it has in the table. A new outcome nearly always takes one
         statement, since each costs a round trip."""
         before: list[Cause] = []
-        for number, attempt in attempts(outcome):
+        for number, attempt in itertools.islice(attempts(outcome), first - 1, None):
             links = [_link(attempt, cause) for cause in (*before, *causes)]
             found = (yield from self.stored(attempt)) if self.takes_doubles else None
             if not found and (yield self._insert(_row(attempt), links[:_LINKS_AT_ONCE])):

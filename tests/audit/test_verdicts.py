@@ -58,6 +58,29 @@ STORIES = {
         f"{ASKED} boss^chief limit!pay",
         f"cannot_tell {AFTER}",
     ),
+    "only a service was told": (
+        f"{DENIED}, boss service success, {PAID}",
+        f"{ASKED} limit!pay",
+        f"cannot_tell {AFTER}",
+    ),
+    **{
+        f"the supervisor's person: {status}": (
+            f"{DENIED}, boss agent success 10 40, chief human {status}, {PAID} 50 51",
+            f"{ASKED} boss>chief chief+pay limit!pay",
+            f"cannot_tell {AFTER}",
+        )
+        for status in ("timeout", "rejected")
+    },
+    "the payer approves itself": (
+        f"{DENIED}, pay agent success",
+        "limit^pay limit!pay",
+        f"cannot_tell {AFTER}",
+    ),
+    "approved after the payment had ended": (
+        f"{DENIED}, {PAID}, boss human approved",
+        f"{ASKED} limit!pay",
+        f"cannot_tell {AFTER}",
+    ),
     "another denial was approved": (
         f"{DENIED}, fraud policy denied, boss human approved, {PAID}",
         f"{ASKED} fraud!pay",
@@ -141,6 +164,25 @@ def test_a_denial_and_its_approval_count_from_another_flow(shared, ask):
         tell(shared, tenant, f"own policy allowed 20 21, {PAID} 30 31", "own!pay boss>pay")
     shared.wait()
     assert [ask(tenant).verdict for tenant in ("far1", "far2")] == ["clean", "cannot_tell"]
+
+
+def test_a_row_with_no_end_is_not_cleared_by_the_time_its_transaction_began(shared, ask):
+    tell(shared, "early", f"{DENIED} 10 11")
+    paid = {"source_type": "tool", "status": "success", "created_at": at(0)}
+    shared.outcome("early/pay", "early", correlation_id="f", **paid)
+    shared.wait()
+    assert names(review.outcome_id for review in ask("early").to_review) == ["pay"]
+
+
+@pytest.mark.parametrize("flow", ["f", "g"])
+def test_a_denial_that_was_overridden_in_another_workflow_is_in_doubt(shared, ask, flow):
+    tenant = f"overridden in {flow}"
+    tell(shared, tenant, DENIED, workflow_id="w")
+    tell(shared, tenant, f"{PAID} 20 21", "limit!pay", flow, workflow_id="payments")
+    shared.wait()
+    [doubt] = ask(tenant, workflow_id="w").doubts
+    assert (doubt.code, names(doubt.outcomes)) == (AFTER, ["pay"])
+    assert ask(tenant, workflow_id="payments").verdict == "violation"
 
 
 def test_a_dead_letter_or_a_graph_that_is_behind_is_never_clean(shared, ask, monkeypatch):

@@ -39,6 +39,39 @@ def test_a_trace_without_a_user_is_its_sessions_users(curator, reader, rows, ana
     assert rows() == {}
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_trace_that_names_a_user_gives_them_the_whole_session(
+    curator, reader, rows, ana, ben, order
+):
+    for call in [
+        lambda: curator.add_trace(session_id="s1", task="Say hello", **ana),
+        lambda: curator.add_message(session_id="s1", role="user", content="My diabetes"),
+    ][::order]:
+        call()
+    curator.add_trace(session_id="s1", task="Explain diabetes")
+    assert [len(reader.recall(query="diabetes", **user).hits) for user in (ana, ben)] == [2, 0]
+    with pytest.raises(BadInput, match="another user's"):
+        curator.add_message(session_id="s1", role="user", content="Hello", **ben)
+    curator.forget_subject(**ana)
+    assert rows() == {}
+
+
+def test_a_trace_elsewhere_goes_with_the_message_that_it_answers(curator, rows, ana):
+    message = curator.add_message(session_id="s1", role="user", content="My diabetes")
+    curator.add_trace(session_id="work", task="Explain diabetes", message_id=message.id)
+    curator.upsert_conversation(session_id="s1", **ana)
+    curator.forget_subject(**ana)
+    assert rows() == {}
+
+
+def test_one_users_key_does_not_stop_anothers(curator, ana, ben):
+    def say(session, user):
+        return curator.add_message(session_id=session, role="user", content="Hi", key="1", **user)
+
+    first, other, again = say("s1", ana), say("s2", ben), say("s1", ana)
+    assert again.id == first.id != other.id
+
+
 def test_a_users_part_of_a_shared_entity_is_theirs_and_goes_with_them(
     curator, reader, rows, ana, ben
 ):

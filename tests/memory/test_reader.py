@@ -110,6 +110,8 @@ def test_recall_finds_a_word_within_scripts_that_join_words_and_without_special_
         "كتاب": "والكِتَاب",
         "ירושלים": "וּבִירוּשָׁלַיִם",
         "சென்னை": "சென்னையில்",
+        "istanbul": "İstanbul'da",
+        "avion": "l\u2019avion",
         "Lodz": "Łódź",
         "Tromso": "Tromsø",
         "Dakovo": "Đakovo",

@@ -349,3 +349,20 @@ def test_a_crash_stays_on_record_and_an_interrupt_within_a_step_is_a_pause(bare,
         ("g", "failed"),
         ("resume", "approved"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("routed", "ok", "relation"),
+    [(True, False, "invoked"), (True, True, "governed-by"), (False, False, "governed-by")],
+)
+def test_a_tool_that_a_denial_was_routed_to_is_not_governed_by_it(routed, ok, relation):
+    builder = StateGraph(State)
+    policy = {"source_type": "policy", "status_key": "ok"}
+    builder.add_node("limit", lambda _: {"ok": ok}, metadata=policy)
+    builder.add_node("send", lambda _: {"said": []}, metadata={"source_type": "tool"})
+    builder.add_edge(START, "limit")
+    if routed:
+        builder.add_conditional_edges("limit", lambda _: "send")
+    else:
+        builder.add_edge("limit", "send")
+    assert f"limit {relation} send" in run(builder.compile(InMemorySaver()), {"said": []})

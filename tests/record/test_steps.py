@@ -90,6 +90,38 @@ def test_a_success_commits_with_its_work_and_not_without(bare, default, level):
     assert {row["source_id"] for row in rows} == {"undone", "kept"}
 
 
+@pytest.mark.parametrize("chosen", ["for the connection", "within the step"])
+def test_steps_make_no_serializable_transactions_collide(bare, default, chosen):
+    with psycopg.connect(bare.url) as other:
+        for connection in default, other:
+            if chosen == "for the connection":
+                connection.isolation_level = psycopg.IsolationLevel.SERIALIZABLE
+            else:
+                connection.execute("SAVEPOINT begun; RELEASE begun")
+            with Recorder(connection).step("pay", tenant_id="acme"):
+                connection.execute("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE")
+                connection.execute("INSERT INTO payments VALUES (1)")
+        default.commit()
+    assert len(bare.sql("SELECT FROM payments")) == 2
+    assert len(bare.sql("SELECT FROM lineage.outcomes WHERE status = 'success'")) == 2
+
+
+def test_a_cause_that_is_no_id_costs_only_its_own_link(bare, postgres):
+    with Recorder(postgres).step("pay", tenant_id="acme") as step:
+        for cause in None, "x" * 2000, "limit":
+            step.caused_by(cause, "governed-by")
+    assert recorded(bare) == {"pay": "success"}
+    assert bare.sql("SELECT source_id FROM lineage.agent_lineage_links") == [{"source_id": "limit"}]
+
+
+def test_a_step_that_ends_as_an_earlier_attempt_did_has_the_last_word(bare, postgres):
+    for status in "denied", "allowed", "denied", "denied":
+        with Recorder(postgres).step("limit", tenant_id="acme", outcome_id="limit") as step:
+            step.status = status
+    rows = bare.sql("SELECT status FROM lineage.outcomes ORDER BY created_at")
+    assert [row["status"] for row in rows] == ["denied", "allowed", "denied"]
+
+
 def test_a_step_leaves_an_idle_connection_idle_and_notices_a_swallowed_error(bare, default):
     recorder = Recorder(default)
     with recorder.step("think", tenant_id="acme"):

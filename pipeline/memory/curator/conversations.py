@@ -79,7 +79,7 @@ class ConversationCalls(Calls):
             conversation, _ = _conversation(rows, session_id, user_identifier)
             within = {"conversation_id": conversation["id"]}
             among = within if repeats else within | {"request": request}
-            earlier, id_ = rows.repeated("messages", request, key, **among)
+            earlier, id_ = rows.repeated("messages", request, key, conversation["user_id"], **among)
             if earlier:
                 return Stored(id=earlier["id"], merged=True)
             last = rows.find("messages", **within)
@@ -123,24 +123,42 @@ class ConversationCalls(Calls):
         return Stored(id=row["id"], merged=bool(found))
 
 
-def claim_traces(rows: Rows, session_id: str, user: str) -> None:
-    rows.query(
-        """UPDATE lineage.memory_traces SET user_id = %(user)s WHERE tenant_id = %(tenant)s
-        AND session_id = %(session)s AND user_id IS NULL RETURNING id""",
-        user=user,
+def session_user(rows: Rows, session_id: str, user: str | None) -> str | None:
+    """Whose it is. It goes when its user is forgotten, so the first who is named takes it whole."""
+    found = rows.find("conversations", session_id=session_id)
+    owners = {found["user_id"]} if found and found["user_id"] else _tracing(rows, session_id)
+    if user and owners and user not in owners:
+        raise BadInput("session_id: is another user's. Give a shared session no user_identifier.")
+    if not user and len(owners) > 1:
+        raise BadInput("user_identifier: is needed, since the session has traces of several.")
+    user = user or next(iter(owners), None)
+    if user and len(owners) < 2 and not (found and found["user_id"]):
+        rows.query(
+            """UPDATE lineage.memory_traces SET user_id = %(user)s
+            WHERE tenant_id = %(tenant)s AND user_id IS NULL AND (session_id = %(session)s
+                OR message_id = ANY (ARRAY(SELECT id FROM lineage.memory_messages
+                    WHERE conversation_id = %(conversation)s))) RETURNING id""",
+            user=user,
+            session=session_id,
+            conversation=found and found["id"],
+        )
+        if found:
+            rows.change("conversations", found, user_id=user)
+    return user
+
+
+def _tracing(rows: Rows, session_id: str) -> set[str]:
+    found = rows.query(
+        """SELECT DISTINCT user_id FROM lineage.memory_traces
+        WHERE tenant_id = %(tenant)s AND session_id = %(session)s AND user_id IS NOT NULL""",
         session=session_id,
     )
+    return {row["user_id"] for row in found}
 
 
 def _conversation(rows: Rows, session_id: str, user_identifier: str | None) -> tuple[Row, bool]:
-    user = rows.user(user_identifier)
-    found = rows.find("conversations", session_id=session_id)
-    if user and not (found and found["user_id"]):
-        claim_traces(rows, session_id, user)
-    if found is None:
-        return rows.insert("conversations", session_id=session_id, user_id=user), False
-    # It goes when its user is forgotten, so it can have only one.
-    if user and found["user_id"] not in (None, user):
-        raise BadInput("session_id: is another user's. Give a shared session no user_identifier.")
-    rows.change("conversations", found, user_id=user)
-    return found, True
+    user = session_user(rows, session_id, rows.user(user_identifier))
+    if found := rows.find("conversations", session_id=session_id):
+        rows.change("conversations", found, user_id=user)
+        return found, True
+    return rows.insert("conversations", session_id=session_id, user_id=user), False

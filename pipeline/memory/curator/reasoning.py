@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from pipeline.memory.curator.base import Calls, Stored, write
-from pipeline.memory.curator.conversations import claim_traces
+from pipeline.memory.curator.conversations import session_user
 from pipeline.memory.curator.rows import Rows, fingerprint
 from pipeline.memory.traits import Traits
 from pipeline.memory.values import (
@@ -77,7 +77,7 @@ class ReasoningCalls(Calls):
         embedding, vectors = self._vector(task), [self._step_vector(step) for step in steps]
         with self._rows() as rows:
             user = _owner(rows, user_identifier, session_id, message_id)
-            earlier, id_ = rows.repeated("traces", request, key)
+            earlier, id_ = rows.repeated("traces", request, key, user)
             if earlier:
                 found = rows.query(
                     """SELECT id FROM lineage.memory_steps WHERE tenant_id = %(tenant)s
@@ -125,8 +125,8 @@ class ReasoningCalls(Calls):
         )
         request, embedding = fingerprint(trace_id, step), self._step_vector(step)
         with self._rows() as rows:
-            rows.need("traces", "trace_id", trace_id)
-            earlier, id_ = rows.repeated("steps", request, key, trace_id=trace_id)
+            user = rows.need("traces", "trace_id", trace_id)["user_id"]
+            earlier, id_ = rows.repeated("steps", request, key, user, trace_id=trace_id)
             if earlier:
                 return Stored(id=earlier["id"], merged=True)
             [place] = rows.query(
@@ -167,9 +167,10 @@ class ReasoningCalls(Calls):
         }
         request = fingerprint(values)
         with self._rows() as rows:
-            rows.need("steps", "step_id", step_id)
+            trace_id = rows.need("steps", "step_id", step_id)["trace_id"]
+            user = rows.need("traces", "step_id", trace_id)["user_id"]
             rows.known("messages", "message_id", message_id)
-            earlier, id_ = rows.repeated("tool_calls", request, key, step_id=step_id)
+            earlier, id_ = rows.repeated("tool_calls", request, key, user, step_id=step_id)
             row = earlier or rows.insert("tool_calls", id=id_, request=request, **values)
         return Stored(id=row["id"], merged=bool(earlier))
 
@@ -229,14 +230,7 @@ def _owner(
 ) -> str | None:
     message = rows.need("messages", "message_id", message_id) if message_id else None
     answered = message and rows.find("conversations", id=message["conversation_id"])
-    session = rows.find("conversations", session_id=session_id)
-    user = rows.owner(user_identifier, False, session_id=session, message_id=answered)
-    if session:
-        return user
-    # Without a conversation, only its traces say whose a session is.
-    if user:
-        claim_traces(rows, session_id, user)
-    return user or (rows.find("traces", session_id=session_id) or {}).get("user_id")
+    return session_user(rows, session_id, rows.owner(user_identifier, False, message_id=answered))
 
 
 def _insert_step(rows: Rows, step: Mapping[str, Any], **values: Any) -> UUID:

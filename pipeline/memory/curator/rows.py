@@ -112,16 +112,21 @@ class Rows:
         return uuid.uuid5(_IDS, keys.join(self.tenant, table, *map(str, parts)))
 
     def repeated(
-        self, table: str, request: bytes, key: str | None, /, **among: Any
+        self, table: str, request: bytes, key: str | None, user: str | None, /, **among: Any
     ) -> tuple[Row | None, UUID]:
         """The row of an earlier try of this call, if any, and the id for a new one.
 
-        Without a key it has to be recent, and the latest of those that `among` selects.
+        Each user has keys of their own. Without one it has to be recent, and the latest of
+        those that `among` selects.
         """
         if key is not None:
-            row = self.find(table, id=(id_ := self.id_for(table, key)))
-            if row and row["request"] != request:
-                raise BadInput("key: was used before, for a call with other content.")
+            plain = self.id_for(table, key)  # that of a row which had no user when it was stored
+            id_ = self.id_for(table, key, user) if user else plain
+            if row := self.find(table, id=id_):
+                if row["request"] != request:
+                    raise BadInput("key: was used before, for a call with other content.")
+            elif user:
+                row = self.find(table, id=plain, request=request)
             return row, id_
         row = self.find(table, **(among or {"request": request}))
         again = row and row["request"] == request and self.now - row["created_at"] < RETRY_WINDOW

@@ -120,6 +120,6 @@ def _remove_entity(rows: Rows, entity: Row) -> None:
 
 def _record(rows: Rows, table: str, key: str | None, values: Row) -> Stored:
     request = fingerprint(values)
-    earlier, id_ = rows.repeated(table, request, key)
+    earlier, id_ = rows.repeated(table, request, key, values.get("user_id"))
     row = earlier or rows.insert(table, id=id_, request=request, **values)
     return Stored(id=row["id"], merged=bool(earlier))

@@ -25,12 +25,14 @@ _SILENT = regex.compile(
 _LATIN = regex.compile(r"[\p{Latin}--\p{ASCII}]", regex.V1)
 # Arabic's alef maksura and teh marbuta, and Persian's yeh and kaf, are typed either way.
 _ALIKE = str.maketrans("\u0649\u06cc\u06a9\u0629", "\u064a\u064a\u0643\u0647")
+_ELIDED = regex.compile(r"\b(\p{L}++)['\u2019](\p{L}++)")
 _THOUSANDS = regex.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _JOINERS = regex.compile("[_:;,\u00b7]")
 
 
 def indexed(text: str) -> str:
-    return _CHARACTER.sub(r" \g<0> ", _folded(text))
+    """Turkish and French join words by an apostrophe, so such a word counts whole and apart."""
+    return _CHARACTER.sub(r" \g<0> ", _ELIDED.sub(r"\g<0> \1 \2", _folded(text)))
 
 
 def terms(text: str) -> tuple[list[str], list[str]]:

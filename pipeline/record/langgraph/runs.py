@@ -30,6 +30,7 @@ from pipeline.record.langgraph.checkpoints import (
     id_of,
     time_of,
 )
+from pipeline.statuses import result_of
 
 # How the call that made the run ended, if that is known.
 Stop = Literal["returned", "raised", None]
@@ -44,6 +45,7 @@ class Done:
     outcome_id: str
     is_policy: bool = False
     wrote: tuple[str, ...] = ()  # keys of the state
+    denier: str | None = None  # its node, if it is a denial
 
 
 @dataclass
@@ -76,7 +78,8 @@ class Run:
             ],
         )
         keys = {name for name, _ in writes if not name.startswith(("__", "branch:", "join:"))}
-        return Done(id_, draft.source_type == "policy", tuple(sorted(keys)))
+        denier = draft.source_id if result_of(status) == "denial" else None
+        return Done(id_, draft.source_type == "policy", tuple(sorted(keys)), denier)
 
     def link(self, cause: str, relation: Relation, effect: str) -> None:
         causes = self.found[effect][1]
@@ -223,6 +226,8 @@ class _Walk:
                 (replace(own, source_type="tool", source_id=name or own.source_id), said or status)
                 for name, status in meanings.tools_run(writes)
             ] or results
+        if results[0][0].source_type == "tool":
+            causes = [self._as_cause_of_tool(one, task.name) for one in causes]
         done = [
             run.add(draft, run.id(task.id, f"tool {n}" if n else ""), status, causes, writes)
             for n, (draft, status) in enumerate(results)
@@ -233,6 +238,13 @@ class _Walk:
             if ending == "failed":
                 self._within_workflow(one)
         return done, failure
+
+    def _as_cause_of_tool(self, cause: Done, node: str) -> Done:
+        """Where a router chose the tool after a denial, it may well be the refusal notice."""
+        builder = cast(Any, self._graph).builder
+        fixed = builder.edges | {(one, end) for ones, end in builder.waiting_edges for one in ones}
+        routed = cause.denier and (cause.denier, node) not in fixed
+        return replace(cause, is_policy=False) if routed else cause
 
     def _draft(self, saved: CheckpointTuple, task: PregelTask, values: Any) -> Outcome:
         if task.name == START:
