@@ -134,7 +134,8 @@ def audit_policies(
         verdict="violation" if violations else "cannot_tell" if doubts else "clean",
         violations=[*violations.values()],
         doubts=doubts,
-        to_review=[review for review in reviews if review.outcome_id in shown],
+        # An unread link may show that the denial came after it.
+        to_review=[one for one in reviews if one.outcome_id in shown and one.denial not in unsure],
         decisions=[
             _decision(n) for i, n in (shown | store.nodes).items() if i in about and i in deciding
         ],

@@ -119,7 +119,7 @@ class Planner:
 
         Its role, and the settings that row-level security reads, go along to our own connection.
         """
-        if self._is_free or self._state is TransactionStatus.INERROR:
+        if self._is_free or self._state in (TransactionStatus.INERROR, TransactionStatus.UNKNOWN):
             return (yield from self._tables()), True
         self._settings = yield "peek", _shown("transaction_isolation", "role", "search_path")
         sees_commits = self._settings.pop("transaction_isolation").startswith("read ")

@@ -45,16 +45,18 @@ def left(rig, tenant):
 def test_a_flow_or_an_age_takes_its_outcomes_their_links_and_their_letters(rig, tenant, flags):
     two_flows(rig, tenant)
     shown = rig.ok("forget", "--tenant", tenant, *flags, "--dry-run", "--json").json["rows"]
-    assert shown == {"public.outcomes": 2, "public.agent_lineage_links": 3}
+    kept = ["old2"] * ("--before" in flags)  # as a placeholder, since it caused what stays
+    assert shown == {"public.outcomes": 2, "public.agent_lineage_links": 3 - len(kept)}
     declined = rig.cli("forget", "--tenant", tenant, *flags, stdin="n\n")
     assert (declined.code, "2 rows of public.outcomes" in declined.err) == (2, True)
     done = rig.ok("forget", "--tenant", tenant, *flags, "--json", stdin="y\n").json
     assert (done["rows"], done["dead_letters_hidden"]) == (shown, 1)
-    assert left(rig, tenant) == (["new1", "new2"], ["bad-new"])
+    assert left(rig, tenant) == (["new1", "new2", *kept], ["bad-new"])
     if "--before" in flags:
         expiry = datetime.fromisoformat(done["kafka"][0]["expire_by"]) - datetime.now(UTC)
         assert timedelta(days=29) < expiry < timedelta(days=38)
-    assert len(rig.sql("SELECT * FROM agent_lineage_links WHERE tenant_id = %s", tenant)) == 3
+    links = rig.sql("SELECT * FROM agent_lineage_links WHERE tenant_id = %s", tenant)
+    assert len(links) == 3 + len(kept)
 
 
 def test_a_whole_tenant_goes_and_stays_gone_after_a_replay(rig, memory, tenant, rows, monkeypatch):

@@ -49,7 +49,10 @@ def test_a_trace_that_names_a_user_gives_them_the_whole_session(
     ][::order]:
         call()
     curator.add_trace(session_id="s1", task="Explain diabetes")
-    assert [len(reader.recall(query="diabetes", **user).hits) for user in (ana, ben)] == [2, 0]
+    assert [
+        len(reader.recall(query="diabetes", kinds=["message", "trace"], **user).hits)
+        for user in (ana, ben)
+    ] == [2, 0]
     with pytest.raises(BadInput, match="another user's"):
         curator.add_message(session_id="s1", role="user", content="Hello", **ben)
     curator.forget_subject(**ana)

@@ -103,8 +103,8 @@ def test_what_nams_wrote_by_itself_is_left_alone(rig, story):
     rig.ok("rebuild", "--tenant", story.tenant)
     with Memory.open(rig.settings, WordCounts()) as memory:
         reader = memory.reader(story.tenant)
-        assert reader.entity(name="Sarah Kim").entity.id == story.sarah
-        assert reader.recall(query="Sarah Kim").hits[0].item.id == story.sarah
+        assert reader.entity(name="Sarah Kim", all_users=True).entity.id == story.sarah
+        assert reader.recall(query="Sarah Kim", all_users=True).hits[0].item.id == story.sarah
     assert rig.cypher(f"MATCH {theirs} DELETE n RETURN count(*)", t=story.tenant) == [(1,)]
 
 

@@ -234,19 +234,19 @@ def test_init_writes_a_mapping_that_setup_takes_and_asks_what_it_cannot_guess(ba
 
 def test_init_points_out_statuses_and_a_tenant_that_it_does_not_find(bare):
     bare.sql("""CREATE TABLE runs (id int PRIMARY KEY, org_slug text, state text, actor_name text);
-        INSERT INTO runs VALUES (1, 'a', 'crashed'), (2, 'a', ' OK');
+        INSERT INTO runs VALUES (1, 'a', 'exploded'), (2, 'a', ' OK');
         CREATE TABLE run_edges (id int PRIMARY KEY, shop text, parent int, child int, kind text)""")
     assert bare.ok("init").err.splitlines() == [
         "check: No column of run_edges looks like a tenant, so all its rows get the same.",
-        "check: These statuses have no meaning yet: 'crashed'.",
+        "check: These statuses have no meaning yet: 'exploded'.",
     ]
     written = bare.toml.read_text()
     columns = tomllib.loads(written)["tables"]["outcomes"]["columns"]
     assert (columns["tenant_id"], columns["source_id"]) == ("org_slug", "actor_name")
-    bare.use(written.replace("# failure_statuses = [", 'failure_statuses = ["crashed", '))
-    assert [bare.settings.results[word] for word in ("crashed", "error")] == ["failure"] * 2
+    bare.use(written.replace("# failure_statuses = [", 'failure_statuses = ["exploded", '))
+    assert [bare.settings.results[word] for word in ("exploded", "error")] == ["failure"] * 2
 
-    bare.toml.write_text(written + 'failure_statuses = ["crashed"]')
+    bare.toml.write_text(written + 'failure_statuses = ["exploded"]')
     refused = bare.cli("audit", "flows", "--tenant", "a")
     assert (refused.code, "Move it above the first heading" in refused.err) == (2, True)
 

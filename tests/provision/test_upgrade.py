@@ -118,7 +118,12 @@ def test_memory_that_was_stored_with_a_user_becomes_private_and_keeps_its_ids(ba
     with Memory.open(bare.settings) as memory:
         recall = memory.reader("a", wait=120).recall
         found = {
-            user: {str(hit.item.id) for hit in recall(query="insulin", user_identifier=user).hits}
+            user: {
+                str(hit.item.id)
+                for hit in recall(
+                    query="insulin", kinds=["fact", "trace"], user_identifier=f"a:{user}"
+                ).hits
+            }
             for user in ("ana", "ben")
         }
     assert found == {"ana": {hers, anyones, trace}, "ben": {anyones}}
