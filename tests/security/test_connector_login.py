@@ -69,10 +69,11 @@ def test_another_connect_holds_one_lasting_login_that_can_only_stream(bare):
     login, before = shown(bare), hashed(bare)
     assert login[0] == f"connector_{bare.name}"
     assert login[1] not in printed + bare.url
-    bare.catch_up()
-    bare.assert_graph_equals_rows()
+    worker = bare.start_worker()  # grow needs one, for the marks that come meanwhile
+    bare.converges()
 
     bare.ok("grow", "--partitions", "5")
+    worker.stop()
     bare.ok("recover")
     bare.sql("CREATE SCHEMA app; CREATE TABLE app.staff (LIKE agents INCLUDING ALL)")
     bare.use('[tables.agents]\nschema = "app"\ntable = "staff"')
