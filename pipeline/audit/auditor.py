@@ -195,6 +195,7 @@ class Auditor:
             graph.cut.add("edges" if len(reading.store.edges) > grounds.LIMIT else "nodes")
         found = self._shown(reading, graph, "policy_audit", scope, id_, options)
         lettered = {outcome for letter in reading.letters for outcome in letter.outcomes[-1:]}
+        reading.tx.commit()  # judging a large workflow must not count against the query's time
         return _measured(audit_policies(found, read, scope, lettered))
 
     def _starts(

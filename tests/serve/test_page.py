@@ -74,7 +74,8 @@ def test_signing_in_finding_a_flow_and_explaining_an_outcome(page, served):
     assert card(page, "Asks for").bounding_box()["y"] < card(page, "closed").bounding_box()["y"]
     expect(page.locator("#freshness")).to_contain_text("Complete through 20")
     expect(page.locator("#notices")).to_contain_text("Without a row: 1 outcome")
-    expect(page.locator("#panel")).to_contain_text("not escalated notify after cap")
+    expect(page.locator("#panel")).to_contain_text("cannot tell")
+    expect(page.locator("#panel")).to_contain_text("notify after cap")
     card(page, "Account closed").click()
     expect(page.locator("#story")).to_contain_text("The agent clerk escalated hold to agent boss")
 
