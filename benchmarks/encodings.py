@@ -7,7 +7,7 @@ import time
 import httpx
 
 from benchmarks.workload import PARTITIONS, Workload, workload
-from pipeline.provision.setup import setup
+from pipeline.admin.setup.setup import setup
 from pipeline.settings import Settings
 from pipeline.stream import samples
 from pipeline.stream.cluster import Cluster

@@ -8,8 +8,8 @@ import orjson
 from confluent_kafka import Message
 
 from benchmarks.workload import Workload, workload
+from pipeline.bookkeeping import checkpoints
 from pipeline.changes.mapping import REFERENCE
-from pipeline.graph import checkpoints
 from pipeline.graph.connection import Graph
 from pipeline.worker.projector import Projector
 

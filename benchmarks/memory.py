@@ -12,10 +12,10 @@ from benchmarks.shapes import APPEND
 from benchmarks.streaming import from_the_start, warm_workers
 from benchmarks.throughput import filled
 from benchmarks.workload import Workload, services, workload
+from pipeline.admin.setup.setup import setup
 from pipeline.local.stack import Stack
 from pipeline.memory import Embedder, Memory, configured_embedder
 from pipeline.projections.memory import search
-from pipeline.provision.setup import setup
 
 _TENANT = "large"
 _RUNS, _WARMING = 300, 50

@@ -10,9 +10,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.streaming import from_the_start
 from benchmarks.workload import Workload, workers_of, workload
+from pipeline.bookkeeping.waiting import wait_until_projected
 from pipeline.graph.connection import Graph
 from pipeline.local import ports
-from pipeline.reconcile.waiting import wait_until_projected
 
 _WARM_SECONDS = 3.1  # of its work, after which it keeps to its share
 _REPORT_SECONDS = 1.1  # a worker's metrics reach the endpoint every second

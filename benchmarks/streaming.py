@@ -7,10 +7,11 @@ from contextlib import contextmanager
 import psutil
 
 from benchmarks.workload import Measured, Workload, cpu_seconds, peak_mb, workers_of
-from pipeline.graph import checkpoints, memory_schema, schema
-from pipeline.graph.checkpoints import Checkpoint, Identity
+from pipeline.admin.setup.setup import DEFAULT_DIMENSIONS
+from pipeline.bookkeeping import checkpoints
+from pipeline.bookkeeping.checkpoints import Checkpoint, Identity
+from pipeline.graph import memory_schema, schema
 from pipeline.graph.connection import Graph
-from pipeline.provision.setup import DEFAULT_DIMENSIONS
 
 _WARM_UP_RECORDS = 10_500
 _LOOK_SECONDS = 1.1  # a worker reads its checkpoints again after a second

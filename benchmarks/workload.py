@@ -21,10 +21,10 @@ from psycopg.conninfo import make_conninfo
 from pydantic import SecretStr
 
 from benchmarks.shapes import APPEND, BULKY, Shape
+from pipeline.admin.setup.setup import setup
 from pipeline.local.demo import settings_of
 from pipeline.local.stack import Stack
 from pipeline.postgres import marks
-from pipeline.provision.setup import setup
 from pipeline.stream import samples
 from pipeline.stream.cluster import Cluster
 

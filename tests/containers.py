@@ -12,7 +12,7 @@ from pipeline.errors import CannotRun
 from pipeline.local import connect, jars, kafka, neo4j, postgres
 from pipeline.local.home import new_access
 from pipeline.local.stack import ANSWERS, SERVICES, environment
-from pipeline.stream.options import PASSWORD_VARIABLE
+from pipeline.stream.connector_options import PASSWORD_VARIABLE
 
 
 def _variables(prefix, settings):

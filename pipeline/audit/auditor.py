@@ -7,8 +7,10 @@ from typing import Any, TypeVar
 
 from neo4j import Transaction
 
-from pipeline import metrics
-from pipeline.audit import dependencies, escalation, flows, grounds
+from pipeline.audit.across import dependencies, escalation, flows
+from pipeline.audit.across.dependencies import Dependencies, Entry
+from pipeline.audit.across.escalation import Escalation
+from pipeline.audit.across.flows import Flows
 from pipeline.audit.contract import (
     MAX_EDGES,
     MAX_LETTERS,
@@ -22,30 +24,29 @@ from pipeline.audit.contract import (
     Options,
     QueryType,
 )
-from pipeline.audit.dependencies import Dependencies, Entry
-from pipeline.audit.escalation import Escalation
-from pipeline.audit.explanation import Explanation, explain
-from pipeline.audit.flows import Flows
-from pipeline.audit.grounds import Grounds
-from pipeline.audit.order import in_order
-from pipeline.audit.policy import PolicyAudit, audit_policies
-from pipeline.audit.recovery import FlowResult, Recovery
-from pipeline.audit.store import Scope, Store
-from pipeline.audit.subgraph import Subgraph
-from pipeline.audit.summary import RunSummary, summarise
-from pipeline.audit.trace import Trace, trace
+from pipeline.audit.flow import grounds
+from pipeline.audit.flow.explanation import Explanation, explain
+from pipeline.audit.flow.grounds import Grounds
+from pipeline.audit.flow.order import in_order
+from pipeline.audit.flow.policy import PolicyAudit, audit_policies
+from pipeline.audit.flow.recovery import FlowResult, Recovery
+from pipeline.audit.flow.store import Scope, Store
+from pipeline.audit.flow.subgraph import Subgraph
+from pipeline.audit.flow.summary import RunSummary, summarise
+from pipeline.audit.flow.trace import Trace, trace
+from pipeline.bookkeeping import letters
+from pipeline.bookkeeping.freshness import reading_fresh
+from pipeline.bookkeeping.letters import Letter
+from pipeline.bookkeeping.waiting import wait_until_projected
 from pipeline.errors import NotFound, PipelineError
-from pipeline.graph import letters
 from pipeline.graph.connection import Graph
-from pipeline.graph.freshness import reading_fresh
-from pipeline.graph.letters import Letter
 from pipeline.postgres import dismissals
 from pipeline.postgres.connection import connect
 from pipeline.projections.lineage import OUTCOMES
 from pipeline.projections.registry import AGENTS
 from pipeline.reconcile.hiding import Hidden
-from pipeline.reconcile.waiting import wait_until_projected
 from pipeline.settings import Settings
+from pipeline.telemetry import metrics
 
 AnyAnswer = Trace | Explanation | PolicyAudit | RunSummary
 A = TypeVar("A", bound=Answer)

@@ -16,7 +16,7 @@ from pydantic import (
 
 from pipeline.changes.times import to_datetime, to_microseconds
 from pipeline.limits import ID_CHARACTERS
-from pipeline.statuses import Result
+from pipeline.record.statuses import Result
 from pipeline.text import moment, plural
 
 DEPTH = 20

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from pipeline.audit.across.dependencies import Dependencies
+from pipeline.audit.across.escalation import Escalation
+from pipeline.audit.across.flows import Flows
 from pipeline.audit.contract import AuditRequest
-from pipeline.audit.dependencies import Dependencies
-from pipeline.audit.escalation import Escalation
-from pipeline.audit.explanation import Explanation
-from pipeline.audit.flows import Flows
-from pipeline.audit.policy import PolicyAudit
-from pipeline.audit.summary import RunSummary
-from pipeline.audit.trace import Trace
+from pipeline.audit.flow.explanation import Explanation
+from pipeline.audit.flow.policy import PolicyAudit
+from pipeline.audit.flow.summary import RunSummary
+from pipeline.audit.flow.trace import Trace
 
 _MODELS: dict[str, type[BaseModel]] = {
     "request": AuditRequest,

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import fastavro
 from fastavro.schema import UnknownType
 
-from pipeline.changes.wire import Wire, described
+from pipeline.changes.sent import Wire, described
 from pipeline.errors import BadRecord
 
 Headers = Sequence[tuple[str, Any]]

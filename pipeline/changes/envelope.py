@@ -13,8 +13,8 @@ from pipeline.changes.arrays import without_garbled
 from pipeline.changes.avro_records import AvroReader, Headers, Part, SchemaSource
 from pipeline.changes.cuts import CUTS, cuts_for, may_be_cut
 from pipeline.changes.mapping import ColumnMapping, Row, TableMapping
+from pipeline.changes.sent import OURS, UNKNOWN, Wire
 from pipeline.changes.values import UNAVAILABLE
-from pipeline.changes.wire import OURS, UNKNOWN, Wire
 from pipeline.errors import BadRecord, CannotRun
 from pipeline.limits import RECORD_BYTES
 

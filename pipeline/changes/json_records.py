@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from pipeline.changes.wire import Wire, described
+from pipeline.changes.sent import Wire, described
 from pipeline.errors import BadRecord
 
 _START, _MIDDLE = b'{"schema":', b'},"payload":'

@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import Any, Literal
 
 from pipeline.changes import keys, paths
+from pipeline.changes.sent import BINARY, OURS, STRING, Sent, Wire
 from pipeline.changes.values import UNAVAILABLE, Unreadable, ValueType, convert
-from pipeline.changes.wire import BINARY, OURS, STRING, Sent, Wire
 
 Row = dict[str, Any]
 

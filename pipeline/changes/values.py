@@ -11,8 +11,8 @@ from hashlib import md5
 from operator import length_hint
 from typing import Any, Literal
 
+from pipeline.changes.sent import Sent, Wire
 from pipeline.changes.times import EARLIEST, LATEST, to_datetime, to_microseconds
-from pipeline.changes.wire import Sent, Wire
 from pipeline.errors import BadRecord
 from pipeline.limits import DECIMAL_DIGITS, LIST_ITEMS, TEXT_CHARACTERS
 

@@ -10,8 +10,8 @@ from pipeline.text import clip, moment, plural
 if TYPE_CHECKING:
     from pipeline.audit.auditor import AnyAnswer
     from pipeline.audit.contract import Node
-    from pipeline.audit.policy import PolicyAudit
-    from pipeline.audit.summary import RunSummary
+    from pipeline.audit.flow.policy import PolicyAudit
+    from pipeline.audit.flow.summary import RunSummary
 
 _LISTED = 20
 

@@ -91,7 +91,7 @@ def reach(direction: Direction, depth: int, all_flows: bool, wait: float | None)
 def deliver(
     answer: A, show: Callable[[A], None], format_: Format, as_json: bool, output: Path | None
 ) -> None:
-    from pipeline.exports import EXPORTS
+    from pipeline.audit.exports import EXPORTS
 
     name = "json" if as_json else format_.value
     if output and name == "text":

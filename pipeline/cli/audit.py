@@ -12,8 +12,8 @@ from pipeline.errors import CannotRun
 from pipeline.text import clip, moment
 
 if TYPE_CHECKING:
+    from pipeline.audit.across.escalation import Escalation
     from pipeline.audit.contract import QueryType
-    from pipeline.audit.escalation import Escalation
 
 app = typer.Typer(
     name="audit", help="Ask why something happened, for one tenant.", no_args_is_help=True
@@ -161,7 +161,7 @@ def escalation(
     as_json: options.Json = False,
 ) -> None:
     """Whether each agent's escalation path is broken, sound or walked. Exits 1 if one is broken."""
-    from pipeline.exports.pictures import escalation_map
+    from pipeline.audit.exports.pictures import escalation_map
 
     with asking.auditor(tenant) as auditor:
         found = auditor.escalation(wait=wait)
@@ -187,7 +187,7 @@ def dependencies(
     as_json: options.Json = False,
 ) -> None:
     """What depends on an agent, workflow, tool or policy, and what replaced it."""
-    from pipeline.audit.dependencies import Entry
+    from pipeline.audit.across.dependencies import Entry
 
     with asking.auditor(tenant) as auditor:
         found = auditor.dependencies(Entry(type=type_.value, id=id_), wait=wait)

@@ -22,7 +22,7 @@ def bundle(
 ) -> None:
     """Write a flow's rows, answers and report into one signed file."""
     from pipeline.evidence.bundle import make
-    from pipeline.evidence.keys import private_key
+    from pipeline.evidence.signing import private_key
 
     with asking.absence_as_finding():
         manifest, data = make(
@@ -44,7 +44,8 @@ def check_bundle(
     as_json: options.Json = False,
 ) -> None:
     """Check that a bundle is as it was signed. This needs no service."""
-    from pipeline.evidence import checking, keys
+    from pipeline.evidence import checking
+    from pipeline.evidence import signing as keys
 
     found = checking.check(
         file, keys.public_key(public_key), options.settings() if postgres else None

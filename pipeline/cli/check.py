@@ -21,7 +21,7 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Run the compliance checklist against the registry, the graph and the settings."""
-    from pipeline.audit.compliance import check
+    from pipeline.admin.compliance import check
 
     settings = options.settings()
     with progress() as advance:

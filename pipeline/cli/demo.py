@@ -24,7 +24,7 @@ def demo(
     """Run the whole pipeline on this machine: record, trace, wipe, replay, compare."""
     from pipeline.local.demo import keep_serving, running
     from pipeline.local.stack import Stack
-    from pipeline.logs import configure_logs
+    from pipeline.telemetry.logs import configure_logs
 
     configure_logs("warning")
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that these stop the stack, as Ctrl-C does
@@ -42,6 +42,7 @@ def demo(
 
 
 def _play(settings: "Settings") -> None:
+    from pipeline.admin.setup.setup import setup
     from pipeline.audit import Auditor
     from pipeline.graph import stored
     from pipeline.graph.connection import Graph
@@ -49,7 +50,6 @@ def _play(settings: "Settings") -> None:
     from pipeline.local.demo import catch_up
     from pipeline.postgres.connection import connect
     from pipeline.projections import TABLES
-    from pipeline.provision.setup import setup
     from pipeline.reconcile.replay import replay
     from pipeline.reconcile.verify import verify
     from pipeline.record import Recorder

@@ -10,8 +10,8 @@ from pipeline.errors import CannotRun
 from pipeline.text import clip, moment, plural
 
 if TYPE_CHECKING:
+    from pipeline.admin.dead_letters import DeadLetter, Selection
     from pipeline.graph.connection import Graph
-    from pipeline.reconcile.dead_letters import DeadLetter, Selection
     from pipeline.settings import Settings
 
 app = typer.Typer(
@@ -52,8 +52,8 @@ def list_letters(
     as_json: options.Json = False,
 ) -> None:
     """List dead letters by reason, with what to do about them."""
+    from pipeline.admin.dead_letters import select
     from pipeline.graph.connection import Graph
-    from pipeline.reconcile.dead_letters import select
 
     settings = options.settings()
     wanted = _selection(None, state, tenant, table, reason, since, until)
@@ -89,8 +89,8 @@ def show(
     as_json: options.Json = False,
 ) -> None:
     """Show one dead letter with its original record."""
+    from pipeline.admin.dead_letters import Selection, contents
     from pipeline.graph.connection import Graph
-    from pipeline.reconcile.dead_letters import Selection, contents
 
     settings = options.settings()
     with Graph(settings) as graph:
@@ -137,9 +137,9 @@ def retry(
     as_json: options.Json = False,
 ) -> None:
     """Read the letters' rows from Postgres again, and project them."""
+    from pipeline.admin.dead_letters import retry
+    from pipeline.bookkeeping import workers
     from pipeline.graph.connection import Graph
-    from pipeline.reconcile import workers
-    from pipeline.reconcile.dead_letters import retry
 
     settings = options.settings()
     wanted = _explicit(ids, every, tenant, table, reason, since, until)
@@ -175,8 +175,8 @@ def dismiss(
     as_json: options.Json = False,
 ) -> None:
     """Accept that these stay out of the graph, so that they no longer count as findings."""
+    from pipeline.admin.dead_letters import dismiss
     from pipeline.graph.connection import Graph
-    from pipeline.reconcile.dead_letters import dismiss
 
     settings = options.settings()
     wanted = _explicit(ids, every, tenant, table, reason, since, until)
@@ -196,7 +196,7 @@ def _explicit(ids: list[str] | None, every: bool, *filters: str | None) -> "Sele
 
 
 def _selection(ids: list[str] | None, state: State, *filters: str | None) -> "Selection":
-    from pipeline.reconcile.dead_letters import ADVICE, Selection
+    from pipeline.admin.dead_letters import ADVICE, Selection
 
     tenant, table, reason, since, until = filters
     if reason is not None and reason not in ADVICE:
@@ -214,7 +214,7 @@ def _selection(ids: list[str] | None, state: State, *filters: str | None) -> "Se
 
 def _our_table(given: str) -> str:
     from pipeline.projections import ALL_TABLES
-    from pipeline.projections.mapping import mapping_of
+    from pipeline.projections.configuration import mapping_of
 
     if given in ALL_TABLES:
         return given
@@ -228,7 +228,7 @@ def _our_table(given: str) -> str:
 
 
 def _choose(settings: "Settings", graph: "Graph", wanted: "Selection") -> list["DeadLetter"]:
-    from pipeline.reconcile.dead_letters import select
+    from pipeline.admin.dead_letters import select
 
     chosen = list(select(settings, graph, wanted))
     if unknown := set(wanted.ids or []) - {letter.id for letter in chosen}:

@@ -7,7 +7,7 @@ from pipeline.text import plural
 
 def doctor(as_json: options.Json = False) -> None:
     """Check each service's configuration, and say how to mend what is wrong. Changes nothing."""
-    from pipeline.doctor.checkup import checkup
+    from pipeline.admin.doctor.checkup import checkup
 
     found = checkup(options.settings())
     if as_json:

@@ -11,7 +11,7 @@ from pipeline.errors import CannotRun
 from pipeline.text import moment, plural
 
 if TYPE_CHECKING:
-    from pipeline.reconcile.forget import Forgetting
+    from pipeline.evidence.erasure.forget import Forgetting
 
 _OTHERS = (
     "Kafka can only delete a partition's beginning, so a cut takes other tenants' older records "
@@ -36,7 +36,7 @@ def forget(
     as_json: options.Json = False,
 ) -> None:
     """Erase a tenant, a flow or a user from Postgres, the graph and our topics."""
-    from pipeline.reconcile.forget import Scope, forget, preview
+    from pipeline.evidence.erasure.forget import Scope, forget, preview
 
     if before and re.search(r"(?i)\d ?m(?![a-z])", before):
         raise CannotRun("--before: m could mean minutes or months. Write min, or days as in 180d.")

@@ -11,7 +11,7 @@ def grow(
     as_json: options.Json = False,
 ) -> None:
     """Raise the partition count, while the workers run. Safe to repeat."""
-    from pipeline.provision.grow import grow
+    from pipeline.admin.setup.grow import grow
 
     done = grow(options.settings(), partitions=partitions, progress=note)
     if as_json:

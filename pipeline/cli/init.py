@@ -22,7 +22,7 @@ def init(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print it; write no file.")] = False,
 ) -> None:
     """Look at the database, and write a starting mapping of its tables into lineage.toml."""
-    from pipeline.provision.starter import starter
+    from pipeline.admin.setup.starter import starter
     from pipeline.settings import TOML_FILE
 
     settings, file = options.settings(), Path(TOML_FILE)

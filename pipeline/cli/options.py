@@ -45,8 +45,8 @@ Timeout = Annotated[
 
 
 def settings(**flags: object) -> "Settings":
-    from pipeline.logs import configure_logs
     from pipeline.settings import load_settings, misspelt_variables
+    from pipeline.telemetry.logs import configure_logs
 
     loaded = load_settings(**flags)
     configure_logs(loaded.log_level)
@@ -61,8 +61,8 @@ def service(**flags: object) -> Iterator["Settings"]:
     if sys.stderr.isatty():
         yield settings(**flags)
         return
-    from pipeline.logs import configure_logs, crash, log
     from pipeline.settings import load_settings, misspelt_variables
+    from pipeline.telemetry.logs import configure_logs, crash, log
 
     configure_logs()
     try:

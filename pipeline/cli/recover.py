@@ -16,7 +16,7 @@ def recover(
     as_json: options.Json = False,
 ) -> None:
     """Start the log again: after a lost slot, a changed topic or a restored Postgres."""
-    from pipeline.provision.recover import recover
+    from pipeline.admin.setup.recover import recover
 
     settings = options.settings()
     done = recover(settings, partitions=partitions, force=force)

@@ -18,8 +18,8 @@ def run(
     metrics_port: options.MetricsPort = None,
 ) -> None:
     """Project changes into the graph, as a member of the consumer group."""
-    from pipeline.logs import log
-    from pipeline.worker.supervisor import run
+    from pipeline.telemetry.logs import log
+    from pipeline.worker.run.supervisor import run
 
     if timeout is not None and not until_caught_up:
         raise typer.BadParameter("it needs --until-caught-up", param_hint="--timeout")

@@ -25,9 +25,9 @@ def setup(
     ] = None,
 ) -> None:
     """Create or adopt the tables, topics, connector and graph schema. Safe to repeat."""
-    from pipeline.doctor import losses
-    from pipeline.provision import setup as provision
-    from pipeline.stream.options import MASK
+    from pipeline.admin.doctor import losses
+    from pipeline.admin.setup import setup as provision
+    from pipeline.stream.connector_options import MASK
 
     settings = options.settings()
     if not dry_run:

@@ -7,12 +7,12 @@ from pipeline.cli.output import COULD_NOT_RUN, FINDING, note, say, say_json, say
 from pipeline.text import moment, plural
 
 if TYPE_CHECKING:
-    from pipeline.reconcile.status import Status
+    from pipeline.admin.status import Status
 
 
 def status(as_json: options.Json = False) -> None:
     """Show lag, freshness, workers, dead letters, repairs, the connector and the slot."""
-    from pipeline.reconcile.status import status
+    from pipeline.admin.status import status
 
     found = status(options.settings())
     if as_json:

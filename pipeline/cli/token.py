@@ -8,7 +8,7 @@ import typer
 from pipeline.cli import options
 from pipeline.cli.output import FINDING, note, say, say_json, say_table
 from pipeline.errors import CannotRun
-from pipeline.roles import role_of
+from pipeline.settings.roles import role_of
 from pipeline.text import moment
 
 if TYPE_CHECKING:

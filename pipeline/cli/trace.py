@@ -10,7 +10,7 @@ from pipeline.text import clip, plain, plural
 
 if TYPE_CHECKING:
     from pipeline.audit.contract import Node
-    from pipeline.audit.trace import Trace
+    from pipeline.audit.flow.trace import Trace
 
 _SUMMARY_CHARACTERS = 100
 # Past this depth the tree stops moving right, or a long chain would fill the screen with blanks.
@@ -61,7 +61,7 @@ def show_trace(found: "Trace") -> None:
 
 def _show_tree(found: "Trace", roots: list[str], upstream: bool) -> None:
     """What lies beyond an outcome stands once, at the place nearest to a root."""
-    from pipeline.audit.order import reach
+    from pipeline.audit.flow.order import reach
 
     nodes = {node.outcome_id: node for node in found.subgraph_nodes}
     beyond: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)

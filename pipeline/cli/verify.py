@@ -5,7 +5,7 @@ import typer
 
 from pipeline.cli import options
 from pipeline.cli.output import FINDING, note, progress, say, say_json, say_table
-from pipeline.interpreter import tune_for_bulk
+from pipeline.settings.interpreter import tune_for_bulk
 from pipeline.text import moment, plural
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def rebuild(
 
 
 def _conclude(report: "Report", as_json: bool, settings: "Settings") -> None:
-    from pipeline.reconcile import workers
+    from pipeline.bookkeeping import workers
 
     drifted = report.counts.keys() - {"unprojectable"}
     if as_json:

@@ -7,8 +7,8 @@ from pipeline.text import moment
 
 def wait(timeout: options.Timeout = None, as_json: options.Json = False) -> None:
     """Block until all that Postgres has committed so far is in the graph."""
+    from pipeline.bookkeeping.waiting import wait_until_projected
     from pipeline.graph.connection import Graph
-    from pipeline.reconcile.waiting import wait_until_projected
 
     settings = options.settings()
     with Graph(settings) as graph:

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from pydantic import BaseModel, ValidationError
 
 from pipeline.errors import CannotRun, PipelineError
-from pipeline.evidence.keys import fingerprint
+from pipeline.evidence.signing import fingerprint
 from pipeline.text import clip
 
 FORMAT = 1

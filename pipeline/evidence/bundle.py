@@ -10,21 +10,21 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from pipeline.audit import Auditor, AuditRequest, Options
 from pipeline.audit.auditor import AnyAnswer
 from pipeline.audit.contract import QueryType
+from pipeline.audit.exports.pictures import to_svg
+from pipeline.bookkeeping.waiting import wait_until_projected
 from pipeline.errors import BadRecord, CannotRun, TryLater
 from pipeline.evidence import archive, flow_rows, report
 from pipeline.evidence.archive import Manifest
 from pipeline.evidence.flow_rows import FlowRows
-from pipeline.exports.pictures import to_svg
+from pipeline.evidence.scopes import Scope
 from pipeline.graph import stored
 from pipeline.graph.connection import Graph
 from pipeline.postgres import rows
-from pipeline.postgres.scopes import Scope
+from pipeline.projections.configuration import mapping_of
 from pipeline.projections.lineage import LINKS, OUTCOMES
-from pipeline.projections.mapping import mapping_of
 from pipeline.reconcile.comparison import chunks
 from pipeline.reconcile.ledger import fingerprint
 from pipeline.reconcile.sides import Sides, open_sides
-from pipeline.reconcile.waiting import wait_until_projected
 from pipeline.settings import Settings
 
 _TRIES = 3

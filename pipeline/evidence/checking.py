@@ -9,8 +9,8 @@ from pipeline.errors import CannotRun
 from pipeline.evidence import archive, flow_rows
 from pipeline.evidence.archive import Forged, Manifest
 from pipeline.evidence.flow_rows import Change
-from pipeline.postgres.scopes import Scope
-from pipeline.projections.mapping import mapping_of
+from pipeline.evidence.scopes import Scope
+from pipeline.projections.configuration import mapping_of
 from pipeline.reconcile.sides import open_source
 from pipeline.settings import Settings
 

@@ -10,9 +10,9 @@ from pydantic import BaseModel
 
 from pipeline.errors import CannotRun
 from pipeline.evidence.archive import MOST_BYTES
+from pipeline.evidence.scopes import Scope, among
 from pipeline.postgres import rows
 from pipeline.postgres.connection import scalar
-from pipeline.postgres.scopes import Scope, among
 from pipeline.projections.lineage import LINKS, OUTCOMES
 from pipeline.reconcile.sides import Source
 

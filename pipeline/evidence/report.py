@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from html import escape
 
 from pipeline.audit.auditor import AnyAnswer
-from pipeline.audit.policy import PolicyAudit
-from pipeline.audit.summary import RunSummary
-from pipeline.audit.trace import Trace
+from pipeline.audit.exports.pictures import to_svg
+from pipeline.audit.flow.policy import PolicyAudit
+from pipeline.audit.flow.summary import RunSummary
+from pipeline.audit.flow.trace import Trace
 from pipeline.evidence.archive import Manifest
-from pipeline.exports.pictures import to_svg
 from pipeline.text import moment, plain
 
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">

@@ -12,11 +12,10 @@ import neo4j
 from neo4j import Bookmarks, Transaction
 from neo4j.exceptions import ConfigurationError, DriverError, Neo4jError, TransientError
 
-from pipeline import tls
 from pipeline.errors import BadRecord, CannotRun, PipelineError, TryLater
-from pipeline.graph.wire import Rows
+from pipeline.graph.parameters import Rows
 from pipeline.limits import LARGE_ROW
-from pipeline.settings import Settings
+from pipeline.settings import Settings, tls
 
 T = TypeVar("T")
 

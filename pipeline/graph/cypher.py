@@ -2,7 +2,7 @@
 
 from typing import LiteralString
 
-from pipeline.projections.shapes import MARKER, EdgeKind, Kind, NodeKind
+from pipeline.projections.kinds import MARKER, EdgeKind, Kind, NodeKind
 
 # For queries that can only seek. Neo4j would plan them again each time that the graph has grown.
 STEADY: LiteralString = "CYPHER replan=skip"

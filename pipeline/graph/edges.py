@@ -10,8 +10,8 @@ from pipeline.errors import TryLater
 from pipeline.graph import nodes
 from pipeline.graph.connection import Occupied, scalar
 from pipeline.graph.cypher import STEADY, edges_by_key, end_key, from_stored, lock
-from pipeline.graph.wire import Columns, Rows, comparable, holds, typed
-from pipeline.projections.shapes import EdgeKind, Element, NodeKind
+from pipeline.graph.parameters import Columns, Rows, comparable, holds, typed
+from pipeline.projections.kinds import EdgeKind, Element, NodeKind
 
 _FEW = 200
 

@@ -14,6 +14,7 @@ from pipeline.graph.connection import scalar
 from pipeline.graph.cypher import STEADY, microseconds, node_at, owned
 from pipeline.limits import ID_CHARACTERS, NAME_CHARACTERS
 from pipeline.projections.edits import Edits
+from pipeline.projections.kinds import Element
 from pipeline.projections.lineage import OUTCOME, OUTCOMES
 from pipeline.projections.registry import (
     AGENTS,
@@ -26,7 +27,6 @@ from pipeline.projections.registry import (
     project_pair,
     project_pairs,
 )
-from pipeline.projections.shapes import Element
 
 RELATION = "escalated-to"
 _WHO = ("tenant_id", "source_type", "source_id")

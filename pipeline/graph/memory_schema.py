@@ -8,10 +8,10 @@ from neo4j import Transaction
 from pipeline.errors import CannotRun
 from pipeline.graph import schema
 from pipeline.graph.connection import Graph
+from pipeline.projections.kinds import MARKER, EdgeKind
 from pipeline.projections.memory import MEMORY_TABLES, search
 from pipeline.projections.memory.building import MEMORY
 from pipeline.projections.memory.journal import JOURNAL
-from pipeline.projections.shapes import MARKER, EdgeKind
 
 FULL_TEXT: LiteralString = "lineage_memory_words"
 JOURNAL_TEXT: LiteralString = "lineage_journal_words"

@@ -8,8 +8,8 @@ from neo4j.exceptions import ConstraintError
 
 from pipeline.graph.connection import Occupied, require_present, scalar
 from pipeline.graph.cypher import STEADY, lock, node_at
-from pipeline.graph.wire import Columns, Rows, comparable, holds, typed
-from pipeline.projections.shapes import Element, NodeKind
+from pipeline.graph.parameters import Columns, Rows, comparable, holds, typed
+from pipeline.projections.kinds import Element, NodeKind
 
 Drops = set[tuple[str, str | None]]
 

@@ -8,9 +8,9 @@ from neo4j import Transaction
 
 from pipeline.errors import TryLater
 from pipeline.graph.connection import Graph, Refused
+from pipeline.projections.kinds import MARKER
 from pipeline.projections.lineage import LINK
 from pipeline.projections.registry import ENTRY, ESCALATION, STRUCTURE
-from pipeline.projections.shapes import MARKER
 
 _UNIQUE: list[tuple[LiteralString, LiteralString]] = [
     ("Outcome", "outcome_id"),

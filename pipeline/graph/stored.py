@@ -20,9 +20,9 @@ from pipeline.graph.cypher import (
     is_ours,
     owned,
 )
+from pipeline.projections.kinds import MARKER, Kind, NodeKind
 from pipeline.projections.memory.building import MEMORY
 from pipeline.projections.memory.journal import JOURNAL
-from pipeline.projections.shapes import MARKER, Kind, NodeKind
 
 # What has lost its key or its type goes by this and its element id. No Postgres key holds a NUL.
 STRAY = "\0"

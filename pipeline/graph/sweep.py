@@ -15,8 +15,8 @@ from pipeline.graph import escalations, stored
 from pipeline.graph.connection import Graph, scalar
 from pipeline.graph.cypher import all_edges, end_key, is_ours, owned
 from pipeline.graph.writer import delete_edges, dress, remove_orphans, set_edges
+from pipeline.projections.kinds import EdgeKind, Element, Kind, NodeKind
 from pipeline.projections.registry import ESCALATION
-from pipeline.projections.shapes import EdgeKind, Element, Kind, NodeKind
 
 CHUNK = 5_000
 _CHUNK_CHARACTERS = 4_000_000

@@ -5,7 +5,7 @@ from typing import LiteralString
 from pipeline.graph.connection import Graph, scalar
 from pipeline.graph.cypher import all_edges, any_type, findable, is_ours, owned
 from pipeline.graph.stored import STRAY
-from pipeline.projections.shapes import Kind, NodeKind
+from pipeline.projections.kinds import Kind, NodeKind
 
 _SCAN_SECONDS = 3600
 

@@ -15,9 +15,9 @@ from pipeline.graph.nodes import Drops, dress, remove_orphans
 from pipeline.projections import ALL_TABLES, TABLES
 from pipeline.projections.edits import Edits
 from pipeline.projections.keys import fits_index
+from pipeline.projections.kinds import EdgeKind, Element, NodeKind, Table
 from pipeline.projections.lineage import LINK, OUTCOME
 from pipeline.projections.registry import ESCALATION
-from pipeline.projections.shapes import EdgeKind, Element, NodeKind, Table
 
 __all__ = ["Drops", "delete_edges", "dress", "remove_orphans", "set_edges", "write"]
 

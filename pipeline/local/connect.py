@@ -8,7 +8,7 @@ from pipeline.local import kafka, ports
 from pipeline.local.home import Access, Home
 from pipeline.local.jvm import QUICK_START, Jvm, write_properties
 from pipeline.local.ports import HOST
-from pipeline.stream.options import PASSWORD_VARIABLE
+from pipeline.stream.connector_options import PASSWORD_VARIABLE
 
 
 def url(access: Access) -> str:

@@ -10,9 +10,9 @@ from pipeline.local import ports, story
 from pipeline.local.stack import Stack
 from pipeline.postgres import tokens
 from pipeline.postgres.connection import connect
-from pipeline.roles import Role
 from pipeline.settings import GivenSettings, Settings
-from pipeline.worker.supervisor import run
+from pipeline.settings.roles import Role
+from pipeline.worker.run.supervisor import run
 
 _CATCH_UP_SECONDS = 180
 

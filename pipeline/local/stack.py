@@ -19,7 +19,7 @@ from pipeline.local.cache import Cache
 from pipeline.local.home import Access, Home, user_folder
 from pipeline.local.jvm import Jvm
 from pipeline.local.processes import Cancelled
-from pipeline.stream.options import PASSWORD_VARIABLE
+from pipeline.stream.connector_options import PASSWORD_VARIABLE
 
 SERVICES = {"postgres": "Postgres", "kafka": "Kafka", "connect": "Kafka Connect", "neo4j": "Neo4j"}
 

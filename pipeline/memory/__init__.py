@@ -10,12 +10,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from pipeline.errors import BadInput
 from pipeline.graph.connection import Graph
+from pipeline.memory.arguments import Name, problems
 from pipeline.memory.curator import Curator, Stored
 from pipeline.memory.embedder import Embedder, OnnxEmbedder
 from pipeline.memory.journal import Journal, Projections
 from pipeline.memory.reader import Reader
 from pipeline.memory.services import Services
-from pipeline.memory.values import Name, problems
 from pipeline.postgres.connection import pooled
 from pipeline.settings import Settings
 

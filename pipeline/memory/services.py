@@ -8,17 +8,17 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from weakref import WeakValueDictionary
 
+from pipeline.bookkeeping.freshness import reading_fresh
+from pipeline.bookkeeping.waiting import wait_until_projected
 from pipeline.errors import CannotRun, NotFound, PipelineError, TryLater
 from pipeline.graph.connection import Graph
-from pipeline.graph.freshness import reading_fresh
-from pipeline.logs import log
 from pipeline.memory.embedder import Embedder
 from pipeline.postgres import catalog
 from pipeline.postgres.connection import Connection
-from pipeline.reconcile.waiting import wait_until_projected
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster
 from pipeline.stream.retention import expiry, kept_for
+from pipeline.telemetry.logs import log
 
 NOT_SET_UP = "The memory tier is not set up. Run `lineage setup --memory`."
 _TURN_SECONDS = 15

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from pipeline.roles import Role
+from pipeline.settings.roles import Role
 
 F = TypeVar("F", bound=Callable[..., Any])
 

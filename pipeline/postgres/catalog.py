@@ -11,10 +11,10 @@ from pipeline.postgres import fitting, hosting
 from pipeline.postgres.connection import NOT_SET_UP, Connection, scalar
 from pipeline.postgres.source import SourceTable as SourceTable
 from pipeline.projections import TABLES
-from pipeline.projections.mapping import with_memory
+from pipeline.projections.configuration import with_memory
+from pipeline.projections.kinds import Table
 from pipeline.projections.memory import MEMORY_TABLES
 from pipeline.projections.registry import AGENTS
-from pipeline.projections.shapes import Table
 from pipeline.settings import TOML_FILE
 from pipeline.text import did_you_mean
 

@@ -12,7 +12,7 @@ from psycopg_pool import ConnectionPool
 
 from pipeline.errors import CannotRun, PipelineError, TryLater
 from pipeline.settings import Settings, variable
-from pipeline.urls import with_login_encoded
+from pipeline.settings.urls import with_login_encoded
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 import psycopg
 from psycopg import sql
 
+from pipeline.changes.sent import OURS
 from pipeline.changes.values import convert
-from pipeline.changes.wire import OURS
 from pipeline.limits import NAME_CHARACTERS
 from pipeline.postgres.catalog import SourceTable
 from pipeline.postgres.connection import Connection

@@ -12,10 +12,10 @@ from pipeline.postgres import catalog, marks, pooler, shapes
 from pipeline.postgres.catalog import SCHEMA
 from pipeline.postgres.connection import Connection, scalar
 from pipeline.projections import TABLES
-from pipeline.projections.mapping import with_memory
+from pipeline.projections.configuration import with_memory
 from pipeline.projections.memory import MEMORY_TABLES
 from pipeline.settings import Settings
-from pipeline.shipped import shipped
+from pipeline.settings.shipped import shipped
 
 _SETUP_LOCK = 0x6C696E65616765
 _MEMORY = "memory"

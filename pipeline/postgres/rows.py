@@ -16,7 +16,7 @@ from pipeline.limits import ID_CHARACTERS, ROW_CHARACTERS, TEXT_CHARACTERS
 from pipeline.postgres.catalog import SourceTable
 from pipeline.postgres.connection import Connection
 from pipeline.postgres.fitting import JSON
-from pipeline.projections.columns import tenant_of
+from pipeline.projections.checks import tenant_of
 
 VERSION = "xmin"  # differs between any two versions of a row
 _DOUBLE = Unreadable("bad-value", "is the same in several rows")

@@ -12,7 +12,7 @@ from psycopg.types.json import Jsonb
 from pipeline.changes.mapping import ColumnMapping, TableMapping
 from pipeline.postgres.connection import Connection, scalar
 from pipeline.projections import ALL_TABLES
-from pipeline.shipped import shipped
+from pipeline.settings.shipped import shipped
 
 Shape = dict[str, Any]  # schema, table and columns; and facts, once it has been looked at
 

@@ -10,7 +10,7 @@ from pipeline.changes import keys
 from pipeline.changes.mapping import TableMapping
 from pipeline.changes.routing import partition_of
 from pipeline.postgres.fitting import INTEGER_BITS
-from pipeline.projections.shapes import Table
+from pipeline.projections.kinds import Table
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")

@@ -9,7 +9,7 @@ from psycopg.rows import dict_row
 from pydantic import BaseModel
 
 from pipeline.postgres.connection import Connection
-from pipeline.roles import Role
+from pipeline.settings.roles import Role
 
 _COLUMNS: LiteralString = """id, tenant_id, role, note, created_at, expires_at,
     CASE WHEN revoked_at IS NOT NULL THEN 'revoked' WHEN expires_at <= now() THEN 'expired'

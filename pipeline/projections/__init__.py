@@ -1,9 +1,9 @@
 """Row to nodes and edges. No I/O, no clock, no randomness."""
 
+from pipeline.projections.kinds import Kind, Table
 from pipeline.projections.lineage import LINKS, OUTCOMES
 from pipeline.projections.memory import MEMORY_TABLES
 from pipeline.projections.registry import AGENTS, ESCALATION, ESCALATIONS
-from pipeline.projections.shapes import Kind, Table
 
 # Tables of nodes come first, so that an edge written with its ends needs no placeholder.
 TABLES: dict[str, Table] = {table.name: table for table in (OUTCOMES, AGENTS, LINKS)}

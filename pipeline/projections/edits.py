@@ -8,7 +8,7 @@ import orjson
 
 from pipeline.changes.mapping import Row
 from pipeline.errors import BadRecord
-from pipeline.projections.shapes import Element, Table
+from pipeline.projections.kinds import Element, Table
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pipeline.changes.mapping import Row
 from pipeline.errors import BadRecord
 from pipeline.limits import ID_CHARACTERS
 from pipeline.projections import keys, registry
-from pipeline.projections.columns import (
+from pipeline.projections.checks import (
     ROW_CONFIG,
     Id,
     Key,
@@ -21,7 +21,7 @@ from pipeline.projections.columns import (
     parse_json,
     validate,
 )
-from pipeline.projections.shapes import ColumnType, EdgeKind, Element, NodeKind, Place, Table
+from pipeline.projections.kinds import ColumnType, EdgeKind, Element, NodeKind, Place, Table
 
 RELATIONS: tuple[LiteralString, ...] = ("invoked", "contributed-to", "escalated-to", "governed-by")
 

@@ -8,8 +8,8 @@ from typing_extensions import TypedDict
 from pipeline.changes.mapping import Row
 from pipeline.limits import LIST_ITEMS, NAME_CHARACTERS
 from pipeline.projections import keys
-from pipeline.projections.columns import ROW_CONFIG, Id, Key, validate
-from pipeline.projections.shapes import MARKER, EdgeKind, Element, Identified, NodeKind, Table
+from pipeline.projections.checks import ROW_CONFIG, Id, Key, validate
+from pipeline.projections.kinds import MARKER, EdgeKind, Element, Identified, NodeKind, Table
 
 LABELS = {"agent": "Agent", "workflow": "Workflow", "tool": "Tool", "policy": "Policy"}
 RELATIONS: tuple[LiteralString, ...] = ("depends-on", "replaced-by")

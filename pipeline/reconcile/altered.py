@@ -2,11 +2,12 @@
 
 from neo4j import Transaction
 
+from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping import shapes_seen
+from pipeline.bookkeeping.freshness import read_freshness
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import Repair
-from pipeline.graph import repairs, shapes_seen
 from pipeline.graph.connection import Graph
-from pipeline.graph.freshness import read_freshness
 from pipeline.postgres import catalog, shapes
 from pipeline.postgres.connection import connect
 from pipeline.projections import TABLES

@@ -9,13 +9,14 @@ from typing import TypeVar
 
 from neo4j import Transaction
 
-from pipeline.graph import escalations, repairs, stored
-from pipeline.graph.freshness import read_freshness
+from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping.freshness import read_freshness
+from pipeline.graph import escalations, stored
 from pipeline.graph.stored import Stored
 from pipeline.projections import ALL_KINDS, ALL_TABLES
 from pipeline.projections.keys import fits_index
+from pipeline.projections.kinds import Element
 from pipeline.projections.registry import ESCALATION, ESCALATIONS
-from pipeline.projections.shapes import Element
 from pipeline.reconcile.expected import Expected
 from pipeline.reconcile.ledger import (
     GRAPH,
@@ -27,7 +28,7 @@ from pipeline.reconcile.ledger import (
     expected_fields,
     fingerprint,
 )
-from pipeline.reconcile.mend import CHUNK
+from pipeline.reconcile.rewrite import CHUNK
 from pipeline.reconcile.sides import Progress, Sides, counting
 from pipeline.reconcile.spool import Fields
 

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 
+from pipeline.bookkeeping import letters
 from pipeline.changes.mapping import Row
 from pipeline.errors import BadRecord
-from pipeline.graph import letters
 from pipeline.postgres import escalations, rows
 from pipeline.projections import ALL_TABLES
 from pipeline.projections import keys as joined
-from pipeline.projections.columns import tenant_of
+from pipeline.projections.checks import tenant_of
 from pipeline.projections.edits import Rejection
+from pipeline.projections.kinds import Element, Table
 from pipeline.projections.registry import AGENTS, ESCALATIONS, Pair, declared_pairs, project_pairs
-from pipeline.projections.shapes import Element, Table
 from pipeline.reconcile.ledger import Ledger
 from pipeline.reconcile.sides import Sides
 

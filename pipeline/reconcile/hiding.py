@@ -6,7 +6,7 @@ a reason.
 
 from collections.abc import Iterable
 
-from pipeline.graph.letters import Letter
+from pipeline.bookkeeping.letters import Letter
 from pipeline.projections.edits import short_id
 
 

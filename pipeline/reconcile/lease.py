@@ -8,12 +8,12 @@ from typing import Self
 
 from neo4j import Transaction
 
+from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping.freshness import read_freshness
+from pipeline.bookkeeping.repair_queue import Queued
 from pipeline.changes.marks import Repair, joined
 from pipeline.errors import PipelineError
-from pipeline.graph import repairs
 from pipeline.graph.connection import Graph
-from pipeline.graph.freshness import read_freshness
-from pipeline.graph.repairs import Queued
 from pipeline.postgres import marks
 from pipeline.reconcile.sides import Sides
 

@@ -15,7 +15,7 @@ import orjson
 
 from pipeline.errors import CannotRun
 from pipeline.projections.edits import Rejection
-from pipeline.projections.shapes import Element
+from pipeline.projections.kinds import Element
 from pipeline.reconcile.digests import Digest as Digest
 from pipeline.reconcile.digests import Digests
 from pipeline.reconcile.spool import Fields, Spool

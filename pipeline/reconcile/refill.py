@@ -16,7 +16,7 @@ from pipeline.postgres.catalog import SourceTable
 from pipeline.postgres.connection import connect
 from pipeline.reconcile.draining import drained
 from pipeline.reconcile.ledger import Entry
-from pipeline.reconcile.mend import CHUNK, mend
+from pipeline.reconcile.rewrite import CHUNK, mend
 from pipeline.reconcile.sides import Progress, Sides
 
 # Where Neo4j shares our two cores, a third gains nothing and slows its warming up.

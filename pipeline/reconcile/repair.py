@@ -5,19 +5,20 @@ from itertools import chain
 
 from neo4j import Transaction
 
+from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping.checkpoints import Identity
 from pipeline.changes.marks import Repair, repairs_of
 from pipeline.errors import CannotRun
-from pipeline.graph import memory_schema, repairs, schema, stored, sweep, writer
-from pipeline.graph.checkpoints import Identity
+from pipeline.graph import memory_schema, schema, stored, sweep, writer
 from pipeline.graph.connection import Graph
 from pipeline.postgres.catalog import SourceTable
 from pipeline.projections import ALL_TABLES
-from pipeline.projections.shapes import EdgeKind, NodeKind
+from pipeline.projections.kinds import EdgeKind, NodeKind
 from pipeline.reconcile.comparison import Comparison, chunks
 from pipeline.reconcile.expected import once_bad
 from pipeline.reconcile.lease import announced
 from pipeline.reconcile.ledger import Ledger
-from pipeline.reconcile.mend import CHUNK, mend
+from pipeline.reconcile.rewrite import CHUNK, mend
 from pipeline.reconcile.sides import Progress, Sides, counting, missing_schema, no_progress
 
 

@@ -7,14 +7,16 @@ from typing import Literal
 from neo4j import Transaction
 from pydantic import BaseModel
 
+from pipeline.bookkeeping import checkpoints
+from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping.checkpoints import Identity
 from pipeline.changes.marks import Repair
 from pipeline.changes.routing import partition_of
 from pipeline.errors import CannotRun
-from pipeline.graph import checkpoints, repairs, schema, stored, sweep
-from pipeline.graph.checkpoints import Identity
+from pipeline.graph import schema, stored, sweep
 from pipeline.graph.connection import Graph
 from pipeline.projections import ALL_KINDS, KINDS
-from pipeline.projections.shapes import Kind
+from pipeline.projections.kinds import Kind
 from pipeline.reconcile.lease import Lease
 from pipeline.reconcile.repair import recount
 from pipeline.reconcile.sides import Progress, no_progress

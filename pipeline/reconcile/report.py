@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, computed_field
 
+from pipeline.bookkeeping.freshness import read_freshness
 from pipeline.changes.times import to_datetime
 from pipeline.graph import stored
-from pipeline.graph.freshness import read_freshness
 from pipeline.postgres import dismissals
 from pipeline.projections import ALL_KINDS
-from pipeline.projections.shapes import Kind, NodeKind
+from pipeline.projections.kinds import Kind, NodeKind
 from pipeline.reconcile.comparison import Comparison, chunks
 from pipeline.reconcile.ledger import EMPTY, GRAPH, POSTGRES, Digest
 from pipeline.reconcile.sides import missing_schema

@@ -8,17 +8,18 @@ from typing import TypeVar
 
 from neo4j import Transaction
 
+from pipeline.bookkeeping import checkpoints
+from pipeline.bookkeeping.checkpoints import Identity
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.errors import CannotRun, TryLater
-from pipeline.graph import checkpoints, escalations, memory_schema, schema, stored
-from pipeline.graph.checkpoints import Identity
+from pipeline.graph import escalations, memory_schema, schema, stored
 from pipeline.graph.connection import Graph
 from pipeline.postgres import catalog, marks, migrations, rows
 from pipeline.postgres.catalog import SourceTable
 from pipeline.postgres.connection import Connection, connect
 from pipeline.postgres.slot import read_slot
 from pipeline.projections import ALL_KINDS, KINDS
-from pipeline.projections.shapes import Kind
+from pipeline.projections.kinds import Kind
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster
 

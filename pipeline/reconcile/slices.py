@@ -8,7 +8,7 @@ from pipeline.graph import stored, walk
 from pipeline.postgres import pages
 from pipeline.postgres.pages import End
 from pipeline.postgres.source import SourceTable
-from pipeline.projections.shapes import Kind
+from pipeline.projections.kinds import Kind
 from pipeline.reconcile.sides import Sides
 
 # From a place, or None for the start, and a count: some keys, and the next place or None.

@@ -2,17 +2,17 @@
 
 from functools import partial
 
+from pipeline.bookkeeping import verifications
+from pipeline.bookkeeping.waiting import pass_mark
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import KEYS_PER_REPAIR, Repair
 from pipeline.errors import PipelineError
-from pipeline.graph import stored, verifications
+from pipeline.graph import stored
 from pipeline.graph.connection import Graph
-from pipeline.logs import log
-from pipeline.projections.mapping import mapping_of
+from pipeline.projections.configuration import mapping_of
 from pipeline.reconcile.comparison import Comparison
 from pipeline.reconcile.lease import announced
 from pipeline.reconcile.ledger import Ledger
-from pipeline.reconcile.mend import CHUNK, mend
 from pipeline.reconcile.refill import refill
 from pipeline.reconcile.repair import (
     mend_letters,
@@ -23,9 +23,10 @@ from pipeline.reconcile.repair import (
     restore_schema,
 )
 from pipeline.reconcile.report import Findings, Report, drift, report
+from pipeline.reconcile.rewrite import CHUNK, mend
 from pipeline.reconcile.sides import Progress, Sides, no_progress, open_sides, require_plausible
-from pipeline.reconcile.waiting import pass_mark
 from pipeline.settings import Settings
+from pipeline.telemetry.logs import log
 
 LISTED = 1_000
 

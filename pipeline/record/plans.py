@@ -19,8 +19,8 @@ from pipeline.limits import ID_CHARACTERS
 from pipeline.record import statements, storable
 from pipeline.record.outcomes import Cause, Outcome
 from pipeline.record.statements import Statements, T, Tables
+from pipeline.record.statuses import result_of
 from pipeline.record.steps import Step
-from pipeline.statuses import result_of
 
 # `joined` is the application's transaction, begun if need be. `peek` begins none that stays open.
 Through = Literal["joined", "peek", "apart"]

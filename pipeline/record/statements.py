@@ -16,7 +16,7 @@ from psycopg.types.json import Jsonb
 from pipeline.limits import ID_CHARACTERS, TEXT_CHARACTERS
 from pipeline.record import storable
 from pipeline.record.outcomes import Cause, Outcome
-from pipeline.statuses import USUAL, result_of
+from pipeline.record.statuses import USUAL, result_of
 
 T = TypeVar("T")
 Row = dict[str, Any]

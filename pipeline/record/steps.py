@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack, get_args
 
 from pipeline.record import storable
 from pipeline.record.outcomes import Cause, Outcome, Relation
-from pipeline.statuses import result_of
+from pipeline.record.statuses import result_of
 
 
 class About(TypedDict, total=False):

@@ -16,8 +16,8 @@ from limits.strategies import MovingWindowRateLimiter
 from pipeline.postgres import tokens
 from pipeline.postgres.connection import Connection
 from pipeline.postgres.tokens import Token
-from pipeline.roles import Role
 from pipeline.settings import Settings
+from pipeline.settings.roles import Role
 
 AT_ONCE = 8  # for one tenant, so that its slow questions leave threads for the others
 

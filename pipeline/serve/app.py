@@ -8,10 +8,8 @@ from typing import Any
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from pipeline import metrics
 from pipeline.errors import CannotRun, TryLater
 from pipeline.graph.connection import Graph
-from pipeline.logs import log
 from pipeline.memory import Memory, configured_embedder, tenant_name
 from pipeline.memory.services import NOT_SET_UP
 from pipeline.postgres import catalog, migrations, tokens
@@ -22,6 +20,8 @@ from pipeline.serve.failures import HANDLERS
 from pipeline.serve.guard import Guard
 from pipeline.serve.routes import router
 from pipeline.settings import Settings
+from pipeline.telemetry import metrics
+from pipeline.telemetry.logs import log
 
 
 def create_app(settings: Settings, listener: bridge.Listener | None = None) -> FastAPI:

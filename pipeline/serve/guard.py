@@ -4,7 +4,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from pipeline import metrics
+from pipeline.telemetry import metrics
 
 BODY_BYTES = 64 * 1024
 MEMORY_BODY_BYTES = 1024 * 1024

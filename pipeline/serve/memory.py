@@ -6,10 +6,10 @@ from typing import Annotated, Any, get_type_hints
 from fastapi import APIRouter, Depends, Query, Request
 
 from pipeline.memory import Curator, Memory, Reader
+from pipeline.memory.arguments import arguments_of
 from pipeline.memory.curator import WRITES
 from pipeline.memory.reader import READS
 from pipeline.memory.traits import traits_of
-from pipeline.memory.values import arguments_of
 from pipeline.serve import routes
 from pipeline.serve.routes import Caller, Waiting
 

@@ -10,8 +10,8 @@ from fastapi.responses import PlainTextResponse
 
 from pipeline.errors import PipelineError
 from pipeline.graph.connection import Graph
-from pipeline.logs import log
 from pipeline.postgres.connection import Connection
+from pipeline.telemetry.logs import log
 
 _REUSE_SECONDS = 1
 _PATIENCE_SECONDS = 4

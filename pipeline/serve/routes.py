@@ -8,15 +8,15 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
 
 from pipeline.audit import Auditor, AuditRequest, Options
+from pipeline.audit.across.dependencies import Dependencies, Entry, EntryType
+from pipeline.audit.across.escalation import Escalation
+from pipeline.audit.across.flows import CURSOR, LISTED, MOST_LISTED, Flows
 from pipeline.audit.auditor import AnyAnswer
 from pipeline.audit.contract import DEPTH, Id
-from pipeline.audit.dependencies import Dependencies, Entry, EntryType
-from pipeline.audit.escalation import Escalation
-from pipeline.audit.flows import CURSOR, LISTED, MOST_LISTED, Flows
-from pipeline.exports import EXPORTS, Format
-from pipeline.exports.pictures import escalation_map, to_svg
+from pipeline.audit.exports import EXPORTS, Format
+from pipeline.audit.exports.pictures import escalation_map, to_svg
 from pipeline.postgres.tokens import Token
-from pipeline.roles import Role
+from pipeline.settings.roles import Role
 
 MAX_DEPTH = 1_000
 MAX_EDGES = 20_000

@@ -9,12 +9,11 @@ from urllib.parse import quote
 
 import httpx
 
-from pipeline import tls
 from pipeline.errors import CannotRun, PipelineError, TryLater
-from pipeline.settings import Settings
+from pipeline.settings import Settings, tls
+from pipeline.settings.urls import with_login_encoded
+from pipeline.stream.connector_options import connector_options, password_reference, without_secrets
 from pipeline.stream.http import bearer, tls_context
-from pipeline.stream.options import connector_options, password_reference, without_secrets
-from pipeline.urls import with_login_encoded
 
 _PREFIX = "LINEAGE_CONNECT"
 _BAD_URL = "LINEAGE_CONNECT_URL must look like http://host:8083."

@@ -10,9 +10,9 @@ from urllib.parse import unquote, urlsplit
 from pipeline.errors import CannotRun
 from pipeline.limits import RECORD_BYTES
 from pipeline.settings import Settings
-from pipeline.shipped import shipped
-from pipeline.stream.options import with_options
-from pipeline.urls import with_login_encoded
+from pipeline.settings.shipped import shipped
+from pipeline.settings.urls import with_login_encoded
+from pipeline.stream.connector_options import with_options
 
 CERTIFICATES = ("sslrootcert", "sslcert", "sslkey", "sslpassword")
 REQUEST_SIZE = "producer.override.max.request.size"

@@ -9,7 +9,7 @@ import httpx
 from pydantic import SecretStr
 
 from pipeline.errors import CannotRun
-from pipeline.tls import trusting
+from pipeline.settings.tls import trusting
 
 
 def tls_context(url: str, ca_file: Path | None, prefix: str) -> ssl.SSLContext:

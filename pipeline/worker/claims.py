@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from neo4j import Transaction
 
-from pipeline.graph import checkpoints
-from pipeline.graph.checkpoints import Identity
+from pipeline.bookkeeping import checkpoints
+from pipeline.bookkeeping.checkpoints import Identity
 from pipeline.graph.connection import Graph
 from pipeline.stream.cluster import Cluster
 from pipeline.worker.partition import Partition

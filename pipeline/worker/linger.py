@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from confluent_kafka import Message
 
-from pipeline.graph.checkpoints import Checkpoint
+from pipeline.bookkeeping.checkpoints import Checkpoint
 from pipeline.settings import Settings
 from pipeline.worker.partition import Partition
 

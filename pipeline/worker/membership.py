@@ -7,14 +7,14 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from pipeline import metrics
+from pipeline.bookkeeping.checkpoints import Identity
 from pipeline.errors import CannotRun
-from pipeline.graph.checkpoints import Identity
-from pipeline.logs import log
 from pipeline.settings import Settings
 from pipeline.stream.clients import client_config, kafka_errors, sort_error
 from pipeline.stream.cluster import Cluster
 from pipeline.stream.lanes import Lanes
+from pipeline.telemetry import metrics
+from pipeline.telemetry.logs import log
 from pipeline.worker import linger
 from pipeline.worker.partition import Partition
 

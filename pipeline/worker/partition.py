@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from confluent_kafka import Message
 
-from pipeline.graph.checkpoints import Checkpoint
+from pipeline.bookkeeping.checkpoints import Checkpoint
 from pipeline.settings import Settings
 
 # Under a backlog batches fill by size, but a quiet partition must not wait on a busy one.

@@ -4,13 +4,15 @@ from dataclasses import replace
 
 from neo4j import Transaction
 
+from pipeline.bookkeeping import checkpoints, replays
+from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping.checkpoints import Checkpoint, Identity, Mismatch
 from pipeline.changes.marks import Repair
 from pipeline.errors import CannotRun, TryLater
-from pipeline.graph import checkpoints, repairs, replays, schema
-from pipeline.graph.checkpoints import Checkpoint, Identity, Mismatch
+from pipeline.graph import schema
 from pipeline.graph.connection import Graph, Refused
-from pipeline.logs import log
 from pipeline.stream.cluster import Cluster
+from pipeline.telemetry.logs import log
 
 
 def require_same_topic(cluster: Cluster, identity: Identity) -> None:

@@ -7,26 +7,28 @@ from dataclasses import replace
 from confluent_kafka import Message
 from neo4j import Transaction
 
-from pipeline import metrics
+from pipeline.bookkeeping import checkpoints, letters
+from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping.checkpoints import Checkpoint, Fenced, Identity
+from pipeline.bookkeeping.letters import Letter
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import repairs_of
 from pipeline.errors import BadRecord, TryLater
-from pipeline.graph import checkpoints, letters, repairs, stored, writer
-from pipeline.graph.checkpoints import Checkpoint, Fenced, Identity
+from pipeline.graph import stored, writer
 from pipeline.graph.connection import Graph, OutOfMemory, Refused, TooMuch, may_be_a_rows_fault
-from pipeline.graph.letters import Letter
-from pipeline.health import Pulse
-from pipeline.logs import log
 from pipeline.projections import TABLES
 from pipeline.projections.edits import Edits, Rejection, short_id
 from pipeline.projections.keys import fits_index
-from pipeline.projections.shapes import Element, NodeKind
+from pipeline.projections.kinds import Element, NodeKind
 from pipeline.settings import Settings
 from pipeline.stream.dead_letters import DeadLetterTopic, Failed
-from pipeline.stream.registry import decoder_for
-from pipeline.worker.ahead import Ahead
-from pipeline.worker.batch import Batch
-from pipeline.worker.keyed import Held
+from pipeline.stream.schema_registry import decoder_for
+from pipeline.telemetry import metrics
+from pipeline.telemetry.health import Pulse
+from pipeline.telemetry.logs import log
+from pipeline.worker.fold.ahead import Ahead
+from pipeline.worker.fold.batch import Batch
+from pipeline.worker.fold.keyed import Held
 from pipeline.worker.memory import MemorySchema
 from pipeline.worker.misread import Misread
 from pipeline.worker.sieve import Sieve

@@ -7,24 +7,27 @@ from contextlib import suppress
 
 from neo4j import Transaction
 
-from pipeline import metrics
+from pipeline.bookkeeping import letters, workers
+from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping import self_check_state as self_check
+from pipeline.bookkeeping.freshness import read_freshness
+from pipeline.bookkeeping.self_check_state import LEASE_SECONDS, State
+from pipeline.bookkeeping.waiting import Mark
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import KEYS_PER_REPAIR, Repair, repairs_of
 from pipeline.errors import CannotRun, PipelineError, TryLater
-from pipeline.graph import letters, repairs, self_check, stored
+from pipeline.graph import stored
 from pipeline.graph.connection import Graph
-from pipeline.graph.freshness import read_freshness
-from pipeline.graph.self_check import LEASE_SECONDS, State
-from pipeline.logs import log
 from pipeline.projections.lineage import LINKS
 from pipeline.projections.registry import ESCALATIONS
-from pipeline.reconcile import slices, workers
+from pipeline.reconcile import slices
 from pipeline.reconcile.comparison import Comparison
 from pipeline.reconcile.lease import Interrupted
 from pipeline.reconcile.ledger import Ledger
 from pipeline.reconcile.sides import Sides, missing_schema, no_progress, open_sides
-from pipeline.reconcile.waiting import Mark
 from pipeline.settings import Settings
+from pipeline.telemetry import metrics
+from pipeline.telemetry.logs import log
 
 _REASON = "the self-check found a difference"
 _WARM_UP_SECONDS = 3  # of work without rest, since Neo4j has each query to plan

@@ -14,23 +14,23 @@ from confluent_kafka import Message
 from psycopg.conninfo import make_conninfo
 from pydantic import SecretStr
 
+from pipeline.bookkeeping import replays
+from pipeline.bookkeeping.checkpoints import Identity
+from pipeline.bookkeeping.letters import Letter
 from pipeline.changes.envelope import Change, Decoder
 from pipeline.changes.mapping import ColumnMapping, Row, extras_of
 from pipeline.changes.marks import Repair
 from pipeline.errors import CannotRun, PipelineError, TryLater
-from pipeline.graph import replays
-from pipeline.graph.checkpoints import Identity
 from pipeline.graph.connection import Graph
-from pipeline.graph.letters import Letter
 from pipeline.postgres import catalog, erasures, marks, rows
 from pipeline.postgres.connection import Connection, connect, parameters_of
 from pipeline.postgres.source import SourceTable
 from pipeline.projections import ALL_TABLES
-from pipeline.projections.columns import tenant_of
+from pipeline.projections.checks import tenant_of
 from pipeline.projections.edits import Edits, Rejection
-from pipeline.projections.shapes import Table
+from pipeline.projections.kinds import Table
 from pipeline.settings import Settings
-from pipeline.worker.batch import Batch
+from pipeline.worker.fold.batch import Batch
 
 _SECOND = 1_000_000
 _LIVE = _SECOND  # a batch this young asks nothing, so that a stream that keeps up pays nothing

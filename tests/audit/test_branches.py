@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.audit.branches import MOST_COUNTED, branches
+from pipeline.audit.flow.branches import MOST_COUNTED, branches
 
 
 @given(

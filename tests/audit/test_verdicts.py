@@ -6,7 +6,8 @@ from datetime import timedelta
 
 import pytest
 
-from pipeline.audit import Auditor, AuditRequest, Options, TimeRange, grounds, verdicts
+from pipeline.audit import Auditor, AuditRequest, Options, TimeRange
+from pipeline.audit.flow import grounds, verdicts
 from pipeline.graph.connection import Graph
 from tests.support.cases import at
 from tests.support.stories import RELATIONS, names, tell

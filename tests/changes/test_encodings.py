@@ -6,17 +6,17 @@ from confluent_kafka import Message
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pipeline.bookkeeping.checkpoints import Checkpoint
 from pipeline.changes.avro_records import SchemaId, locate
 from pipeline.changes.envelope import Decoder, Passed
 from pipeline.changes.mapping import REFERENCE
-from pipeline.changes.wire import Wire
+from pipeline.changes.sent import Wire
 from pipeline.errors import BadRecord, CannotRun, TryLater
-from pipeline.graph.checkpoints import Checkpoint
+from pipeline.projections.configuration import mapping_of
 from pipeline.projections.lineage import OUTCOMES
-from pipeline.projections.mapping import mapping_of
 from pipeline.settings import Settings
-from pipeline.stream.registry import schema_source
-from pipeline.worker.batch import Batch
+from pipeline.stream.schema_registry import schema_source
+from pipeline.worker.fold.batch import Batch
 from tests.support.events import event
 from tests.support.registry import Registry
 from tests.support.rig import free_port

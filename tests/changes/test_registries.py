@@ -11,7 +11,7 @@ from pipeline.changes.mapping import REFERENCE
 from pipeline.errors import BadRecord, TryLater
 from pipeline.settings import Settings
 from pipeline.stream.definition import definition
-from pipeline.stream.registry import schema_source
+from pipeline.stream.schema_registry import schema_source
 from tests.support.registry import Registry
 from tests.support.samples import SCHEMAS, records_of
 

@@ -9,8 +9,8 @@ import pytest
 
 from pipeline.changes.envelope import Decoder
 from pipeline.errors import BadRecord
+from pipeline.projections.configuration import mapping_of
 from pipeline.projections.lineage import OUTCOMES
-from pipeline.projections.mapping import mapping_of
 from pipeline.settings import Settings
 
 NOON, AS_TEXT = 1_785_585_600, "2026-08-01T12:00:00.000000Z"

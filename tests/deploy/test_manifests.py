@@ -15,12 +15,12 @@ import pytest
 import typer
 import yaml
 
-from pipeline import metrics
 from pipeline.cli import app
 from pipeline.local import jars
 from pipeline.settings import Settings, load_settings, variable
-from pipeline.stream.options import PROVIDED_PASSWORD, password_reference
+from pipeline.stream.connector_options import PROVIDED_PASSWORD, password_reference
 from pipeline.stream.security import security_options
+from pipeline.telemetry import metrics
 from tests.deploy.rendered import (
     COMPOSITIONS,
     DOCKERFILE,

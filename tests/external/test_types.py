@@ -8,9 +8,9 @@ from pipeline.changes.envelope import Decoder
 from pipeline.errors import BadRecord
 from pipeline.postgres import catalog, rows
 from pipeline.postgres.connection import connect
+from pipeline.projections.configuration import mapping_of
 from pipeline.projections.lineage import OUTCOMES
-from pipeline.projections.mapping import mapping_of
-from pipeline.stream.registry import schema_source
+from pipeline.stream.schema_registry import schema_source
 from tests.support.registry import Registry
 from tests.support.theirs import FLATTENED, NO_SCHEMA, drain, start_connector
 

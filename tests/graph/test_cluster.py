@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 import neo4j
 import pytest
 
+from pipeline.bookkeeping.freshness import reading_fresh
 from pipeline.errors import CannotRun, TryLater
 from pipeline.graph.connection import Graph, Refused, scalar
-from pipeline.graph.freshness import reading_fresh
 from tests.support.proxy import Proxy
 from tests.support.rig import until
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from pipeline.graph.connection import Graph, Refused, scalar
-from pipeline.graph.wire import Rows
+from pipeline.graph.parameters import Rows
 
 
 def test_sent_rows_are_freed_without_waiting_for_the_collector(bare):

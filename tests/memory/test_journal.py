@@ -9,10 +9,10 @@ import pytest
 from pydantic import TypeAdapter
 from sknetwork.data import karate_club
 
-from pipeline.audit.compliance import check
+from pipeline.admin.compliance import check
 from pipeline.errors import BadInput, NotFound
+from pipeline.memory.arguments import Moment
 from pipeline.memory.journal import analytics
-from pipeline.memory.values import Moment
 from tests.support.memory import new_tenant
 
 DAY = "Genesis_2026-03-01"

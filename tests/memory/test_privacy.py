@@ -10,7 +10,7 @@ import pytest
 from pipeline.changes.mapping import REFERENCE
 from pipeline.errors import BadInput, NotFound
 from pipeline.memory.reader import READS
-from pipeline.worker.unsent import Unsent
+from pipeline.worker.fold.unsent import Unsent
 from tests.support.memory import JUNE
 
 

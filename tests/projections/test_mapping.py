@@ -3,13 +3,13 @@ import tomllib
 import pytest
 
 from pipeline.changes.envelope import UNAVAILABLE, Change
-from pipeline.changes.wire import UNKNOWN, Sent, Wire
+from pipeline.changes.sent import UNKNOWN, Sent, Wire
 from pipeline.errors import BadRecord, CannotRun
+from pipeline.projections.configuration import mapping_of
 from pipeline.projections.edits import Edits
 from pipeline.projections.lineage import LINKS, OUTCOMES
-from pipeline.projections.mapping import mapping_of
 from pipeline.settings import Settings
-from pipeline.worker.keyed import KeyedRows
+from pipeline.worker.fold.keyed import KeyedRows
 
 ROW = {"outcome_id": "x", "tenant_id": "a"}
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from pipeline.graph import verifications
+from pipeline.bookkeeping import verifications
+from pipeline.bookkeeping.waiting import pass_mark
 from pipeline.graph.connection import Graph
 from pipeline.reconcile import verify
-from pipeline.reconcile.waiting import pass_mark
 from tests.support.rig import until
 
 

@@ -6,12 +6,13 @@ from datetime import datetime
 
 import pytest
 
+from pipeline.bookkeeping import checkpoints
+from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping.waiting import Mark
 from pipeline.changes.mapping import REFERENCE
 from pipeline.changes.marks import Repair
-from pipeline.graph import checkpoints, repairs
 from pipeline.graph.connection import Graph
 from pipeline.reconcile.lease import Lease
-from pipeline.reconcile.waiting import Mark
 from pipeline.worker.projector import Projector
 from tests.support.events import event
 from tests.support.rig import until

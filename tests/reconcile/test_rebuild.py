@@ -10,17 +10,18 @@ import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from pipeline.bookkeeping import repair_queue as repairs
 from pipeline.changes.mapping import REFERENCE, TableMapping
 from pipeline.changes.marks import Repair
 from pipeline.errors import CannotRun, TryLater
-from pipeline.graph import repairs, stored, writer
+from pipeline.evidence.erasure.forget import Scope, forget
+from pipeline.graph import stored, writer
 from pipeline.graph.connection import Graph, Occupied
 from pipeline.postgres import marks, rows
 from pipeline.postgres.connection import connect
-from pipeline.projections.columns import tenant_of
+from pipeline.projections.checks import tenant_of
 from pipeline.reconcile import refill
-from pipeline.reconcile.forget import Scope, forget
-from pipeline.reconcile.mend import mend
+from pipeline.reconcile.rewrite import mend
 from pipeline.reconcile.sides import open_sides, open_source
 from pipeline.reconcile.verify import rebuild
 from tests.support.proxy import Proxy

@@ -9,7 +9,7 @@ import pytest
 from psycopg.types.json import Jsonb
 
 from pipeline.record import Cause, Outcome, Recorder
-from pipeline.statuses import USUAL
+from pipeline.record.statuses import USUAL
 
 
 def from_python(connection, causes=(), **row):

@@ -12,7 +12,7 @@ import psycopg
 import pytest
 
 from pipeline.record import AsyncRecorder, Outcome, Recorder
-from pipeline.statuses import result_of
+from pipeline.record.statuses import result_of
 
 
 def recorded(rig, column="status"):

@@ -10,17 +10,17 @@ from types import SimpleNamespace
 
 import pytest
 
+from pipeline.admin.setup.login import connector_login
 from pipeline.changes.avro_records import SchemaId
 from pipeline.errors import CannotRun
 from pipeline.graph.connection import Graph
-from pipeline.provision.login import connector_login
 from pipeline.settings import load_settings
 from pipeline.stream.clients import client_config
 from pipeline.stream.cluster import Cluster
 from pipeline.stream.connect import Connector
+from pipeline.stream.connector_options import masked, without_secrets
 from pipeline.stream.definition import Captured, definition
-from pipeline.stream.options import masked, without_secrets
-from pipeline.stream.registry import Registry
+from pipeline.stream.schema_registry import Registry
 from tests.security.certificates import Authority
 
 LOGIN = {"kafka_username": "u", "kafka_password": "s3cret"}

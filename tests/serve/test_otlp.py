@@ -11,9 +11,9 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExportResult
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import Link, StatusCode
 
-from pipeline.serve.otlp import from_json, from_protobuf
-from pipeline.serve.otlp.lineage import Lineage
-from pipeline.serve.otlp.spans import BODY_BYTES, SPANS
+from pipeline.spans import from_json, from_protobuf
+from pipeline.spans.decoded import BODY_BYTES, SPANS
+from pipeline.spans.translation import Lineage
 from tests.serve.conftest import Served
 from tests.support.rig import free_port
 

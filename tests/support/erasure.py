@@ -1,8 +1,8 @@
 """Looks for a text wherever the pipeline keeps anything."""
 
-from pipeline.graph.checkpoints import Identity
+from pipeline.bookkeeping.checkpoints import Identity
 from pipeline.graph.connection import Graph
-from pipeline.projections.mapping import mapping_of
+from pipeline.projections.configuration import mapping_of
 from pipeline.stream.cluster import Cluster
 from pipeline.worker.position import find_position
 from pipeline.worker.projector import Projector

@@ -30,10 +30,10 @@ from psycopg.rows import dict_row
 from psycopg.types.json import Jsonb
 from psycopg.types.string import TextLoader
 
+from pipeline.bookkeeping.waiting import wait_until_projected
 from pipeline.cli import main
 from pipeline.graph.connection import Graph
 from pipeline.local import ports
-from pipeline.reconcile.waiting import wait_until_projected
 from pipeline.settings import load_settings
 from tests.support.oracle import actual_graph, actual_registry, expected_graph, expected_registry
 

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pipeline.bookkeeping.checkpoints import Checkpoint
 from pipeline.changes.mapping import REFERENCE
 from pipeline.changes.marks import repairs_of
-from pipeline.graph.checkpoints import Checkpoint
 from pipeline.projections.lineage import LINKS, OUTCOMES
 from pipeline.settings import Settings
-from pipeline.worker.batch import Batch
+from pipeline.worker.fold.batch import Batch
 from pipeline.worker.partition import Partition
 from tests.support.events import event, records
 

@@ -9,9 +9,10 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from pipeline.bookkeeping import checkpoints
+from pipeline.bookkeeping.checkpoints import Checkpoint, Fenced, Identity
 from pipeline.changes.mapping import REFERENCE
-from pipeline.graph import checkpoints, schema
-from pipeline.graph.checkpoints import Checkpoint, Fenced, Identity
+from pipeline.graph import schema
 from pipeline.graph.connection import Graph
 from pipeline.worker.projector import Projector
 from tests.support.events import event, records

@@ -3,11 +3,11 @@
 import time
 from itertools import pairwise
 
-from pipeline.graph import checkpoints
+from pipeline.bookkeeping import checkpoints
 from pipeline.graph.connection import Graph
-from pipeline.projections.mapping import mapping_of
+from pipeline.projections.configuration import mapping_of
 from pipeline.worker import membership
-from pipeline.worker.consumer import Worker
+from pipeline.worker.loop import Worker
 from pipeline.worker.projector import Projector
 from tests.support.rig import until
 

@@ -4,9 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from pipeline.bookkeeping import checkpoints
+from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping.checkpoints import Identity
 from pipeline.changes.marks import Repair
-from pipeline.graph import checkpoints, memory_schema, repairs, schema, writer
-from pipeline.graph.checkpoints import Identity
+from pipeline.graph import memory_schema, schema, writer
 from pipeline.graph.connection import Graph
 from pipeline.projections.edits import Edits
 from pipeline.projections.lineage import LINKS, OUTCOMES

@@ -5,11 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from pipeline.bookkeeping import checkpoints
+from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping.checkpoints import Checkpoint, Identity
 from pipeline.changes.mapping import EXTRAS, REFERENCE, Extras
-from pipeline.graph import checkpoints, repairs, schema, stored, writer
-from pipeline.graph.checkpoints import Checkpoint, Identity
+from pipeline.graph import schema, stored, writer
 from pipeline.graph.connection import Graph, Occupied
-from pipeline.graph.wire import Columns
+from pipeline.graph.parameters import Columns
 from pipeline.projections.edits import Edits
 from pipeline.projections.lineage import LINKS, OUTCOMES
 from pipeline.worker.projector import Projector

@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 import psycopg
 import pytest
 
-from pipeline import metrics
 from pipeline.cli import main
 from pipeline.errors import CannotRun
-from pipeline.worker.children import Restarts
-from pipeline.worker.watch import watch
+from pipeline.telemetry import metrics
+from pipeline.worker.run.children import Restarts
+from pipeline.worker.run.watch import watch
 from tests.support.probes import Watched
 from tests.support.proxy import Proxy
 from tests.support.rig import until
@@ -183,7 +183,7 @@ def test_a_crash_is_one_json_line_without_the_exceptions_words(monkeypatch, caps
         raise ValueError(PRIVATE)
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("pipeline.worker.supervisor.run", crash)
+    monkeypatch.setattr("pipeline.worker.run.supervisor.run", crash)
     monkeypatch.setattr(sys, "argv", ["lineage", "run"])
     with pytest.raises(SystemExit, match="2"):
         main()

@@ -8,9 +8,9 @@ from uuid import UUID
 
 from pydantic import BaseModel, Field
 
+from pipeline.memory.arguments import checked
 from pipeline.memory.curator.rows import Rows, transaction
 from pipeline.memory.services import Services
-from pipeline.memory.values import checked
 from pipeline.projections.memory import search
 
 

@@ -5,9 +5,7 @@ from datetime import datetime
 from uuid import UUID
 
 from pipeline.errors import BadInput
-from pipeline.memory.curator.base import Calls, Stored, write
-from pipeline.memory.curator.rows import Row, Rows
-from pipeline.memory.values import (
+from pipeline.memory.arguments import (
     Confidence,
     JsonObject,
     Moment,
@@ -17,6 +15,8 @@ from pipeline.memory.values import (
     UserIdentifier,
     Words,
 )
+from pipeline.memory.curator.base import Calls, Stored, write
+from pipeline.memory.curator.rows import Row, Rows
 from pipeline.projections.memory.search import folded_name
 
 

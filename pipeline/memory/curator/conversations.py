@@ -7,10 +7,7 @@ from uuid import UUID
 from pydantic import BeforeValidator
 
 from pipeline.errors import BadInput
-from pipeline.memory.curator.base import Calls, Stored, write
-from pipeline.memory.curator.rows import Row, Rows, fingerprint
-from pipeline.memory.traits import Traits
-from pipeline.memory.values import (
+from pipeline.memory.arguments import (
     Confidence,
     Count,
     JsonObject,
@@ -21,6 +18,9 @@ from pipeline.memory.values import (
     lower,
     subject_of,
 )
+from pipeline.memory.curator.base import Calls, Stored, write
+from pipeline.memory.curator.rows import Row, Rows, fingerprint
+from pipeline.memory.traits import Traits
 from pipeline.projections import keys
 from pipeline.projections.memory.conversations import user_uuid
 

@@ -8,10 +8,7 @@ from pydantic import AfterValidator, ConfigDict, Field, GetPydanticSchema, with_
 from typing_extensions import TypedDict
 
 from pipeline.errors import BadInput
-from pipeline.memory.curator.base import Calls, Stored, write
-from pipeline.memory.curator.rows import Row, Rows
-from pipeline.memory.traits import Traits
-from pipeline.memory.values import (
+from pipeline.memory.arguments import (
     PARTS,
     Confidence,
     JsonObject,
@@ -23,6 +20,9 @@ from pipeline.memory.values import (
     UserIdentifier,
     storable_json,
 )
+from pipeline.memory.curator.base import Calls, Stored, write
+from pipeline.memory.curator.rows import Row, Rows
+from pipeline.memory.traits import Traits
 from pipeline.projections.memory.search import folded_name
 
 ALIASES = 20

@@ -7,11 +7,7 @@ from uuid import UUID
 from pydantic import BeforeValidator, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
-from pipeline.memory.curator.base import Calls, Stored, write
-from pipeline.memory.curator.conversations import session_user
-from pipeline.memory.curator.rows import Rows, fingerprint
-from pipeline.memory.traits import Traits
-from pipeline.memory.values import (
+from pipeline.memory.arguments import (
     PARTS,
     Count,
     Json,
@@ -23,6 +19,10 @@ from pipeline.memory.values import (
     Words,
     lower,
 )
+from pipeline.memory.curator.base import Calls, Stored, write
+from pipeline.memory.curator.conversations import session_user
+from pipeline.memory.curator.rows import Rows, fingerprint
+from pipeline.memory.traits import Traits
 
 Status = Annotated[
     Literal["pending", "success", "failure", "error", "timeout", "cancelled"],

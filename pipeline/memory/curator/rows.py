@@ -14,7 +14,7 @@ from psycopg.rows import dict_row
 from psycopg.types.json import Jsonb
 
 from pipeline.errors import BadInput, NotFound, TryLater
-from pipeline.memory.values import subject_of
+from pipeline.memory.arguments import subject_of
 from pipeline.postgres import erasures
 from pipeline.postgres.connection import Connection, scalar
 from pipeline.projections import keys

@@ -6,10 +6,7 @@ from uuid import UUID
 
 from pydantic import Field
 
-from pipeline.memory.curator.base import Calls, Stored, Written, write
-from pipeline.memory.curator.rows import Row, Rows, fingerprint
-from pipeline.memory.traits import Traits
-from pipeline.memory.values import (
+from pipeline.memory.arguments import (
     Count,
     JsonObject,
     Moment,
@@ -18,6 +15,9 @@ from pipeline.memory.values import (
     UserIdentifier,
     subject_of,
 )
+from pipeline.memory.curator.base import Calls, Stored, Written, write
+from pipeline.memory.curator.rows import Row, Rows, fingerprint
+from pipeline.memory.traits import Traits
 from pipeline.projections.memory.search import folded_name
 
 

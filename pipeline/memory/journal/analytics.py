@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from pipeline.errors import BadInput, NotFound
+from pipeline.memory.arguments import Name
 from pipeline.memory.journal.base import JournalCalls, Reply, call, edges_of, nodes_of
 from pipeline.memory.journal.experience import among
 from pipeline.memory.services import Services
 from pipeline.memory.traits import Traits
-from pipeline.memory.values import Name
 from pipeline.projections import keys
 from pipeline.projections.memory import journal
 

@@ -9,8 +9,8 @@ from typing import Any, Concatenate, Literal, LiteralString, ParamSpec, TypeVar
 from neo4j import Record
 from pydantic import BaseModel
 
+from pipeline.memory.arguments import checked
 from pipeline.memory.curator.base import Calls
-from pipeline.memory.values import checked
 from pipeline.projections import keys
 from pipeline.projections.memory import journal
 

@@ -6,8 +6,8 @@ from pydantic import Field
 
 from pipeline.errors import BadInput, Forbidden
 from pipeline.memory import raw
+from pipeline.memory.arguments import JsonObject, Words
 from pipeline.memory.journal.base import JournalCalls, Reply, call, edges_of, keys_of
-from pipeline.memory.values import JsonObject, Words
 from pipeline.projections.memory import journal
 
 RAW = "read_neo4j_cypher"

@@ -8,10 +8,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from pipeline.errors import BadInput, NotFound
+from pipeline.memory.arguments import Moment, Name, Text, Unset
 from pipeline.memory.curator.rows import Row, Rows
 from pipeline.memory.journal.base import JournalCalls, Reply, call
 from pipeline.memory.journal.rows import EDGES, NODES, edge, edge_id, join, named, node
-from pipeline.memory.values import Moment, Name, Text, Unset
 from pipeline.projections.memory import journal
 from pipeline.projections.memory.journal import PROCESS_TYPES
 from pipeline.text import plural

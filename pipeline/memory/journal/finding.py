@@ -10,8 +10,8 @@ from pydantic import Field
 
 from pipeline.graph.memory_schema import JOURNAL_TEXT
 from pipeline.memory import words
+from pipeline.memory.arguments import Moment, Name, Unset, Words
 from pipeline.memory.journal.base import JournalCalls, Reply, Run, call, nodes_of, own
-from pipeline.memory.values import Moment, Name, Unset, Words
 from pipeline.projections.memory import journal, search
 
 Few = Annotated[int, Field(ge=1, le=50)]

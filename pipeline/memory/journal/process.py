@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from pipeline.errors import BadInput, NotFound
+from pipeline.memory.arguments import Name, Unset, Words, lower
 from pipeline.memory.curator.rows import Row, Rows
 from pipeline.memory.journal.base import JournalCalls, Reply, call
 from pipeline.memory.journal.rows import EDGES, NODES, join, node
 from pipeline.memory.traits import Traits
-from pipeline.memory.values import Name, Unset, Words, lower
 
 OPEN_LISTED = 200
 _SLUG_CHARACTERS = 40

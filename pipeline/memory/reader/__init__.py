@@ -9,13 +9,7 @@ from uuid import UUID
 from pydantic import Field
 
 from pipeline.errors import BadInput, NotFound
-from pipeline.memory.reader import answers, context, duplicates
-from pipeline.memory.reader.answers import Noun
-from pipeline.memory.reader.lookups import ALSO_TOUCHED, Lookups
-from pipeline.memory.reader.recall import NEIGHBOURS, Recall
-from pipeline.memory.services import Services
-from pipeline.memory.traits import Traits
-from pipeline.memory.values import (
+from pipeline.memory.arguments import (
     AllUsers,
     Kind,
     Moment,
@@ -25,7 +19,13 @@ from pipeline.memory.values import (
     checked,
     subject_of,
 )
-from pipeline.roles import Role
+from pipeline.memory.reader import answers, context, duplicates
+from pipeline.memory.reader.answers import Noun
+from pipeline.memory.reader.lookups import ALSO_TOUCHED, Lookups
+from pipeline.memory.reader.recall import NEIGHBOURS, Recall
+from pipeline.memory.services import Services
+from pipeline.memory.traits import Traits
+from pipeline.settings.roles import Role
 
 Limit = Annotated[int, Field(ge=1, le=1_000)]
 Few = Annotated[int, Field(ge=1, le=100)]

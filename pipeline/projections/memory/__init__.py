@@ -1,7 +1,7 @@
 """Agent memory, in the shapes that NAMS 0.8.0 reads, and the journal that the MCP tools keep."""
 
+from pipeline.projections.kinds import Table
 from pipeline.projections.memory import conversations, journal, knowledge, reasoning
-from pipeline.projections.shapes import Table
 
 # A table comes after those that it refers to.
 MEMORY_TABLES: dict[str, Table] = {

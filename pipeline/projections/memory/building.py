@@ -8,8 +8,7 @@ from pipeline.changes.values import Unreadable
 from pipeline.errors import BadRecord
 from pipeline.limits import NAME_CHARACTERS
 from pipeline.projections import keys
-from pipeline.projections.memory import search
-from pipeline.projections.shapes import (
+from pipeline.projections.kinds import (
     MARKER,
     ColumnType,
     EdgeKind,
@@ -18,6 +17,7 @@ from pipeline.projections.shapes import (
     NodeKind,
     Table,
 )
+from pipeline.projections.memory import search
 
 Values = dict[str, Any]
 Columns = Mapping[LiteralString, ColumnType]

@@ -6,9 +6,9 @@ from typing import LiteralString
 from pipeline.changes.mapping import Row
 from pipeline.errors import BadRecord
 from pipeline.projections import keys
+from pipeline.projections.kinds import MARKER, EdgeKind, Element, Identified, NodeKind, Table
 from pipeline.projections.memory import search
 from pipeline.projections.memory.building import Columns, Values, checked_values
-from pipeline.projections.shapes import MARKER, EdgeKind, Element, Identified, NodeKind, Table
 
 Names = tuple[LiteralString, ...]
 

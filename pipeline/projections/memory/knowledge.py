@@ -7,7 +7,7 @@ from neo4j.spatial import WGS84Point
 
 from pipeline.changes.times import to_datetime
 from pipeline.errors import BadRecord
-from pipeline.projections.columns import parse_json
+from pipeline.projections.checks import parse_json
 from pipeline.projections.memory import search
 from pipeline.projections.memory.building import Reference, Values, edge_table, node_table, scoped
 

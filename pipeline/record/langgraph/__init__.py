@@ -7,7 +7,7 @@ import psycopg
 from langchain_core.runnables import RunnableConfig
 
 from pipeline.record import Outcome, Recorder
-from pipeline.record.langgraph.checkpoints import Graph, Thread
+from pipeline.record.langgraph.history import Graph, Thread
 from pipeline.record.langgraph.runs import Run, Stop
 from pipeline.record.plans import log
 

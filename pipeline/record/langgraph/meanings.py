@@ -6,8 +6,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, ToolMessage
 
-from pipeline.record.langgraph.checkpoints import Writes
-from pipeline.statuses import APPROVING, result_of, word
+from pipeline.record.langgraph.history import Writes
+from pipeline.record.statuses import APPROVING, result_of, word
 
 _YES = {*APPROVING, "accept", "allow", "allowed", "confirm", "confirmed", "ok", "true", "y", "yes"}
 _NO = {"false", "n", "no", "decline", "cancel"}

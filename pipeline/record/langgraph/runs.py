@@ -15,7 +15,7 @@ from langgraph.types import PregelTask
 
 from pipeline.record import Cause, Outcome, Relation
 from pipeline.record.langgraph import meanings
-from pipeline.record.langgraph.checkpoints import (
+from pipeline.record.langgraph.history import (
     COMMAND,
     ERROR,
     HANDLED,
@@ -30,7 +30,7 @@ from pipeline.record.langgraph.checkpoints import (
     id_of,
     time_of,
 )
-from pipeline.statuses import result_of
+from pipeline.record.statuses import result_of
 
 # How the call that made the run ended, if that is known.
 Stop = Literal["returned", "raised", None]

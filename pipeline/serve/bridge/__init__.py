@@ -10,12 +10,12 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pipeline.errors import PipelineError
-from pipeline.logs import log
+from pipeline.memory import bridges
 from pipeline.memory.services import Services
-from pipeline.postgres import bridges
 from pipeline.serve.bridge.listener import HOST, PORT, Listener
 from pipeline.serve.bridge.routes import router
 from pipeline.serve.failures import HANDLERS
+from pipeline.telemetry.logs import log
 
 __all__ = ["HOST", "PORT", "Fork", "Listener", "reported"]
 

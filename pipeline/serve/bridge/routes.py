@@ -12,13 +12,13 @@ from pydantic import BaseModel, Field
 
 from pipeline.errors import BadInput, NotFound
 from pipeline.memory import Memory, Reader, raw
+from pipeline.memory.arguments import JsonObject, LongName, Name, Unset, Words
 from pipeline.memory.reader import KNOWLEDGE, Few, Limit, Tokens
 from pipeline.memory.reader.answers import Item, Noun
-from pipeline.memory.values import JsonObject, LongName, Name, Unset, Words
-from pipeline.roles import AGENTS, Role
 from pipeline.serve.bridge import hits, storing
 from pipeline.serve.bridge.listener import Listener
 from pipeline.serve.bridge.storing import Envelope, Label
+from pipeline.settings.roles import AGENTS, Role
 
 _LOOPBACK = re.compile(r"(?i)(localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?")
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")

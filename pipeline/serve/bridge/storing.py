@@ -12,11 +12,7 @@ from pydantic.alias_generators import to_camel
 
 from pipeline.errors import BadInput, NotFound
 from pipeline.memory import Curator, Stored
-from pipeline.memory.curator.conversations import Speaker
-from pipeline.memory.curator.entities import Relationship
-from pipeline.memory.curator.reasoning import NewCall, NewStep
-from pipeline.memory.curator.rows import fingerprint
-from pipeline.memory.values import (
+from pipeline.memory.arguments import (
     PARTS,
     Count,
     Json,
@@ -29,6 +25,10 @@ from pipeline.memory.values import (
     Words,
     problems,
 )
+from pipeline.memory.curator.conversations import Speaker
+from pipeline.memory.curator.entities import Relationship
+from pipeline.memory.curator.reasoning import NewCall, NewStep
+from pipeline.memory.curator.rows import fingerprint
 from pipeline.projections.memory.knowledge import SUBTYPES
 
 Label = Annotated[Kind, AfterValidator(lambda label: label if label in SUBTYPES else "OBJECT")]

@@ -12,16 +12,16 @@ from pydantic import SecretStr
 
 from pipeline.errors import CannotRun
 from pipeline.graph.connection import Graph
-from pipeline.logs import log
 from pipeline.memory import Memory, configured_embedder
 from pipeline.memory.services import Services
 from pipeline.postgres.connection import connect, pooled
-from pipeline.roles import AGENTS, Role, role_of
 from pipeline.serve import listening
 from pipeline.serve.access import Access
 from pipeline.serve.mcp import gate
 from pipeline.serve.mcp.tools import Toolbox
 from pipeline.settings import Settings
+from pipeline.settings.roles import AGENTS, Role, role_of
+from pipeline.telemetry.logs import log
 
 _INSTRUCTIONS = (
     "Tools for one tenant. An auditor asks why an agent's outcome came about. A curator keeps "

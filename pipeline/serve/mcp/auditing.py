@@ -5,12 +5,12 @@ from typing import Annotated
 from pydantic import Field
 
 from pipeline.audit import Auditor, AuditRequest, Options, TimeRange
+from pipeline.audit.across.escalation import Escalation
 from pipeline.audit.auditor import AnyAnswer
 from pipeline.audit.contract import DEPTH, Direction, Id, QueryType
-from pipeline.audit.escalation import Escalation
 from pipeline.errors import BadInput
+from pipeline.memory.arguments import Unset, checked
 from pipeline.memory.raw import REPLY_CHARACTERS
-from pipeline.memory.values import Unset, checked
 
 TOOLS = ("lineage_trace", "decision_explanation", "policy_audit", "run_summary", "escalation")
 _EDGES = 500

@@ -14,10 +14,10 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pipeline.errors import PipelineError
-from pipeline.roles import AGENTS, Role
 from pipeline.serve import failures
 from pipeline.serve.access import Access
 from pipeline.settings import Settings
+from pipeline.settings.roles import AGENTS, Role
 
 
 def guarded(

@@ -15,18 +15,18 @@ from pydantic import Field
 from pipeline.audit import Auditor
 from pipeline.errors import PipelineError
 from pipeline.memory import Curator, Journal, Memory, Reader
+from pipeline.memory.arguments import arguments_of
 from pipeline.memory.curator import WRITES
 from pipeline.memory.journal import CALLS
 from pipeline.memory.journal.base import Effect
 from pipeline.memory.journal.describing import RAW
 from pipeline.memory.reader import READS
 from pipeline.memory.traits import traits_of
-from pipeline.memory.values import arguments_of
-from pipeline.roles import Role
 from pipeline.serve import failures
 from pipeline.serve.access import AT_ONCE
 from pipeline.serve.mcp import auditing, replies
 from pipeline.serve.mcp.auditing import Auditing
+from pipeline.settings.roles import Role
 
 
 class Offer(NamedTuple):

@@ -13,14 +13,15 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from starlette.requests import ClientDisconnect
 
 from pipeline.errors import PipelineError, TryLater
-from pipeline.logs import log
-from pipeline.roles import Role
 from pipeline.serve.access import Access
 from pipeline.serve.guard import TRACES
-from pipeline.serve.otlp import from_json, from_protobuf, spans
 from pipeline.serve.otlp.receiver import Receiver, unpacked
-from pipeline.serve.otlp.spans import Refused, require_within
-from pipeline.serve.otlp.storing import Receipt
+from pipeline.settings.roles import Role
+from pipeline.spans import decoded as spans
+from pipeline.spans import from_json, from_protobuf
+from pipeline.spans.decoded import Refused, require_within
+from pipeline.spans.storing import Receipt
+from pipeline.telemetry.logs import log
 
 __all__ = ["Receiver", "router"]
 

@@ -11,14 +11,14 @@ import anyio
 from pipeline.errors import CannotRun
 from pipeline.postgres import catalog
 from pipeline.postgres.connection import Connection
-from pipeline.postgres.inserting import Inserter
+from pipeline.projections.configuration import mapping_of
 from pipeline.projections.lineage import LINKS, OUTCOMES
-from pipeline.projections.mapping import mapping_of
-from pipeline.serve.otlp import spans
-from pipeline.serve.otlp.lineage import LINK_COLUMNS, OUTCOME_COLUMNS, Lineage
-from pipeline.serve.otlp.spans import BadSpan, Refused, Span, require_within
-from pipeline.serve.otlp.storing import Receipt, Storing
 from pipeline.settings import Settings
+from pipeline.spans import decoded as spans
+from pipeline.spans.decoded import BadSpan, Refused, Span, require_within
+from pipeline.spans.inserting import Inserter
+from pipeline.spans.storing import Receipt, Storing
+from pipeline.spans.translation import LINK_COLUMNS, OUTCOME_COLUMNS, Lineage
 
 _GZIP, _PIECE = 16 + zlib.MAX_WBITS, 64 * 1024
 

@@ -1,0 +1,1 @@
+"""What an operator runs: setup, doctor, status, dead letters and compliance."""

@@ -1,0 +1,1 @@
+"""Questions about all of a tenant's flows and agents."""

@@ -1,0 +1,168 @@
+"""Draws cards and arrows as SVG. The page shows the same picture, in its own colours."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from rich.cells import cell_len, set_cell_size
+
+from pipeline.audit.exports.layout import CARD_HEIGHT, CARD_WIDTH, Point, lay_out
+from pipeline.text import plain
+
+MOST_CARDS = 1_500
+MOST_ARROWS = 5_000
+# Line and fill.
+TONES = {
+    "success": ("#1a7f4b", "#eefaf2"),
+    "failure": ("#c62f3a", "#fef0f0"),
+    "denial": ("#a15c00", "#fff6e3"),
+    "unfinished": ("#2b5fc7", "#edf1ff"),
+    "paused": ("#2b5fc7", "#edf1ff"),
+    "unknown": ("#5b6678", "#f5f6f8"),
+    "absent": ("#5b6678", "#ffffff"),
+}
+_ARROWS = {"plain": "#7b8698", "policy": "#a15c00", "escalation": "#7446c9"}
+_INK, _FAINT, _MARGIN, _LINE = "#1b2230", "#566173", 24, 18
+
+
+@dataclass(frozen=True)
+class Card:
+    id: str
+    title: str
+    badge: str
+    body: str
+    foot: str
+    tone: str
+
+
+@dataclass(frozen=True)
+class Arrow:
+    source: str
+    target: str
+    label: str
+    tone: str = "plain"
+    dashed: bool = False
+
+
+def draw(cards: Sequence[Card], arrows: Sequence[Arrow], caption: Sequence[str]) -> str:
+    """Of too many cards it draws the first, and says so in the caption and in `data-cut`."""
+    shown = {card.id: card for card in cards[:MOST_CARDS]}
+    between = [a for a in arrows if a.source in shown and a.target in shown][:MOST_ARROWS]
+    cut = ""
+    if len(shown) < len(cards) or len(between) < len(arrows):
+        cut = (
+            f"Drawn: {len(shown):,} of {len(cards):,} nodes, "
+            f"and {len(between):,} of {len(arrows):,} links."
+        )
+    lines = [plain(line) for line in (*caption, cut) if line] if caption else []
+    layout = lay_out(list(shown), [(a.source, a.target, _label_width(a)) for a in between])
+    width = max([layout.width, *(6.6 * cell_len(line) for line in lines)]) + 2 * _MARGIN
+    height = layout.height + 2 * _MARGIN + (_LINE * (len(lines) + 1) if lines else 0)
+
+    svg = Element("svg", xmlns="http://www.w3.org/2000/svg")
+    _set(svg, width=width, height=height, viewBox=f"0 0 {width:.0f} {height:.0f}", data_cut=cut)
+    _set(svg, font_family="system-ui, 'Segoe UI', Helvetica, Arial, sans-serif", font_size=12)
+    definitions = SubElement(svg, "defs")
+    for tone, colour in _ARROWS.items():
+        marker = _add(definitions, "marker", id=f"tip-{tone}", viewBox="0 0 10 10", refX=9, refY=5)
+        _set(marker, markerWidth=6, markerHeight=6, orient="auto")
+        _add(marker, "path", d="M0 0L10 5L0 10z", fill=colour, class_=f"tip {tone}")
+    _add(svg, "rect", width="100%", height="100%", fill="#ffffff", class_="paper")
+    scene = _add(svg, "g", transform=f"translate({_MARGIN} {_MARGIN})")
+    for arrow, route, label in zip(between, layout.routes, layout.labels, strict=True):
+        _arrow(
+            scene,
+            arrow,
+            _curve(route) if route else _loop(layout.centres[arrow.source], label),
+            label,
+        )
+    for card in shown.values():
+        _card(scene, card, layout.centres[card.id])
+    for number, line in enumerate(lines, 2):
+        _add(scene, "text", line, y=layout.height + number * _LINE, fill=_FAINT)
+    return tostring(svg, encoding="unicode") + "\n"
+
+
+def _card(parent: Element, card: Card, centre: Point) -> None:
+    line, fill = TONES[card.tone]
+    x, y = centre[0] - CARD_WIDTH / 2, centre[1] - CARD_HEIGHT / 2
+    group = _add(parent, "g", transform=f"translate({x:.1f} {y:.1f})", class_=f"card {card.tone}")
+    _set(group, data_id=card.id.encode().hex())  # XML cannot hold every id as it is
+    _add(group, "title", " · ".join(filter(None, (card.title, card.badge, card.body, card.foot))))
+    box = _add(group, "rect", width=CARD_WIDTH, height=CARD_HEIGHT, rx=8, fill=fill, stroke=line)
+    if card.tone == "absent":
+        _set(box, stroke_dasharray="4 4")
+    # Clipped as well as shortened, since no count of characters suits every font.
+    words = _add(group, "svg", width=CARD_WIDTH - 6, height=CARD_HEIGHT)
+    badge = _fit(card.badge, 12)
+    wide = sum(letter.isupper() or letter in "mw" for letter in card.title[:26])
+    title = _fit(card.title, 26 - cell_len(badge) - wide // 3)
+    _add(words, "text", title, x=12, y=21, fill=_INK, font_size=13, font_weight=600, class_="ink")
+    status = _add(words, "text", badge, x=CARD_WIDTH - 12, y=21, fill=line, class_="badge")
+    _set(status, text_anchor="end", font_size=11, font_weight=600)
+    _add(words, "text", _fit(card.body, 33), x=12, y=40, fill=_INK, class_="ink")
+    _add(
+        words, "text", _fit(card.foot, 36), x=12, y=57, fill=_FAINT, font_size=10.5, class_="faint"
+    )
+
+
+def _arrow(parent: Element, arrow: Arrow, path: str, label: Point) -> None:
+    colour, width = _ARROWS[arrow.tone], _label_width(arrow)
+    group = _add(parent, "g", class_=f"arrow {arrow.tone}")
+    _set(group, data_source=arrow.source.encode().hex(), data_target=arrow.target.encode().hex())
+    line = _add(group, "path", d=path, fill="none", stroke=colour, stroke_width=1.4)
+    _set(line, marker_end=f"url(#tip-{arrow.tone})")
+    if arrow.dashed:
+        _set(line, stroke_dasharray="5 4")
+    x, y = label
+    _add(group, "rect", x=x - width / 2, y=y - 9, width=width, height=16, rx=8, fill="#ffffff")
+    text = _add(group, "text", arrow.label, x=x, y=y + 3, text_anchor="middle", font_size=10.5)
+    _set(text, fill=_FAINT if arrow.tone == "plain" else colour)
+
+
+def _curve(route: list[Point]) -> str:
+    """From the edge of one card to the edge of the other, upright at each stop."""
+    down = CARD_HEIGHT / 2 if route[0][1] < route[-1][1] else -CARD_HEIGHT / 2
+    x, y = _port(route[-1], route[-2], -down)
+    # The last piece is straight, so that the tip sits in line.
+    points = [_port(route[0], route[1], down), *route[1:-1], (x, y - down / 5), (x, y)]
+    bends = (
+        f"C{x1:.1f} {(y1 + y2) / 2:.1f} {x2:.1f} {(y1 + y2) / 2:.1f} {x2:.1f} {y2:.1f}"
+        for (x1, y1), (x2, y2) in pairwise(points)
+    )
+    return f"M{points[0][0]:.1f} {points[0][1]:.1f}" + "".join(bends)
+
+
+def _port(centre: Point, toward: Point, down: float) -> Point:
+    reach = CARD_WIDTH / 2 - 20
+    aside = toward[0] - centre[0]
+    return centre[0] + reach * aside / (abs(aside) + reach), centre[1] + down
+
+
+def _loop(centre: Point, label: Point) -> str:
+    (x, y), (far_x, far_y) = _port(centre, label, CARD_HEIGHT / 2), label
+    bends = f"{far_x - 40:.1f} {far_y + 8:.1f} {far_x + 40:.1f} {far_y + 8:.1f}"
+    return f"M{x - 12:.1f} {y:.1f}C{bends} {x + 12:.1f} {y:.1f}"
+
+
+def _label_width(arrow: Arrow) -> float:
+    return 6.0 * len(arrow.label) + 10
+
+
+def _fit(text: str, cells: int) -> str:
+    text = plain(text[: 4 * cells])
+    return text if cell_len(text) <= cells else set_cell_size(text, cells - 1).rstrip() + "…"
+
+
+def _add(parent: Element, tag: str, text: str | None = None, **attributes: object) -> Element:
+    element = SubElement(parent, tag)
+    element.text = text and plain(text)
+    _set(element, **attributes)
+    return element
+
+
+def _set(element: Element, **attributes: object) -> None:
+    for name, value in attributes.items():
+        text = f"{value:.1f}" if isinstance(value, float) else str(value)
+        element.set(name.rstrip("_").replace("_", "-"), text)

@@ -1,0 +1,213 @@
+"""`decision_explanation`: why an outcome happened, as data and as sentences."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from pipeline.audit.contract import Answer, Edge, Node
+from pipeline.audit.flow.order import NEVER, first_failure, following, ranks, reach
+from pipeline.audit.flow.recovery import Recovery, encloses
+from pipeline.audit.flow.subgraph import Subgraph
+from pipeline.text import clip, plural
+
+_QUOTED_CHARACTERS = 200
+_MOST_SENTENCES = 200
+_VERBS = {
+    "success": "succeeded",
+    "failure": "failed",
+    "denial": "was denied",
+    "unfinished": "has not finished",
+    "paused": "was paused",
+}
+
+
+class Step(BaseModel):
+    link_id: str
+    relation: str
+    cause: Node
+    effect: Node
+    direct: bool = Field(description="Whether one of its ends is the outcome that is explained.")
+    sentence: str
+
+
+class Explanation(Answer):
+    """Each list is in order of time. A policy's result is that of its step's `cause`."""
+
+    query_type: Literal["decision_explanation"]
+    outcome: Node
+    root_causes: list[Node] = Field(description="Its causes that have none themselves.")
+    first_failure: Node | None = Field(
+        None, description="Of it and its causes, the first failure that no retry overcame."
+    )
+    failed_within: list[Node] = Field(
+        [], description="If it failed: the failure that it invoked, that one's, and so on."
+    )
+    invoked_by: list[Step]
+    contributed: list[Step]
+    policies: list[Step] = Field(description="Those that governed it, or anything before it.")
+    escalations: list[Step] = Field(description="Of it, its causes and its effects.")
+    sentences: list[str]
+
+    def findings(self) -> dict[str, list[str]]:
+        said = {node.outcome_id: ["root cause"] for node in self.root_causes}
+        if self.first_failure:
+            said.setdefault(self.first_failure.outcome_id, []).append("first failure")
+        return said
+
+
+def explain(found: Answer, subject: str, graph: Subgraph, recovery: Recovery) -> Explanation:
+    nodes = {node.outcome_id: node for node in found.subgraph_nodes}
+    place = {id_: number for number, id_ in enumerate(nodes)}
+    before = {subject, *reach([subject], following((e.target, e.source) for e in found.edges))}
+    known = {crossing.outside.outcome_id: crossing.outside for crossing in found.crossings} | nodes
+
+    def told(edge: Edge) -> bool:
+        if edge.relation == "escalated-to":
+            return True
+        return edge.target == subject or (edge.relation == "governed-by" and edge.target in before)
+
+    links = sorted(
+        filter(told, [*found.edges, *found.crossings]),
+        key=lambda e: (place.get(e.target, len(place)), place.get(e.source, -1), e.link_id),
+    )
+    steps = [_step(edge, known[edge.source], known[edge.target], subject) for edge in links]
+    end = nodes[subject].finished_at or NEVER
+    overcome = {
+        id_
+        for id_, retry in recovery.retried.items()
+        if id_ != subject and (retry.outcome_id in before or (retry.finished_at or NEVER) <= end)
+    }
+    # What goes back only to failed tries goes back to the try that worked.
+    sources, dropped = following((e.target, e.source) for e in found.edges), set[str]()
+    earliest = []
+    for id_ in nodes:
+        if id_ in before and id_ != subject and dropped.issuperset(sources[id_]):
+            if id_ in overcome:
+                dropped.add(id_)
+            else:
+                earliest.append(nodes[id_])
+    roots = [node for node in earliest if graph.shows_all("upstream", node.outcome_id)]
+
+    rank = ranks(nodes, [(e.source, e.target) for e in found.edges if e.source != e.target])
+    suspects = (
+        node
+        for id_, node in nodes.items()
+        if id_ == subject
+        or (id_ in before and id_ not in overcome and not encloses(node, nodes[subject]))
+    )
+    if failure := first_failure(suspects, rank):
+        failure = [failure, *recovery.failed_within(failure)][-1]
+    within = recovery.failed_within(nodes[subject])
+
+    told_first = [
+        f"{'It' if number == 0 else 'That'} failed after {_named(node)}, which it invoked, had "
+        f"failed{_quoted(node)}"
+        for number, node in enumerate(within)
+    ]
+    if failure and failure not in (nodes[subject], *within):
+        told_first.append(
+            f"The first failure among its causes is {_named(failure)}{_quoted(failure)}"
+        )
+    sure = {node.outcome_id for node in roots}
+    for node in earliest:
+        start = (
+            "It goes back to"
+            if node.outcome_id in sure
+            else "The earliest cause that was reached is"
+        )
+        told_first.append(f"{start} {_named(node)}{_quoted(node)}")
+
+    def of(relation: str) -> list[Step]:
+        return [step for step in steps if step.relation == relation]
+
+    return Explanation(
+        **dict(found),
+        outcome=nodes[subject],
+        root_causes=roots,
+        first_failure=failure,
+        failed_within=within,
+        invoked_by=of("invoked"),
+        contributed=of("contributed-to"),
+        policies=of("governed-by"),
+        escalations=of("escalated-to"),
+        sentences=_story(found, nodes[subject], told_first, steps),
+    )
+
+
+def _story(found: Answer, subject: Node, opening: list[str], steps: list[Step]) -> list[str]:
+    partial = bool({"depth", "edges"} & {*found.truncated_by})
+    partial |= found.caught_up is False or not (found.complete_through or found.read_through)
+    told = [*opening, *(step.sentence for step in steps)]
+    if (more := len(told) - _MOST_SENTENCES) > 0:
+        told[_MOST_SENTENCES:] = [f"The data has {plural(more, 'more step')}."]
+    if not (opening or any(step.effect.outcome_id == subject.outcome_id for step in steps)):
+        told.append(
+            "No cause was reached."
+            if partial or found.dead_letters
+            else "No cause of it is recorded."
+        )
+    unseen = partial or found.crossings or found.placeholders or found.dead_letters
+    proviso = ", as far as this answer sees." if unseen else "."
+    relations = {step.relation for step in steps}
+    if "governed-by" not in relations:
+        told.append(f"No policy governed it, or anything before it{proviso}")
+    if "escalated-to" not in relations:
+        told.append(f"Nobody escalated it, its causes or its effects{proviso}")
+    return [_headline(subject), *told]
+
+
+def _headline(node: Node) -> str:
+    if node.placeholder:
+        return f"{node.outcome_id} is named by links, but has no row."
+    by = f", by {node.who}," if node.who else ""
+    return f"{node.outcome_id}{by} {_verdict(node)}{_quoted(node)}"
+
+
+def _step(edge: Edge, cause: Node, effect: Node, subject: str) -> Step:
+    it = "it" if effect.outcome_id == subject else effect.outcome_id
+    if edge.relation == "governed-by":
+        result = f"with the result “{cause.status}”" if cause.status else "with no known result"
+        sentence = f"{_actor(cause)} governed {it}, {result}{_quoted(cause)}"
+    elif edge.relation == "escalated-to":
+        what = "it" if cause.outcome_id == subject else cause.outcome_id
+        who = _actor(cause) if cause.source_id else "Someone"
+        to = f"{effect.who}, whose outcome" if effect.source_id else "someone whose outcome"
+        sentence = f"{who} escalated {what} to {to} {effect.outcome_id} {_verdict(effect)}"
+        sentence += _quoted(effect)
+    else:
+        verb = "was invoked by" if edge.relation == "invoked" else "drew on"
+        sentence = f"It {verb} {_named(cause)}{_quoted(cause)}"
+    return Step(
+        link_id=edge.link_id,
+        relation=edge.relation,
+        cause=cause,
+        effect=effect,
+        direct=subject in (edge.source, edge.target),
+        sentence=sentence,
+    )
+
+
+def _actor(node: Node) -> str:
+    return f"The {node.who}" if node.source_type and node.source_id else node.outcome_id
+
+
+def _named(node: Node) -> str:
+    details = "no row" if node.placeholder else ", ".join(filter(None, (node.who, node.status)))
+    return f"{node.outcome_id} ({details})" if details else node.outcome_id
+
+
+def _verdict(node: Node) -> str:
+    if node.status is None:
+        return "has no row" if node.placeholder else "has no status"
+    if node.result == "unknown":
+        return f"has the status “{node.status}”, of unknown meaning"
+    if node.source_type == "policy":
+        return f"has the result “{node.status}”"
+    verb = _VERBS[node.result]
+    obvious = node.status.casefold() in (node.result, verb.removeprefix("was "))
+    return verb if obvious else f"{verb} ({node.status})"
+
+
+def _quoted(node: Node) -> str:
+    """The end of a sentence."""
+    return f": “{clip(node.summary, _QUOTED_CHARACTERS)}”." if node.summary else "."

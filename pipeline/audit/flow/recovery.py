@@ -1,0 +1,138 @@
+"""Which failures a flow overcame, and how it stands. No I/O."""
+
+import json
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from datetime import datetime
+from functools import cached_property
+from typing import Literal
+
+from pipeline.audit.contract import Edge, Node
+from pipeline.audit.flow.order import NEVER
+from pipeline.audit.flow.store import Store
+from pipeline.record.statuses import word
+
+FlowResult = Literal["failed", "unfinished", "waiting", "recovered", "finished"]
+
+_OPEN = ("unfinished", "paused")
+
+
+def marked(edge: Edge, key: Literal["next_attempt", "finishes"]) -> bool:
+    """The recorder joins the rows of one outcome id so."""
+    with suppress(ValueError, TypeError, KeyError):
+        return key in (edge.context or "") and bool(json.loads(edge.context or "")[key])
+    return False
+
+
+class Recovery:
+    """Needs whole flows in the store, with the links into their outcomes."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._alike: dict[object, list[Node]] = defaultdict(list)
+        for node in sorted(store.nodes.values(), key=_began):
+            if node.source_id and node.created_at and node.result not in ("failure", *_OPEN):
+                self._alike[self._work(node)].append(node)
+
+    @cached_property
+    def retried(self) -> dict[str, Node]:
+        """Each failure that a later try overcame, with that try."""
+        found: dict[str, Node] = {}
+        for node in sorted(self._store.nodes.values(), key=_began):
+            if node.result == "failure":
+                around = (found.get(parent.outcome_id) for parent in self._around(node))
+                if retry := self._retry(node) or next(filter(None, around), None):
+                    found[node.outcome_id] = retry
+        return found
+
+    def result(self, flow: Collection[Node]) -> FlowResult:
+        failures = [node for node in flow if node.result == "failure"]
+        # A failure within another outcome is that one's to overcome, or to share.
+        if any(f.outcome_id not in self.retried and not any(self._around(f)) for f in failures):
+            return "failed"
+        if still := {node.result for node in flow if self.is_open(node)}:
+            return "waiting" if "paused" in still else "unfinished"
+        return "recovered" if failures else "finished"
+
+    def is_open(self, node: Node) -> bool:
+        """Whether it is unfinished or paused, and nothing has answered or gone on from it."""
+        return node.result in _OPEN and not (
+            any(
+                (marked(edge, "finishes") or edge.relation == "escalated-to")
+                and not self._store.nodes[edge.target].placeholder
+                for edge in self._store.out_of.get(node.outcome_id, ())
+            )
+            or (node.result == "paused" and next(self._later(node), None))
+        )
+
+    def failed_within(self, node: Node) -> list[Node]:
+        """The failed outcome that it invoked and ended with, that one's, and so on."""
+        chain = {node.outcome_id: node}
+        while node.result == "failure" and (
+            inner := [
+                child
+                for edge in self._store.out_of.get(node.outcome_id, ())
+                if (child := self._store.nodes[edge.target]).result == "failure"
+                and edge.relation == "invoked"
+                and encloses(node, child)
+                and child.outcome_id not in chain
+                and not self._retry(child)
+            ]
+        ):
+            # It outlived the earlier ones, and those that were cancelled followed from another.
+            node = max(inner, key=lambda n: (not word(n.status).startswith("cancel"), _ended(n)))
+            chain[node.outcome_id] = node
+        return [*chain.values()][1:]
+
+    def _retry(self, failure: Node) -> Node | None:
+        seen, tries = {failure.outcome_id}, [failure]
+        for one in tries:
+            for edge in self._store.out_of.get(one.outcome_id, ()):
+                following = self._store.nodes[edge.target]
+                again = following.who and following.who == one.who and not encloses(one, following)
+                if edge.target not in seen and (marked(edge, "next_attempt") or again):
+                    seen.add(edge.target)
+                    tries.append(following)
+        answers = ("success", "denial") if failure.source_type == "policy" else ("success",)
+        return next(
+            (n for ns in (tries, self._later(failure)) for n in ns if n.result in answers), None
+        )
+
+    def _later(self, node: Node) -> Iterator[Node]:
+        """The outcomes of the same work that began once it had ended."""
+        alike = self._alike.get(self._work(node), [])
+        for at in range(bisect_left(alike, _ended(node), key=_began), len(alike)):
+            if _began(alike[at]) > _began(node):
+                yield alike[at]
+
+    def _work(self, node: Node) -> object:
+        """A tool does one thing. Anything else may do many, so its invoker has to be the same."""
+        work = node.correlation_id, node.source_type, node.source_id
+        if node.source_type in ("tool", "model", "policy"):
+            return work
+        links = self._store.into.get(node.outcome_id, ())
+        invokers = frozenset(edge.source for edge in links if edge.relation == "invoked")
+        named = node.summary if node.source_type == "service" else None  # the span's name
+        return work, invokers, named
+
+    def _around(self, node: Node) -> Iterator[Node]:
+        for edge in self._store.into.get(node.outcome_id, ()):
+            parent = self._store.nodes[edge.source]
+            if edge.relation == "invoked" and parent is not node and encloses(parent, node):
+                yield parent
+
+
+def encloses(outer: Node, inner: Node) -> bool:
+    if outer.ended_at is None:
+        return outer.result == "unfinished"
+    return _began(inner) < outer.ended_at >= _ended(inner) and _began(outer) <= _began(inner)
+
+
+def _began(node: Node) -> datetime:
+    return node.created_at or NEVER
+
+
+def _ended(node: Node) -> datetime:
+    return node.finished_at or NEVER

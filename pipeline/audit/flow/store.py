@@ -1,0 +1,187 @@
+"""Reads one tenant's outcomes and links, each once, and knows whose links it has all of."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, LiteralString
+
+from neo4j import Transaction
+
+from pipeline.audit.contract import MAX_TEXT, Bound, Edge, Node, TimeRange
+from pipeline.changes.times import to_datetime
+from pipeline.graph.connection import scalar
+from pipeline.graph.cypher import any_type, microseconds
+from pipeline.projections.lineage import LINK
+from pipeline.record.statuses import Result, result_of
+
+Way = Literal["upstream", "downstream", "escalated"]
+
+_IDS: tuple[LiteralString, ...] = (
+    "outcome_id",
+    "correlation_id",
+    "causation_id",
+    "source_type",
+    "source_id",
+    "status",
+    "workflow_id",
+)
+# A node that is not the caller's row shows nothing but its id, exactly like a placeholder.
+_NODE = f"""CASE WHEN n.tenant_id = $tenant THEN [
+    {microseconds("n.created_at")}, {microseconds("n.ended_at")},
+    left(toStringOrNull(n.summary), $text + 1),
+    {", ".join(f"toStringOrNull(n.{name})" for name in _IDS)}
+] ELSE toStringOrNull(n.outcome_id) END"""
+_ONE = f"""MATCH (n:Outcome {{outcome_id: $id}})
+    WHERE n.tenant_id = $tenant
+        OR EXISTS {{ (n)-[:{any_type(LINK)} {{tenant_id: $tenant}}]-(:Outcome) }}
+    RETURN {_NODE}"""
+_IN_WORKFLOW = """($workflow IS NULL OR n.workflow_id = $workflow
+    OR n.source_type = 'workflow' AND n.source_id = $workflow)"""
+_IN_TIME = """(n.created_at IS NULL OR ($start IS NULL OR n.created_at >= $start)
+    AND ($end IS NULL OR n.created_at < $end))"""
+_LISTED = f"WITH n ORDER BY n.created_at, n.outcome_id LIMIT $limit RETURN collect({_NODE})"
+_OF_FLOW = f"""MATCH (n:Outcome) USING INDEX n:Outcome(correlation_id)
+    WHERE n.correlation_id = $flow AND n.tenant_id = $tenant AND {_IN_WORKFLOW} AND {_IN_TIME}
+    {_LISTED}"""
+_OF_WORKFLOW = f"""MATCH (n:Outcome) USING INDEX n:Outcome(tenant_id)
+    WHERE n.tenant_id = $tenant AND {_IN_WORKFLOW} AND {_IN_TIME} {_LISTED}"""
+_OF_FLOWS = f"""UNWIND $flows AS flow MATCH (n:Outcome) USING INDEX n:Outcome(correlation_id)
+    WHERE n.correlation_id = flow AND n.tenant_id = $tenant {_LISTED}"""
+
+
+def _level(pattern: LiteralString) -> LiteralString:
+    # The hint keeps the planner from starting at all of the tenant's edges.
+    return f"""UNWIND $ids AS id
+        MATCH {pattern} USING INDEX near:Outcome(outcome_id)
+        WHERE near.outcome_id = id AND r.tenant_id = $tenant AND n:Outcome
+            AND r.link_id IS :: STRING NOT NULL AND n.outcome_id IS :: STRING NOT NULL
+            AND NOT n.outcome_id IN $known
+        WITH id, r, n ORDER BY r.link_id LIMIT $limit
+        RETURN collect([id, n.outcome_id, CASE WHEN NOT n.outcome_id IN $ids THEN {_NODE} END,
+            type(r), r.link_id, toStringOrNull(r.correlation_id),
+            left(toStringOrNull(r.context), $text + 1), {microseconds("r.created_at")}])"""
+
+
+_LEVEL = {
+    "upstream": _level(f"(near:Outcome)<-[r:{any_type(LINK)}]-(n)"),
+    "downstream": _level(f"(near:Outcome)-[r:{any_type(LINK)}]->(n)"),
+    "escalated": _level("(near:Outcome)-[r:`escalated-to`]->(n)"),
+}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """An outcome that has no flow, workflow or time passes that filter."""
+
+    flow: str | None = None
+    workflow: str | None = None
+    time_range: TimeRange | None = None
+
+    def excludes(self, node: Node) -> Bound | None:
+        if self.flow is not None and node.correlation_id not in (None, self.flow):
+            return "flow"
+        if self.workflow is not None:
+            workflows = {node.workflow_id, node.by("workflow")} - {None}
+            if workflows and self.workflow not in workflows:
+                return "workflow"
+        if self.time_range and node.created_at and not self.time_range.holds(node.created_at):
+            return "time"
+        return None
+
+
+class Store:
+    def __init__(self, tx: Transaction, tenant: str, results: Mapping[str, Result]) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.edges: dict[str, Edge] = {}
+        self.into: dict[str, list[Edge]] = defaultdict(list)
+        self.out_of: dict[str, list[Edge]] = defaultdict(list)
+        self.read: dict[Way, set[str]] = defaultdict(set)  # none of their links is missing
+        self.shortened: set[str] = set()  # the outcomes and links whose text was cut
+        self._tx = tx
+        self._given = {"tenant": tenant, "text": MAX_TEXT}
+        self._results = results
+
+    def find(self, outcome_id: str) -> Node | None:
+        found = scalar(self._tx, _ONE, id=outcome_id, **self._given)
+        return None if found is None else self._node(found)
+
+    def members(self, scope: Scope, limit: int) -> list[Node]:
+        """The rows of a flow, or without one of a workflow: the earliest, one past the limit."""
+        times = scope.time_range or TimeRange()
+        return self._listed(
+            _OF_WORKFLOW if scope.flow is None else _OF_FLOW,
+            flow=scope.flow,
+            workflow=scope.workflow,
+            start=times.start,
+            end=times.end,
+            limit=limit + 1,
+        )
+
+    def of_flows(self, flows: Collection[str], limit: int) -> list[Node]:
+        return self._listed(_OF_FLOWS, flows=[*flows], limit=limit + 1) if flows else []
+
+    def links(self, way: Way, ids: Collection[str], limit: int) -> list[Edge]:
+        """Those of these outcomes. If there are more than `limit`, it may not be all."""
+        if unread := [id_ for id_ in ids if id_ not in self.read[way]]:
+            other: Way = "downstream" if way == "upstream" else "upstream"
+            known = [id_ for id_ in unread if id_ in self.read[other]]
+            found = scalar(
+                self._tx, _LEVEL[way], ids=unread, known=known, limit=limit + 1, **self._given
+            )
+            for near, far, values, relation, link_id, *rest in found:
+                if far not in self.nodes:
+                    self._node(values)
+                if link_id not in self.edges:
+                    ends = (far, near) if way == "upstream" else (near, far)
+                    self._edge(*ends, relation, link_id, *rest)
+            if len(found) <= limit:
+                self.read[way].update(unread)
+        near_to = self.into if way == "upstream" else self.out_of
+        edges: Iterable[Edge] = (edge for id_ in ids for edge in near_to.get(id_, ()))
+        if way == "escalated":
+            edges = (edge for edge in edges if edge.relation == "escalated-to")
+        return sorted(edges, key=lambda edge: edge.link_id)
+
+    def _listed(self, query: LiteralString, **given: Any) -> list[Node]:
+        nodes = map(self._node, scalar(self._tx, query, **given, **self._given))
+        return [node for node in nodes if node.outcome_id]
+
+    def _node(self, values: list[Any] | str) -> Node:
+        if isinstance(values, str):
+            return self.nodes.setdefault(values, Node(outcome_id=values, placeholder=True))
+        created_at, ended_at, summary, *ids = values
+        if (id_ := ids[0] or "") not in self.nodes:
+            named = dict(zip(_IDS, ids, strict=True))
+            self.nodes[id_] = Node(
+                **named | {"outcome_id": id_},
+                result=result_of(named["status"], self._results),
+                summary=self._text(id_, summary),
+                created_at=as_time(created_at),
+                ended_at=as_time(ended_at),
+            )
+        return self.nodes[id_]
+
+    def _edge(self, source: str, target: str, *link: Any) -> None:
+        relation, link_id, flow, context, created_at = link
+        edge = self.edges[link_id] = Edge(
+            link_id=link_id,
+            source=source,
+            target=target,
+            relation=relation,
+            correlation_id=flow,
+            context=self._text(link_id, context),
+            created_at=as_time(created_at),
+        )
+        self.into[target].append(edge)
+        self.out_of[source].append(edge)
+
+    def _text(self, id_: str, text: str | None) -> str | None:
+        if text is not None and len(text) > MAX_TEXT:
+            self.shortened.add(id_)
+            return text[:MAX_TEXT]
+        return text
+
+
+def as_time(microseconds: object) -> datetime | None:
+    return to_datetime(microseconds) if type(microseconds) is int else None

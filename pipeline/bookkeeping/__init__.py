@@ -1,0 +1,1 @@
+"""How far the graph has got, what it still needs, and waiting for it."""

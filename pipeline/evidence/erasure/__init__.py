@@ -1,0 +1,1 @@
+"""`lineage forget`: rows leave Postgres, the graph and our topics."""

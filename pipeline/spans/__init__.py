@@ -1,0 +1,1 @@
+"""OpenTelemetry spans become outcomes and links in Postgres. No web framework is needed."""

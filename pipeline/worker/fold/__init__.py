@@ -1,0 +1,1 @@
+"""Folds records into a batch. It writes nothing."""

@@ -1,0 +1,1 @@
+"""`lineage run`: the processes and threads around the loop."""
