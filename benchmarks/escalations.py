@@ -11,7 +11,8 @@ from benchmarks.workload import Workload, workload
 from pipeline.bookkeeping import checkpoints
 from pipeline.changes.mapping import REFERENCE
 from pipeline.graph.connection import Graph
-from pipeline.worker.projector import Projector
+from pipeline.telemetry.health import Pulse
+from pipeline.worker.run.assembly import writing
 
 _SIZES = (1_000, 50_000)
 
@@ -33,10 +34,11 @@ def _escalation(number: int) -> list[tuple[str, dict[str, object]]]:
 
 
 def measure(load: Workload) -> None:
-    """Feeds the projector directly, so that only its transaction is timed."""
+    """Folds and commits by hand, so that only its transaction is timed."""
     with Graph(load.settings) as graph:
         identity, checkpoint = checkpoints.read_all(graph)[0]
-        projector = Projector(load.settings, REFERENCE, graph, identity)
+        settings = load.settings
+        fold, committer = writing(settings, REFERENCE, graph, identity, settings.log, Pulse())
 
         def apply(rows: list[tuple[str, dict[str, object]]], op: str) -> float:
             nonlocal checkpoint
@@ -49,7 +51,7 @@ def measure(load: Workload) -> None:
                 for offset, value in enumerate(values, checkpoint.next_offset)
             ]
             began = time.perf_counter()
-            checkpoint = projector.apply(records, checkpoint)
+            checkpoint = committer.commit(fold(records, checkpoint))
             return 1000 * (time.perf_counter() - began)
 
         medians, held = [], 0

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 import psutil
 
 from benchmarks.workload import Measured, Workload, cpu_seconds, peak_mb, workers_of
-from pipeline.admin.setup.setup import DEFAULT_DIMENSIONS
 from pipeline.bookkeeping import checkpoints
 from pipeline.bookkeeping.checkpoints import Checkpoint, Identity
-from pipeline.graph import memory_schema, schema
+from pipeline.graph import schema
 from pipeline.graph.connection import Graph
+from pipeline.projections.memory import FAMILY
 
 _WARM_UP_RECORDS = 10_500
 _LOOK_SECONDS = 1.1  # a worker reads its checkpoints again after a second
@@ -22,11 +22,10 @@ def warm_workers(load: Workload) -> Iterator[list[psutil.Process]]:
     """In their group, at the end of the log, on a graph that holds only its last few rows."""
     load.wipe(schema=True)
     settings, topic, ends = load.settings, load.cluster.changes(), load.ends()
-    identity = Identity(settings.name, settings.log, topic.partitions, topic.id)
+    identity = Identity(settings.name, settings.log.name, topic.partitions, topic.id)
     with Graph(settings) as graph:
-        schema.ensure(graph)
-        if load.memory:  # before warming up, since a new index discards every plan
-            memory_schema.ensure(graph, DEFAULT_DIMENSIONS)
+        # Before warming up, since a new index discards every plan.
+        schema.ensure(graph, {FAMILY: FAMILY.default_options} if load.memory else {})
         graph.write(lambda tx: checkpoints.lock_partitions(tx, identity, ends))
         for number, end in ends.items():
             near = Checkpoint(number, max(end - _WARM_UP_RECORDS, 0), snapshot=1)

@@ -9,6 +9,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from pipeline.local.stack import Stack  # noqa: E402
 from tests.support.rig import IN_USE, Rig  # noqa: E402
+from tests.support.stores import Database, GraphDatabase  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -63,6 +64,20 @@ def stack():
 
 
 @pytest.fixture
+def database(stack):
+    """For a test that needs only Postgres."""
+    with Database(stack) as made:
+        yield made
+
+
+@pytest.fixture
+def neo(stack):
+    """For a test that needs only Neo4j."""
+    with GraphDatabase(stack) as emptied:
+        yield emptied
+
+
+@pytest.fixture
 def bare(stack):
     """An empty database and an empty graph, with nothing set up."""
     with Rig(stack) as rig:
@@ -79,7 +94,7 @@ def fresh(bare):
 
 @pytest.fixture(scope="module")
 def shared(stack):
-    # Neo4j Community has one database, so a module uses either this or the two above.
+    # Neo4j Community has one database, so a module uses either this or those above.
     with Rig(stack) as rig:
         rig.create_loose_tables()
         rig.setup()

@@ -1,5 +1,6 @@
 """The manual agrees with the program, and its examples run."""
 
+import importlib
 import re
 import shlex
 import subprocess
@@ -19,6 +20,15 @@ def test_links_lead_somewhere(page):
         linked = page.parent / target if target else page
         assert linked.exists(), target
         assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
+
+
+def test_the_source_and_test_files_that_the_docs_name_exist():
+    files = [f"/{path}" for top in ("pipeline", "tests") for path in (ROOT / top).rglob("*.py")]
+    named = {name for page in PAGES for name in re.findall(r"`([\w/]+\.py)`", page.read_text())}
+    lost = [
+        n for n in named if not ((ROOT / n).exists() or any(f.endswith(f"/{n}") for f in files))
+    ]
+    assert (lost, len(named) > 30) == ([], True)
 
 
 def test_the_readme_lists_every_page():
@@ -53,6 +63,18 @@ def test_every_setting_is_described():
         # A row may give `NAME_URL`, `_TOKEN`.
         stem, _, last = name.rpartition("_")
         assert name in text or re.search(f"`{stem}_.*`_{last}`", text), name
+
+
+def test_the_promised_names_exist_and_cover_all_that_the_examples_import():
+    table = (ROOT / "docs/compatibility.md").read_text().partition("## Python")[2]
+    rows = [re.findall(r"`([\w.]+)`", line) for line in table.splitlines() if "`" in line]
+    promised = {(module, name) for module, *names in rows for name in names}
+    assert len(promised) == 15
+    for module, name in promised:
+        assert callable(getattr(importlib.import_module(module), name))
+    for page in PAGES:
+        for module, names in re.findall(r"from (pipeline\S*) import ([\w, ]+)", page.read_text()):
+            assert {(module, name) for name in re.findall(r"\w+", names)} <= promised
 
 
 def python(rig, code):

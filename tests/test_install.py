@@ -1,17 +1,22 @@
-"""The demo, from a package that is installed outside the checkout."""
+"""What gets installed outside the checkout, and what gets loaded."""
 
 import os
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import httpx
+import psycopg
 import pytest
 
+from pipeline.changes.mapping import REFERENCE
 from pipeline.local.stack import Stack
-
-pytestmark = pytest.mark.extra
+from pipeline.postgres import migrations
+from pipeline.settings import Settings
+from tests.support.manual import examples
+from tests.support.servers import server
 
 ROOT = Path(__file__).parent.parent
 IDENTICAL = "The graph came back identical, and it equals Postgres."
@@ -23,6 +28,44 @@ def run(*command, **options):
     return done.stdout
 
 
+def test_a_worker_loads_nothing_that_only_serve_local_or_memory_need():
+    code = "import sys, pipeline.cli, pipeline.worker.run.supervisor; print(*sys.modules)"
+    loaded = set(run(sys.executable, "-c", code, cwd=ROOT).split())
+    others = {f"pipeline.{name}" for name in ("serve", "local", "memory", "spans", "audit")}
+    others |= {"fastapi", "uvicorn", "opentelemetry", "cryptography", "rattler", "psutil"}
+    others |= {"numpy", "rapidfuzz", "regex", "anyascii"}
+    assert (loaded & others, "pipeline.worker.loop" in loaded) == (set(), True)
+
+
+def test_the_client_has_the_products_version():
+    whole, client = (
+        tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+        for folder in (ROOT, ROOT / "client")
+    )
+    assert client["version"] == whole["version"]
+
+
+@pytest.mark.extra
+def test_the_client_records_from_under_20_megabytes_by_wheel_and_by_git_url(tmp_path):
+    (example,) = examples("README.md", "python")
+    run(sys.executable, "-m", "build", "--no-isolation", "--wheel", "-o", tmp_path, ROOT / "client")
+    (wheel,) = tmp_path.glob("*.whl")
+    with server("-c", "wal_level=logical") as url:
+        with psycopg.connect(url) as postgres:
+            migrations.apply(postgres, Settings(postgres_url=url), REFERENCE, 1)
+        for name, source in ("wheel", wheel), ("git", f"git+{ROOT.as_uri()}#subdirectory=client"):
+            target = tmp_path / name
+            pins = "-c", ROOT / "requirements-dev.lock"
+            run(sys.executable, "-m", "pip", "install", *pins, "--target", target, source)
+            assert sum(path.stat().st_size for path in target.rglob("*")) < 20_000_000
+            env = {"PYTHONPATH": str(target), "LINEAGE_POSTGRES_URL": url}
+            # Without site-packages, so that it has nothing but what came with it.
+            assert "lineage trace" in run(sys.executable, "-Sc", example, cwd=target, env=env)
+        with psycopg.connect(url) as postgres:
+            assert postgres.execute("SELECT count(*) FROM lineage.outcomes").fetchone() == (4,)
+
+
+@pytest.mark.extra
 def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
     stack = Stack(tmp_path / "stack")
     env = os.environ | {"LINEAGE_LOCAL_HOME": str(stack.home), "LINEAGE_NAME": "not-the-demos"}

@@ -13,13 +13,13 @@ from pipeline.admin.checklist import EVIDENCE, Agent, Point, point, registry_poi
 from pipeline.bookkeeping import workers
 from pipeline.bookkeeping.freshness import reading_fresh
 from pipeline.bookkeeping.waiting import wait_until_projected
+from pipeline.changes import keys
 from pipeline.errors import CannotRun
 from pipeline.graph import schema
 from pipeline.graph.connection import Graph
 from pipeline.graph.cypher import any_type, owned
 from pipeline.memory import bridges
 from pipeline.postgres.connection import connect
-from pipeline.projections import keys
 from pipeline.projections.lineage import LINK, LINKS
 from pipeline.projections.memory.building import MEMORY
 from pipeline.projections.memory.journal import JOURNAL
@@ -31,10 +31,10 @@ from pipeline.settings import Settings
 
 _SCAN_SECONDS = 3600
 _REQUIRED = [
-    ("Outcome", "outcome_id", True),
-    ("Outcome", "correlation_id", False),
-    ("Outcome", "causation_id", False),
-    ("Agent", "agent_id", False),
+    "Outcome.outcome_id",
+    "Outcome.correlation_id",
+    "Outcome.causation_id",
+    "Agent.agent_id",
 ]
 _BETWEEN: LiteralString = """MATCH (a:Outcome)-[r]->(b:Outcome)
     WHERE ($tenant IS NULL OR $tenant IN [r.tenant_id, a.tenant_id, b.tenant_id])"""
@@ -85,7 +85,7 @@ def check(
             caught_up = True  # a graph that equals the rows needs no worker
         points = [_postgres_first(report)]
         letters = list(dead_letters.select(settings, graph, dead_letters.Selection(tenant=tenant)))
-        missing = schema.missing(graph)
+        missing = {one.place for one in schema.missing(graph)}
         with reading_fresh(graph, _SCAN_SECONDS) as (freshness, tx):
             through = freshness.complete_through
             agents, unread = _agents(tx, tenant)
@@ -103,7 +103,7 @@ def check(
                 point(
                     8,
                     "outcome_id is unique; correlation_id, causation_id and agent_id are indexed",
-                    (f"{on[0]}.{on[1]} has none online." for on in _REQUIRED if on in missing),
+                    (f"{on} has none online." for on in _REQUIRED if on in missing),
                 ),
                 point(9, "Every node and edge carries its tenant_id", _untenanted(tx, tenant)),
                 point(11, "No link reaches another tenant's outcome", _crossing(tx, tenant)),

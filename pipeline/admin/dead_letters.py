@@ -11,6 +11,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from pipeline.bookkeeping import letters
+from pipeline.bookkeeping.letter_states import LetterStates
 from pipeline.changes.mapping import REFERENCE, ColumnMapping
 from pipeline.changes.times import to_datetime
 from pipeline.errors import CannotRun
@@ -18,7 +19,6 @@ from pipeline.graph.connection import Graph
 from pipeline.postgres import dismissals, migrations
 from pipeline.postgres.connection import connect
 from pipeline.projections.configuration import mapping_of
-from pipeline.reconcile.hiding import Hidden
 from pipeline.reconcile.repair import repair_keys
 from pipeline.reconcile.sides import open_sides
 from pipeline.settings import Settings
@@ -90,22 +90,17 @@ class Selection:
 
 
 def select(settings: Settings, graph: Graph, wanted: Selection) -> Iterator[DeadLetter]:
-    dismissed: set[tuple[str, str]] = set()
-    if settings.has_postgres:
-        with connect(settings) as postgres:
-            dismissed = dismissals.dismissed(postgres, settings.name)
-    hidden, mapping = Hidden(dismissed), _mapping_if_valid(settings)
+    states, mapping = LetterStates.read(settings), _mapping_if_valid(settings)
     indexed_as = "open" if wanted.state == "dismissed" else wanted.state
     for found in letters.find(
         graph, ids=wanted.ids, state=indexed_as, tenant=wanted.tenant, table=wanted.table
     ):
-        if found in hidden:
+        if (state := states.of(found)) == "erased":
             continue
-        is_dismissed = found.state == "open" and (found.id, found.reason) in dismissed
         letter = DeadLetter.model_validate(
             asdict(found)
             | {
-                "state": "dismissed" if is_dismissed else found.state,
+                "state": state,
                 "advice": _advice(found),
                 "mapped_from": _mapped_from(mapping, found),
                 "failed_at": to_datetime(found.failed_at),
@@ -157,9 +152,7 @@ def contents(settings: Settings, letter: DeadLetter) -> Contents:
     return Contents(status="copied", text=text, key_base64=key, value_base64=value)
 
 
-def retry(
-    settings: Settings, graph: Graph, chosen: list[DeadLetter], mapping: ColumnMapping | None = None
-) -> list[DeadLetter]:
+def retry(settings: Settings, graph: Graph, chosen: list[DeadLetter]) -> list[DeadLetter]:
     """Project the letters' rows as Postgres has them now, and return the letters as they then are.
 
     The old record is never applied, so it cannot overwrite a newer row.
@@ -168,7 +161,7 @@ def retry(
     for letter in chosen:
         if letter.table and letter.key is not None:
             keys[letter.table].append(letter.key)
-    with open_sides(settings, mapping_of(settings, mapping), graph) as sides:
+    with open_sides(settings, mapping_of(settings), graph) as sides:
         for table in keys:
             repair_keys(sides, table, keys[table], "dlq retry")
     return list(select(settings, graph, Selection([letter.id for letter in chosen], state=None)))

@@ -8,12 +8,11 @@ from itertools import combinations
 
 from pydantic import BaseModel
 
-from pipeline.admin import dead_letters
-from pipeline.bookkeeping import checkpoints, workers
-from pipeline.bookkeeping import repair_queue as repairs
-from pipeline.bookkeeping import self_check_state as self_check
+from pipeline.bookkeeping import checkpoints, repair_queue, self_check_state, workers
 from pipeline.bookkeeping.checkpoints import Identity
 from pipeline.bookkeeping.freshness import read_freshness
+from pipeline.bookkeeping.letter_states import LetterStates
+from pipeline.bookkeeping.waiting import recorded_identity
 from pipeline.changes.times import to_datetime
 from pipeline.errors import CannotRun, PipelineError
 from pipeline.graph.connection import Graph
@@ -21,7 +20,6 @@ from pipeline.postgres import catalog, migrations
 from pipeline.postgres.connection import connect
 from pipeline.postgres.slot import Slot, read_slot, slot_trouble
 from pipeline.projections.configuration import mapping_of
-from pipeline.reconcile.sides import recorded_identity
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster, Member
 from pipeline.stream.connect import Connector, ConnectorStatus, connector_trouble
@@ -81,7 +79,7 @@ def status(settings: Settings) -> Status:
     with _asking(found):
         identities += _ask_graph(settings, found, partitions)
     with _asking(found):
-        if not settings.external:
+        if settings.log.ours:
             identities += _ask_postgres(settings, found)
         elif settings.has_postgres:
             with connect(settings) as postgres:
@@ -95,8 +93,7 @@ def status(settings: Settings) -> Status:
         identities += _ask_kafka(settings, found, partitions)
     with _asking(found), Graph(settings) as graph:
         if found.pending_repairs is not None:
-            letters = dead_letters.select(settings, graph, dead_letters.Selection())
-            found.open_dead_letters = sum(1 for _ in letters)
+            found.open_dead_letters = LetterStates.read(settings).count_open(graph)
             if found.open_dead_letters > settings.dead_letter_limit:
                 found.problems.append(
                     f"{found.open_dead_letters:,} dead letters are open, which is over "
@@ -110,7 +107,7 @@ def status(settings: Settings) -> Status:
             _disown(found, partitions)
     found.partitions = [partitions[number] for number in sorted(partitions)]
     with _asking(found):
-        if not settings.external:
+        if settings.log.ours:
             _ask_connect(settings, found)
     return found
 
@@ -143,18 +140,18 @@ def _ask_graph(
             freshness = read_freshness(tx)
         stored = checkpoints.read_all(graph)
         _ask_self_check(graph, found)
-        found.pending_repairs = repairs.count(graph)
+        found.pending_repairs = repair_queue.count(graph)
         found.repairs = [
             PendingRepair(
                 scope=q.repair.scope, reason=q.repair.reason, running=q.running, error=q.error
             )
-            for q in repairs.pending(graph, limit=20)
+            for q in repair_queue.pending(graph, limit=20)
         ]
     found.problems += sorted({f"A repair fails: {r.error}" for r in found.repairs if r.error})
     found.complete_through = freshness.complete_through
     found.read_through = freshness.read_through
     for identity, at in stored:
-        claimed = at.complete_through and not identity.external
+        claimed = at.complete_through and identity.own_log
         partitions[at.partition] = PartitionStatus(
             partition=at.partition,
             checkpoint=at.next_offset,
@@ -164,7 +161,7 @@ def _ask_graph(
 
 
 def _ask_self_check(graph: Graph, found: Status) -> None:
-    if checked := self_check.read(graph):
+    if checked := self_check_state.read(graph):
         state, running = checked
         found.self_check = SelfCheckStatus(
             running=running and not state.error,
@@ -204,7 +201,7 @@ def _ask_kafka(
     for number, end in cluster.ends(range(topic.partitions)).items():
         partition = partitions.setdefault(number, PartitionStatus(partition=number))
         partition.end = end
-        if settings.external:
+        if not settings.log.ours:
             partition.place = "/".join(map(str, cluster.place(number)))
         if found.pending_repairs is not None:  # the graph answered, so no checkpoint means 0
             partition.lag = max(end - (partition.checkpoint or 0), 0)
@@ -219,7 +216,7 @@ def _ask_kafka(
         )
     if trouble := workers.mapping_trouble(settings, found.members):
         found.problems.append(trouble)
-    return [Identity(settings.name, settings.log, topic.partitions, topic.id)]
+    return [Identity(settings.name, settings.log.name, topic.partitions, topic.id)]
 
 
 def _ask_connect(settings: Settings, found: Status) -> None:

@@ -36,15 +36,13 @@ from pipeline.audit.flow.summary import RunSummary, summarise
 from pipeline.audit.flow.trace import Trace, trace
 from pipeline.bookkeeping import letters
 from pipeline.bookkeeping.freshness import reading_fresh
+from pipeline.bookkeeping.letter_states import LetterStates
 from pipeline.bookkeeping.letters import Letter
 from pipeline.bookkeeping.waiting import wait_until_projected
 from pipeline.errors import NotFound, PipelineError
 from pipeline.graph.connection import Graph
-from pipeline.postgres import dismissals
-from pipeline.postgres.connection import connect
 from pipeline.projections.lineage import OUTCOMES
 from pipeline.projections.registry import AGENTS
-from pipeline.reconcile.hiding import Hidden
 from pipeline.settings import Settings
 from pipeline.telemetry import metrics
 
@@ -285,10 +283,9 @@ class Auditor:
     def _undismissed(self, found: list[Letter]) -> list[Letter]:
         """Dismissals are in Postgres. Without it, it is safer to list them all."""
         if found:
-            with suppress(PipelineError), connect(self._settings) as postgres:
-                dismissed = dismissals.dismissed(postgres, self._settings.name)
-                hidden = Hidden(dismissed)
-                return [x for x in found if (x.id, x.reason) not in dismissed and x not in hidden]
+            with suppress(PipelineError):
+                states = LetterStates.read(self._settings)
+                return [letter for letter in found if states.of(letter) == "open"]
         return found
 
     def _missing(self, reading: _Reading, what: str) -> NotFound:

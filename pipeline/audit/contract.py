@@ -42,13 +42,23 @@ LIMIT_MEANINGS: dict[Limit, str] = {
 
 Id = Annotated[str, StringConstraints(min_length=1, max_length=ID_CHARACTERS)]
 Moment = Annotated[datetime, AfterValidator(lambda time: to_datetime(to_microseconds(time)))]
-_STRICT = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+Depth = Annotated[int, Field(ge=0, le=10_000, description="How many links to follow.")]
+AllFlows = Annotated[bool, Field(description="Follow links into other flows too.")]
+Wait = Annotated[
+    float | None,
+    Field(
+        ge=0,
+        allow_inf_nan=False,
+        description="Seconds to wait until all committed rows are in the graph.",
+    ),
+]
+STRICT = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
 class TimeRange(BaseModel):
     """From `start` up to, and not including, `end`. A time without a zone is in UTC."""
 
-    model_config = _STRICT
+    model_config = STRICT
 
     start: Moment | None = None
     end: Moment | None = None
@@ -66,7 +76,7 @@ class TimeRange(BaseModel):
 class AuditRequest(BaseModel):
     """The audit contract. The tenant is the caller's, and no part of a request."""
 
-    model_config = _STRICT
+    model_config = STRICT
 
     query_type: QueryType
     entity_id: Id | None = Field(None, description="The outcome that is asked about.")
@@ -88,15 +98,13 @@ class AuditRequest(BaseModel):
 class Options(BaseModel):
     """How far to look, and how long to wait."""
 
-    model_config = _STRICT
+    model_config = STRICT
 
     direction: Direction = Field("upstream", description="Of a trace from one outcome.")
-    depth: int = Field(DEPTH, ge=0, le=10_000, description="How many links to follow.")
-    all_flows: bool = Field(False, description="Follow links into other flows too.")
+    depth: Depth = DEPTH
+    all_flows: AllFlows = False
     max_edges: int = Field(MAX_EDGES, ge=1, le=MAX_EDGES, description="Also bounds the outcomes.")
-    wait: float | None = Field(
-        None, ge=0, description="Seconds to wait until all committed rows are in the graph."
-    )
+    wait: Wait = None
 
 
 class Node(BaseModel):
@@ -175,6 +183,10 @@ class Honest(BaseModel):
     @property
     def truncated(self) -> bool:
         return bool(self.truncated_by)
+
+    def is_finding(self, *, strict: bool = False) -> bool:
+        """Whether a command that gives this answer exits with 1."""
+        return self.caught_up is False
 
     def caveats(self) -> list[str]:
         """All of the above, for a person."""

@@ -6,25 +6,11 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from pipeline.audit.across.dependencies import Dependencies
-from pipeline.audit.across.escalation import Escalation
-from pipeline.audit.across.flows import Flows
 from pipeline.audit.contract import AuditRequest
-from pipeline.audit.flow.explanation import Explanation
-from pipeline.audit.flow.policy import PolicyAudit
-from pipeline.audit.flow.summary import RunSummary
-from pipeline.audit.flow.trace import Trace
+from pipeline.audit.questions import QUESTIONS
 
-_MODELS: dict[str, type[BaseModel]] = {
-    "request": AuditRequest,
-    "lineage_trace": Trace,
-    "decision_explanation": Explanation,
-    "policy_audit": PolicyAudit,
-    "run_summary": RunSummary,
-    "flows": Flows,
-    "escalation": Escalation,
-    "dependencies": Dependencies,
-}
+_MODELS: dict[str, type[BaseModel]] = {"request": AuditRequest}
+_MODELS |= {question.name: question.answer for question in QUESTIONS}
 
 
 def schemas() -> dict[str, str]:

@@ -12,7 +12,7 @@ from pipeline.errors import CannotRun, TryLater
 from pipeline.graph.connection import Graph, require_present, scalar
 from pipeline.graph.cypher import STEADY, lock
 from pipeline.projections.kinds import MARKER
-from pipeline.settings import EXTERNAL_LOG
+from pipeline.settings.guarantees import THEIRS
 
 FORMAT = 1
 _NEEDED = (
@@ -44,8 +44,9 @@ class Identity:
     source: str | None = None
 
     @property
-    def external(self) -> bool:
-        return self.topic.endswith(EXTERNAL_LOG)
+    def own_log(self) -> bool:
+        """As the log was when this was stored, whatever the settings say now."""
+        return not self.topic.endswith(THEIRS)
 
     def checkpoint_id(self, partition: int) -> str:
         return f"{self.topic}/{partition}"
@@ -105,13 +106,13 @@ def mismatch(stored: Identity, ours: Identity) -> str | None:
             f"This Neo4j database belongs to the pipeline {stored.pipeline!r}, not to "
             f"{ours.pipeline!r}. Check LINEAGE_NAME, or give this pipeline its own database."
         )
-    if stored.external != ours.external:
-        how = "with" if stored.external else "without"
+    if stored.own_log != ours.own_log:
+        how = "without" if stored.own_log else "with"
         return (
             f"The graph was built {how} LINEAGE_TOPICS. Check that setting; if the change is "
             "intended, run `lineage recover`."
         )
-    if ours.external and stored.topic_id != ours.topic_id:
+    if not ours.own_log and stored.topic_id != ours.topic_id:
         return (
             "The topics of LINEAGE_TOPICS are not those that the graph was built from: one was "
             "added, left out, created again or given more partitions. Run `lineage recover`."

@@ -10,7 +10,7 @@ from neo4j import Transaction
 from pipeline.changes.times import to_datetime
 from pipeline.graph.connection import Graph
 from pipeline.projections.kinds import MARKER
-from pipeline.settings import EXTERNAL_LOG
+from pipeline.settings.guarantees import THEIRS
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Freshness:
 
     streamed_through: int  # the least that the partitions claim
     held_at: int | None  # what was claimed before the oldest unfinished repair
-    external: bool = False  # then the claims are about Kafka, and say nothing of Postgres
+    marked: bool = True  # without marks the claims are about Kafka, and say nothing of Postgres
 
     @property
     def through(self) -> int:
@@ -30,12 +30,12 @@ class Freshness:
     @property
     def complete_through(self) -> datetime | None:
         """Every row that Postgres committed before this moment is in the graph."""
-        return to_datetime(self.through) if self.through and not self.external else None
+        return to_datetime(self.through) if self.through and self.marked else None
 
     @property
     def read_through(self) -> datetime | None:
         """Every record that external topics held at this moment is in the graph."""
-        return to_datetime(self.through) if self.through and self.external else None
+        return to_datetime(self.through) if self.through and not self.marked else None
 
 
 @contextmanager
@@ -54,12 +54,12 @@ def reading_fresh(
 
 def read_freshness(tx: Transaction) -> Freshness:
     # Checkpoints are read first: a batch that moves one queues its repair in the same commit.
-    streamed, held, external = tx.run(
+    streamed, held, marked = tx.run(
         f"""OPTIONAL MATCH (c:LineageCheckpoint) WHERE c.{MARKER}
-        WITH coalesce(max(c.topic) ENDS WITH $external, false) AS external,
+        WITH NOT coalesce(max(c.topic) ENDS WITH $theirs, false) AS marked,
             CASE WHEN count(c) = max(c.partitions) THEN min(c.complete_through) ELSE 0 END AS claim
         OPTIONAL MATCH (r:LineageRepair) WHERE r.{MARKER}
-        RETURN claim, min(r.held_at), external""",
-        external=EXTERNAL_LOG,
+        RETURN claim, min(r.held_at), marked""",
+        theirs=THEIRS,
     ).single(strict=True)
-    return Freshness(streamed, held, external)
+    return Freshness(streamed, held, marked)

@@ -12,11 +12,12 @@ from neo4j import Transaction
 from pipeline.bookkeeping.formats import whole
 from pipeline.graph.connection import Graph, scalar
 from pipeline.limits import ID_CHARACTERS
+from pipeline.projections import FAMILIES
 from pipeline.projections.edits import Edits, Rejection
 from pipeline.projections.kinds import MARKER
-from pipeline.projections.memory import MEMORY_TABLES
 
 FORMAT = 1
+_PERSONAL = {name for family in FAMILIES if family.personal for name in family.tables}
 
 
 @dataclass(frozen=True)
@@ -71,20 +72,20 @@ def any_open(tx: Transaction) -> bool:
     return bool(scalar(tx, "RETURN EXISTS { (:LineageDeadLetter {state: 'open'}) }"))
 
 
-def resolve(tx: Transaction, edits: Edits, *, overrule: bool = False) -> None:
-    """Resolve the letters of rows that are now good or gone; with `overrule`, of any tenant."""
+def resolve(tx: Transaction, edits: Edits) -> None:
+    """Those of rows that are now good or gone, as far as the edits' authority goes."""
     if not any_open(tx):
         return
-    rows = edits.good_rows() + (list(edits.rejected) if overrule else [])
+    rows = edits.good_rows() + (list(edits.rejected) if edits.authority == "key" else [])
     tx.run(
         f"""UNWIND $rows AS row
         MATCH (l:LineageDeadLetter {{row: row[0]}}) USING INDEX l:LineageDeadLetter(row)
         WHERE l.{MARKER} AND l.key = row[1] AND NOT l.id IN $still_bad
-            AND ($overrule OR coalesce(l.tenant, '') = row[2])
+            AND ($authority = 'key' OR coalesce(l.tenant, '') = row[2])
         SET l.state = 'resolved'""",
         rows=[(_row(table, key), key, tenant or "") for table, key, tenant in rows],
         still_bad=[rejection.row_id for rejection in edits.rejected.values()],
-        overrule=overrule,
+        authority=edits.authority,
     )
 
 
@@ -108,12 +109,12 @@ def remove(tx: Transaction, ids: list[str]) -> None:
     tx.run(query, ids=ids)
 
 
-def remove_of_deleted_memory(tx: Transaction, edits: Edits) -> None:
-    """Memory's rows are deleted in order to forget them, and their keys can be people's names."""
+def remove_of_forgotten(tx: Transaction, edits: Edits) -> None:
+    """The letters of deleted rows of a personal family."""
     rows = [
         (_row(table.name, key), key)
         for table, drops in edits.drops.items()
-        if table.name in MEMORY_TABLES
+        if table.name in _PERSONAL
         for key, tenant in drops
         if key not in edits.puts[table] and (table.name, key, tenant) not in edits.rejected
     ]
@@ -145,6 +146,7 @@ def find(
     state: str | None = None,
     tenant: str | None = None,
     table: str | None = None,
+    until: int | None = None,
 ) -> Iterator[Letter]:
     """The letters that pass every filter given, oldest first."""
     match = "WHERE l.id IN $ids" if ids is not None else ""
@@ -153,11 +155,13 @@ def find(
             f"""MATCH (l:LineageDeadLetter) {match}
             WITH l WHERE l.{MARKER} AND ($state IS NULL OR l.state = $state)
                 AND ($tenant IS NULL OR l.tenant = $tenant) AND ($table IS NULL OR l.table = $table)
+                AND ($until IS NULL OR l.failed_at <= $until)
             RETURN properties(l) ORDER BY l.failed_at, l.id""",
             ids=ids,
             state=state,
             tenant=tenant,
             table=table,
+            until=until,
         ):
             if _whole(node):
                 yield _parse(node)
@@ -188,15 +192,9 @@ def concerning(
     return [_parse(node) for node in nodes if _whole(node)]
 
 
-def count_open(graph: Graph, dismissed: Iterable[tuple[str, str]]) -> int:
-    """Without those whose id and reason are dismissed."""
-    (row,) = graph.read(
-        f"""RETURN COUNT {{ MATCH (l:LineageDeadLetter {{state: 'open'}}) WHERE l.{MARKER} }}
-        - COUNT {{ UNWIND $dismissed AS one MATCH (l:LineageDeadLetter {{id: one[0]}})
-            WHERE l.{MARKER} AND l.state = 'open' AND l.reason = one[1] RETURN l }} AS open""",
-        dismissed=list(dismissed),
-    )
-    return int(row["open"])
+def count_unresolved(graph: Graph) -> int:
+    query = f"MATCH (l:LineageDeadLetter {{state: 'open'}}) WHERE l.{MARKER} RETURN count(l) AS n"
+    return int(graph.read(query)[0]["n"])
 
 
 def _whole(node: dict[str, Any]) -> bool:

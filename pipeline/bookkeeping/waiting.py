@@ -4,20 +4,26 @@ import threading
 import time
 from dataclasses import replace
 
-from pipeline.bookkeeping import checkpoints, workers
-from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping import checkpoints, repair_queue, workers
+from pipeline.bookkeeping.checkpoints import Identity
 from pipeline.bookkeeping.freshness import Freshness, read_freshness, reading_fresh
 from pipeline.errors import CannotRun, TryLater
 from pipeline.graph.connection import Graph
+from pipeline.limits import within
 from pipeline.postgres import marks
-from pipeline.postgres.connection import connect
-from pipeline.reconcile.sides import recorded_identity
+from pipeline.postgres.connection import Connection, connect
 from pipeline.settings import Settings
 from pipeline.telemetry.logs import log
 
 _HINT_SECONDS = 15
 _STALL_SECONDS = 20
 _CONNECTOR_SECONDS = 1  # all that we can grant a connector that passes on no marks
+
+
+def recorded_identity(settings: Settings, postgres: Connection) -> Identity:
+    """Of our own log, as setup noted it in Postgres."""
+    layout = marks.require_layout(postgres, settings.name)
+    return Identity(settings.name, settings.changes_topic, layout.partitions, source=layout.source)
 
 
 class Mark:
@@ -28,9 +34,9 @@ class Mark:
         self._graph = graph
         self.streamed = False  # whether only a repair was missing at the last look
         self._stamped_at = self._began = time.monotonic()
-        if settings.external:
+        if not settings.log.carries_marks:
             for stored, _ in checkpoints.read_all(graph):
-                ours = replace(stored, pipeline=settings.name, topic=settings.log)
+                ours = replace(stored, pipeline=settings.name, topic=settings.log.name)
                 if problem := checkpoints.mismatch(stored, ours):
                     raise CannotRun(problem)
             self.stamp = graph.now() + 1
@@ -47,7 +53,7 @@ class Mark:
             with reading_fresh(self._graph) as (freshness, _):
                 if self._reached(freshness):
                     return freshness
-        if self._settings.external:
+        if not self._settings.log.carries_marks:
             return None
         # A stamp that fell into a snapshot shows nothing, but any later one does as well.
         now = time.monotonic()
@@ -109,20 +115,15 @@ def pass_mark(settings: Settings, graph: Graph) -> int | None:
     """Wait for a new mark while the graph gets closer to it. None if nothing is working on it."""
     if not workers.running(settings):
         return None
-    if settings.external:
+    if not settings.log.carries_marks:
         time.sleep(_CONNECTOR_SECONDS)
     mark = Mark(settings, graph)
-    seen, moved_at = None, time.monotonic()
-    while not mark.passed():
-        behind = [
-            (checkpoint.partition, checkpoint.next_offset)
-            for _, checkpoint in checkpoints.read_all(graph)
-            if checkpoint.complete_through < mark.stamp
-        ]
-        repairing = any(queued.running for queued in repairs.pending(graph))
-        if (now := (behind, repairs.count(graph))) != seen or repairing:
-            seen, moved_at = now, time.monotonic()
-        elif time.monotonic() - moved_at > _STALL_SECONDS:
-            return None
-        time.sleep(mark.pause)
-    return mark.stamp
+
+    def progress() -> object:
+        if any(queued.running for queued in repair_queue.pending(graph)):
+            return time.monotonic()
+        stored = (checkpoint for _, checkpoint in checkpoints.read_all(graph))
+        behind = [(c.partition, c.next_offset) for c in stored if c.complete_through < mark.stamp]
+        return behind, repair_queue.count(graph)
+
+    return mark.stamp if within(_STALL_SECONDS, mark.passed, 0.03, progress) else None

@@ -18,8 +18,6 @@ from pipeline.changes.values import UNAVAILABLE
 from pipeline.errors import BadRecord, CannotRun
 from pipeline.limits import RECORD_BYTES
 
-__all__ = ["OPERATIONS", "UNAVAILABLE", "Change", "Decoder", "Passed", "decode", "incomplete"]
-
 OPERATIONS = {"r": "snapshot", "c": "insert", "u": "update", "d": "delete", "t": "truncate"}
 _USUAL_SCHEMAS = (None, "public", "lineage")
 _WITHOUT_LISTS = ("outcomes", "agent_lineage_links")
@@ -51,22 +49,22 @@ class Passed(NamedTuple):
 
 
 class Decoder:
-    """With `external` the connector is someone else's, so nothing is assumed of its settings."""
+    """Unless the connector is `ours`, nothing is assumed of its settings."""
 
     def __init__(
-        self, mapping: ColumnMapping, schemas: SchemaSource | None = None, *, external: bool = False
+        self, mapping: ColumnMapping, schemas: SchemaSource | None = None, *, ours: bool = True
     ) -> None:
         self._find = lru_cache(256)(mapping.find)
         self._of_topic = lru_cache(256)(mapping.of_topic)
         self._avro = AvroReader(schemas) if schemas else None
-        self._external = external
+        self._ours = ours
 
     def decode(
         self, value: bytes | None, key: bytes | None = None, headers: Headers = (), topic: str = ""
     ) -> Change | Passed:
         """Raises BadRecord for what is no change event, and passes on the registry's errors."""
         change = self._decode(value, key, headers, topic)
-        if self._external and key and isinstance(change, Change) and change.operation == "delete":
+        if not self._ours and key and isinstance(change, Change) and change.operation == "delete":
             with suppress(BadRecord):
                 if type(columns := self._parse(key, headers, "key", topic)[0]) is dict:
                     change.key_columns = sum(not name.startswith("__dbz__") for name in columns)
@@ -76,24 +74,24 @@ class Decoder:
         self, value: bytes | None, key: bytes | None, headers: Headers, topic: str
     ) -> Change | Passed:
         event, wire = (None, None) if value is None else self._parse(value, headers, "value", topic)
-        if event is None and (value is None or self._external):
+        if event is None and (value is None or not self._ours):
             return self._tombstone(key, headers, topic)
         if type(event) is not dict:
             raise BadRecord("not-a-change", _NO_EVENT)
-        wire = wire or (UNKNOWN if self._external else OURS)
+        wire = wire or (OURS if self._ours else UNKNOWN)
         if "op" in event and type(event.get("source")) is dict:
             return self._envelope(event, wire, topic, len(value or b""))
         if event.keys() == {"ts_ms"}:
             return Passed("heartbeat")
         if event.get("status") in ("BEGIN", "END") and "event_count" in event:
             return Passed("transaction")
-        if not self._external:
+        if self._ours:
             raise BadRecord("not-a-change", _NO_EVENT)
         return self._flattened(event, wire, topic)
 
     def read(self, record: Message) -> Change | Passed:
         headers = record.headers() or ()
-        if not (headers or self._external):  # our own connector's, whose keys say nothing more
+        if self._ours and not headers:  # our own connector's, whose keys say nothing more
             return self._decode(record.value(), None, (), record.topic() or "")
         listed = list(headers.items()) if isinstance(headers, dict) else headers
         return self.decode(record.value(), record.key(), listed, record.topic() or "")
@@ -105,7 +103,7 @@ class Decoder:
             raise BadRecord("too-large", f"The record is over the limit of {RECORD_BYTES:,} bytes.")
         found = avro_records.locate(data, headers, part, topic)
         if found is None:
-            return json_records.read(data, cut=not self._external)
+            return json_records.read(data, cut=self._ours)
         if self._avro:
             return self._avro.read(data, *found)
         if found[0].kind != "framed":
@@ -130,7 +128,7 @@ class Decoder:
         cuts = cuts_for(table) if table.extras else CUTS
         cut = (
             size > cuts[0]
-            and not self._external
+            and self._ours
             and any(type(row) is dict and may_be_cut(row, cuts) for row in (before, after))
         )
         before = table.read(before, wire) if type(before) is dict else None
@@ -152,7 +150,7 @@ class Decoder:
             return self._of_topic(topic)
         schema = schema if type(schema) is str else None
         table = self._find(schema, name)
-        unusual = self._external and schema not in _USUAL_SCHEMAS
+        unusual = not self._ours and schema not in _USUAL_SCHEMAS
         if table and unusual and table.schema is None and self._of_topic(topic) is not table:
             raise BadRecord(
                 "needs-schema",
@@ -188,19 +186,13 @@ class Decoder:
 
     def _tombstone(self, key: bytes | None, headers: Headers, topic: str) -> Change | Passed:
         """Among flattened rows it is the only sign of a delete. Elsewhere it repeats one."""
-        table = self._of_topic(topic) if self._external else None
+        table = None if self._ours else self._of_topic(topic)
         if table is None:
             return Passed("tombstone")
         row, wire = (None, None) if key is None else self._parse(key, headers, "key", topic)
         if type(row) is not dict:
             raise BadRecord("not-a-change", "The tombstone's key does not name its columns.")
         return Change(table.name, "delete", table.read(row, wire or UNKNOWN), None, None, None)
-
-
-def decode(value: bytes | None, mapping: ColumnMapping) -> Change | None:
-    """The change in one of our connector's JSON records, or None if it holds nothing for us."""
-    change = Decoder(mapping).decode(value)
-    return change if isinstance(change, Change) else None
 
 
 def _read(table: TableMapping, row: Row, wire: Wire) -> Row:

@@ -99,21 +99,12 @@ class TableMapping:
 
     name: str
     table: str
-    renamed: Mapping[str, str] = field(default_factory=dict)  # our column's name -> theirs
-    fields: Mapping[str, Field] = field(default_factory=dict)  # for more than another name
+    # Those of our columns that are not simply the column of the same name.
+    mapped: Mapping[str, Field] = field(default_factory=dict)
     extras: Mapping[str, Field] = field(default_factory=dict)
     schema: str | None = None
     topic: str | None = None
     also_named: tuple[str, ...] = ()  # patterns, for partitions or an older name
-
-    @cached_property
-    def mapped(self) -> dict[str, Field]:
-        """Those of our columns that are not simply the column of the same name."""
-        renamed = {
-            ours: Field((theirs,), "instant" if ours in _TIMES else "text")
-            for ours, theirs in self.renamed.items()
-        }
-        return renamed | dict(self.fields)
 
     @property
     def label(self) -> str:
@@ -147,7 +138,7 @@ class TableMapping:
         suspects = [name for name, default in wire.defaults.items() if row.get(name) == default]
         if self.plain or not suspects:  # most links have a default in them, so this has to be quick
             return suspects
-        sources = {name: Field((name,)) for name in suspects} | self.mapped | dict(self.extras)
+        sources = {name: Field((name,)) for name in suspects} | {**self.mapped, **self.extras}
         return [
             name
             for name, source in sources.items()
@@ -186,7 +177,6 @@ class ColumnMapping:
 
     def __init__(self, *tables: TableMapping) -> None:
         self.by_name = {table.name: table for table in tables}
-        self.by_table = {table.table: table for table in tables}
         # A name beats a pattern, and a table with a schema beats one without.
         ordered = sorted(tables, key=lambda table: table.schema is None)
         self._names = [(glob.escape(table.table), table) for table in ordered]

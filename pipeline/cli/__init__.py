@@ -9,7 +9,6 @@ import typer
 
 from pipeline.cli import (
     audit,
-    bundle,
     check,
     demo,
     dlq,
@@ -40,8 +39,6 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-audit.app.command()(bundle.bundle)
-audit.app.command()(bundle.check_bundle)
 _PANELS: dict[str, list[Callable[..., None] | typer.Typer]] = {
     "Try it": [demo.demo, local.app],
     "Set up": [init.init, setup.setup, doctor.doctor, grow.grow],

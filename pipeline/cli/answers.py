@@ -1,34 +1,40 @@
 """The audit answers as text."""
 
+import shlex
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from functools import singledispatch
 
-from pipeline.cli.output import say, say_table
+from pipeline.audit.across.dependencies import Dependencies
+from pipeline.audit.across.escalation import Escalation
+from pipeline.audit.across.flows import Flows
+from pipeline.audit.contract import Honest, Node
+from pipeline.audit.flow.explanation import Explanation
+from pipeline.audit.flow.policy import PolicyAudit
+from pipeline.audit.flow.summary import RunSummary
+from pipeline.audit.flow.trace import Trace
+from pipeline.cli.output import say, say_json, say_table
 from pipeline.cli.trace import show_trace
 from pipeline.text import clip, moment, plural
-
-if TYPE_CHECKING:
-    from pipeline.audit.auditor import AnyAnswer
-    from pipeline.audit.contract import Node
-    from pipeline.audit.flow.policy import PolicyAudit
-    from pipeline.audit.flow.summary import RunSummary
 
 _LISTED = 20
 
 
-def show_answer(answer: "AnyAnswer") -> None:
-    if answer.query_type == "lineage_trace":
-        show_trace(answer)
-    elif answer.query_type == "decision_explanation":
-        for sentence in answer.sentences:
-            say(sentence)
-    elif answer.query_type == "policy_audit":
-        _show_policies(answer)
-    else:
-        _show_summary(answer)
+@singledispatch
+def show(answer: Honest) -> None:
+    say_json(answer)
 
 
-def _show_policies(audit: "PolicyAudit") -> None:
+show.register(Trace, show_trace)
+
+
+@show.register
+def _show_explanation(explanation: Explanation) -> None:
+    for sentence in explanation.sentences:
+        say(sentence)
+
+
+@show.register
+def _show_policies(audit: PolicyAudit) -> None:
     say(f"Governed: {plural(len(audit.governed), 'outcome')}")
     if audit.governed:
         say_table(
@@ -63,7 +69,8 @@ def _show_policies(audit: "PolicyAudit") -> None:
         say(f"  {doubt.remedy}")
 
 
-def _show_summary(summary: "RunSummary") -> None:
+@show.register
+def _show_summary(summary: RunSummary) -> None:
     failure, seconds = summary.first_failure, summary.duration_seconds
     for name, value in {
         "flow": summary.correlation_id or "all that are linked",
@@ -86,7 +93,66 @@ def _show_summary(summary: "RunSummary") -> None:
         say("A status counts as a failure only if the setting failure_statuses lists it.")
 
 
-def _named(node: "Node") -> str:
+@show.register
+def _show_flows(found: Flows) -> None:
+    counts = "outcomes", "failures", "denials"
+    say_table(
+        ("flow", "result", "started", *counts, "workflow", "began with"),
+        [
+            (
+                *(f.correlation_id, f.result, moment(f.started_at)),
+                *(f.outcomes, f.failures, f.denials),
+                *(f.workflow_id, f.summary and clip(f.summary, 50)),
+            )
+            for f in found.flows
+        ],
+    )
+    if found.next_cursor:
+        say(f"Earlier ones follow with --cursor={shlex.quote(found.next_cursor)}")
+
+
+@show.register
+def _show_dependencies(found: Dependencies) -> None:
+    for one in found.dependents:
+        say(f"{one.type} {one.id} depends on {one.through.type} {one.through.id}")
+    if not found.dependents:
+        say("Nothing depends on it.")
+    for one in found.replacements:
+        say(f"{one.through.type} {one.through.id} was replaced by {one.type} {one.id}")
+    if not found.replacements:
+        say("Nothing has replaced it.")
+
+
+@show.register
+def _show_escalation(found: Escalation) -> None:
+    if found.agents:
+        say_table(
+            ("agent", "state", "path"),
+            [
+                (
+                    agent.agent_id,
+                    {"sound": "sound, never walked", "broken": f"BROKEN: {agent.problem}"}.get(
+                        agent.state, agent.state
+                    ),
+                    " → ".join(agent.path),
+                )
+                for agent in found.agents
+            ],
+        )
+    else:
+        say("The tenant has no rows in the table agents.")
+    if found.undeclared:
+        say()
+        say_table(
+            ("undeclared escalation", "times", "last"),
+            [
+                (f"{hop.source} → {hop.target}", hop.observed_count, moment(hop.last_observed_at))
+                for hop in found.undeclared
+            ],
+        )
+
+
+def _named(node: Node) -> str:
     return "  ".join(filter(None, (node.outcome_id, node.who, clip(node.summary or "", 100))))
 
 

@@ -18,9 +18,9 @@ from pipeline.errors import CannotRun, NotFound
 
 if TYPE_CHECKING:
     from pipeline.audit import Auditor, Options
-    from pipeline.audit.contract import Answer, Honest
+    from pipeline.audit.contract import Honest
 
-A = TypeVar("A", bound="Answer")
+A = TypeVar("A", bound="Honest")
 
 
 class Direction(StrEnum):
@@ -89,15 +89,21 @@ def reach(direction: Direction, depth: int, all_flows: bool, wait: float | None)
 
 
 def deliver(
-    answer: A, show: Callable[[A], None], format_: Format, as_json: bool, output: Path | None
+    answer: A,
+    show: Callable[[A], None],
+    format_: Format,
+    as_json: bool,
+    output: Path | None,
+    strict: bool = False,
 ) -> None:
-    from pipeline.audit.exports import EXPORTS
+    from pipeline.audit.exports import exports_of
 
+    exports = exports_of(type(answer))
     name = "json" if as_json else format_.value
     if output and name == "text":
-        fitting = [n for n, e in EXPORTS.items() if output.name.lower().endswith(f".{e.suffix}")]
+        fitting = [n for n, e in exports.items() if output.name.lower().endswith(f".{e.suffix}")]
         if not fitting:
-            suffixes = ", ".join(f".{export.suffix}" for export in EXPORTS.values())
+            suffixes = ", ".join(f".{export.suffix}" for export in exports.values())
             raise CannotRun(f"Give --format, or a file that ends in one of {suffixes}.")
         name = fitting[-1]
     if name == "text":
@@ -106,8 +112,9 @@ def deliver(
     elif name == "json" and not output:
         say_json(answer)
     else:
-        write(EXPORTS[cast(Any, name)].write(answer), output)
-    finish(answer)
+        write(exports[cast(Any, name)].write(answer), output)
+    if answer.is_finding(strict=strict):
+        raise typer.Exit(FINDING)
 
 
 def write(text: str | bytes, output: Path | None) -> None:
@@ -144,9 +151,3 @@ def show_caveats(answer: "Honest") -> None:
         say(line)
     for letter in answer.dead_letters:
         say(f"  {letter.id}  {letter.table} {letter.key}: {letter.reason}")
-
-
-def finish(answer: "Honest") -> None:
-    """A wait that ran out is a finding, though the answer is given."""
-    if answer.caught_up is False:
-        raise typer.Exit(FINDING)

@@ -44,11 +44,10 @@ def check_bundle(
     as_json: options.Json = False,
 ) -> None:
     """Check that a bundle is as it was signed. This needs no service."""
-    from pipeline.evidence import checking
-    from pipeline.evidence import signing as keys
+    from pipeline.evidence import checking, signing
 
     found = checking.check(
-        file, keys.public_key(public_key), options.settings() if postgres else None
+        file, signing.public_key(public_key), options.settings() if postgres else None
     )
     if as_json:
         say_json(found)

@@ -36,7 +36,8 @@ def forget(
     as_json: options.Json = False,
 ) -> None:
     """Erase a tenant, a flow or a user from Postgres, the graph and our topics."""
-    from pipeline.evidence.erasure.forget import Scope, forget, preview
+    from pipeline.evidence.erasure.forget import forget, preview
+    from pipeline.evidence.scopes import Scope
 
     if before and re.search(r"(?i)\d ?m(?![a-z])", before):
         raise CannotRun("--before: m could mean minutes or months. Write min, or days as in 180d.")

@@ -23,7 +23,7 @@ def recover(
     if as_json:
         say_json(done)
         return
-    if settings.external:
+    if not settings.log.ours:
         say(f"The graph now follows these topics, which have {done.partitions} partitions.")
         say("Workers read them, and then repair the graph if they have access to Postgres.")
     else:

@@ -38,11 +38,11 @@ def setup(
         note(line)
     if as_json:
         say_json(done)
-    elif settings.external and dry_run:
+    elif not settings.log.ours and dry_run:
         typer.echo(f"-- Setup would create the graph's indexes and the topic {done.topics[-1]}.")
         typer.echo("-- It leaves Postgres alone. This is for tokens, `dlq dismiss` and `forget`:\n")
         typer.echo(_script(done.sql))
-    elif settings.external:
+    elif not settings.log.ours:
         say(f"The pipeline {settings.name} is set up for {plural(done.partitions, 'partition')}.")
         say(f"  reads   {', '.join(done.topics[:-1])}")
         say(f"  writes  {done.topics[-1]}")

@@ -61,7 +61,7 @@ def _conclude(report: "Report", as_json: bool, settings: "Settings") -> None:
         say_json(report)
     else:
         _show(report)
-        if settings.external and drifted:
+        if not settings.log.carries_marks and drifted:
             say("A lagging connector or a wrong sent_as looks the same. See `lineage doctor`.")
     if drifted and report.caught_up:  # else there is no worker, or Kafka is away
         trouble = workers.mapping_trouble(settings, workers.running(settings))

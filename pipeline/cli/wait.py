@@ -16,9 +16,9 @@ def wait(timeout: options.Timeout = None, as_json: options.Json = False) -> None
     through = freshness.complete_through if freshness else None
     read = freshness.read_through if freshness else None
     if as_json:
-        external = {"read_through": read} if settings.external else {}
-        say_json({"caught_up": freshness is not None, "complete_through": through} | external)
-    elif freshness and settings.external:
+        kafka = {} if settings.log.carries_marks else {"read_through": read}
+        say_json({"caught_up": freshness is not None, "complete_through": through} | kafka)
+    elif freshness and not settings.log.carries_marks:
         say("The graph has all that Kafka held. How far the connector is behind is not known.")
     elif freshness:
         say(f"The graph is complete through {moment(through)}.")

@@ -35,10 +35,6 @@ class Refused(BadRecord):
     """Neo4j rejected the transaction for a reason that may lie in its data."""
 
 
-class Occupied(TryLater):
-    """A writer took its rows for new without looking, and the graph has one of them."""
-
-
 class _Collision(TryLater):
     """Two transactions wanted the same nodes; this one lost."""
 

@@ -8,9 +8,10 @@ from neo4j import Transaction
 
 from pipeline.errors import TryLater
 from pipeline.graph import nodes
-from pipeline.graph.connection import Occupied, scalar
+from pipeline.graph.connection import scalar
 from pipeline.graph.cypher import STEADY, edges_by_key, end_key, from_stored, lock
 from pipeline.graph.parameters import Columns, Rows, comparable, holds, typed
+from pipeline.projections.edits import Authority
 from pipeline.projections.kinds import EdgeKind, Element, NodeKind
 
 _FEW = 200
@@ -52,14 +53,16 @@ def compare(tx: Transaction, kind: EdgeKind, puts: Mapping[str, Element]) -> dic
     if not any(by_type.values()):
         return {}
     seeks = " UNION ALL ".join(
-        f"""UNWIND $edges.`{type_}` AS edge WITH edge, edge[0] AS row, edge[0].{kind.key} AS key
+        f"""UNWIND $edges.`{type_}` AS edge WITH edge, edge[0].{kind.key} AS key
         MATCH (a)-[r:`{type_}` {{{kind.key}: key}}]->(b) USING INDEX SEEK r:`{type_}`({kind.key})
-        RETURN key, edge[3] AND {holds(kind, "r", "row")}
-            AND a.{kind.ends.key} = edge[1] AND b.{kind.ends.key} = edge[2] AS same"""
+        RETURN key, edge, a, r, b"""
         for type_ in kind.types
     )
+    # Outside the union, since Neo4j would plan the comparison again for each type.
     found, differing = tx.run(
-        f"""{STEADY} CALL () {{ {seeks} }}
+        f"""{STEADY} CALL () {{ {seeks} }} WITH *, edge[0] AS row
+        WITH key, edge[3] AND {holds(kind, "r", "row")}
+            AND a.{kind.ends.key} = edge[1] AND b.{kind.ends.key} = edge[2] AS same
         RETURN collect(key), collect(CASE WHEN same THEN null ELSE key END)""",
         edges=by_type,
     ).single(strict=True)
@@ -88,19 +91,14 @@ def write(
     found: list[Found],
     puts: Mapping[str, Element],
     drops: nodes.Drops,
-    overrule: bool,
-    *,
-    blind: bool = False,
+    authority: Authority,
 ) -> Written:
-    """A put of another kind's type still replaces an edge of this kind.
-
-    A `blind` caller has not looked for its puts, and gets Occupied if it repeats an edge.
-    """
+    """A put of another kind's type still replaces an edge of this kind."""
     new = {key: put for key, put in puts.items() if put.edge and put.edge[0] in kind.types}
     kept, stale, contested, ends = [], [], [], set()
     for key, edge_id, tenant, shape, _ in found:
         put = puts.get(key)
-        replaced = overrule or (put is not None and put.properties["tenant_id"] == tenant)
+        replaced = authority == "key" or (put is not None and put.properties["tenant_id"] == tenant)
         if replaced and key in new and new[key].edge == shape:
             kept.append([edge_id, new.pop(key).properties])
         elif replaced or (isinstance(tenant, str) and (key, tenant) in drops):
@@ -117,28 +115,12 @@ def write(
             edges=Rows(kept),
         )
     if new:
-        linked = _create(tx, kind, new, blind)
-        if blind:
-            _require_single(tx, kind, new, linked)
+        _create(tx, kind, new)
     return Written(contested, ends, new)
 
 
-def _require_single(
-    tx: Transaction, kind: EdgeKind, created: Mapping[str, Element], linked: set[str]
-) -> None:
-    """An edge can only be a repeat if both of its ends were `linked` to something before."""
-    doubtful = {
-        k: put for k, put in created.items() if put.edge and linked.issuperset(put.edge[1:])
-    }
-    if len(_some_of(tx, kind, doubtful)) > len(doubtful):
-        raise Occupied("The graph has one of these edges already.")
-
-
-def _create(tx: Transaction, kind: EdgeKind, puts: Mapping[str, Element], blind: bool) -> set[str]:
-    """Merges each end once and addresses it by position. MERGE on an edge would walk a hub.
-
-    If `blind`, it returns the ends that had an edge before.
-    """
+def _create(tx: Transaction, kind: EdgeKind, puts: Mapping[str, Element]) -> None:
+    """Merges each end once and addresses it by position. MERGE on an edge would walk a hub."""
     edges = [(*put.edge, put.properties) for put in puts.values() if put.edge]
     groups = kind.ends.by_label(sorted({edge[1] for edge in edges} | {edge[2] for edge in edges}))
     ends = [key for _, keys in groups for key in keys]
@@ -167,17 +149,11 @@ def _create(tx: Transaction, kind: EdgeKind, puts: Mapping[str, Element], blind:
                 tx, f"{STEADY} {_merging(one)} RETURN collect(elementId(n))", ends=keys
             )
         ]
-    had = f"collect(CASE WHEN EXISTS {{ (n)--() }} THEN n.{kind.ends.key} END)" if blind else "[]"
-    merged, linked = tx.run(
-        f"""{STEADY} {merging} WITH collect(n) AS ends, {had} AS linked
-        {creates} RETURN size(ends), linked""",
-        ends=Rows(given),
-        edges=by_type,
-    ).single(strict=True)
+    query = f"{STEADY} {merging} WITH collect(n) AS ends {creates} RETURN size(ends)"
+    merged = scalar(tx, query, ends=Rows(given), edges=by_type)
     if merged != len(ends):
         raise TryLater("The graph holds duplicate nodes. Run `lineage verify --repair`.")
     nodes.dress(tx, kind.ends, ends)
-    return set(linked)
 
 
 def _merging(kind: NodeKind) -> LiteralString:

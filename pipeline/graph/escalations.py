@@ -55,13 +55,11 @@ _COUNT: LiteralString = f"""WITH startNode(r) AS a, r, endNode(r) AS b
 class Difference:
     """Make one before the edits are written, and ask for its `changes` afterwards."""
 
-    def __init__(
-        self, tx: Transaction, edits: Edits, outcomes: set[str], links: list[str], overrule: bool
-    ) -> None:
+    def __init__(self, tx: Transaction, edits: Edits, outcomes: set[str], links: list[str]) -> None:
         """Of what the edits will change, the graph holds these outcomes and these escalations."""
         self._tx = tx
         # Another tenant's worker may commit between our two looks.
-        self._tenants = None if overrule else sorted(edits.tenants())
+        self._tenants = None if edits.authority == "key" else sorted(edits.tenants())
         self._agents, self._outcomes = edits.keys(AGENTS), edits.puts[OUTCOMES]
         self._nodes, self._links = self._changing(sorted(outcomes)), list(links)
         self._declared, self._observed = self._look()

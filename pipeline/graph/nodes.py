@@ -6,9 +6,10 @@ from typing import LiteralString
 from neo4j import Transaction
 from neo4j.exceptions import ConstraintError
 
-from pipeline.graph.connection import Occupied, require_present, scalar
+from pipeline.graph.connection import require_present, scalar
 from pipeline.graph.cypher import STEADY, lock, node_at
 from pipeline.graph.parameters import Columns, Rows, comparable, holds, typed
+from pipeline.projections.edits import Authority
 from pipeline.projections.kinds import Element, NodeKind
 
 Drops = set[tuple[str, str | None]]
@@ -40,13 +41,8 @@ def unchanged(tx: Transaction, kind: NodeKind, puts: Mapping[str, Element]) -> s
     return same
 
 
-def create(
-    tx: Transaction, kind: NodeKind, puts: Mapping[str, Element], *, blind: bool = False
-) -> None:
-    """For keys that were not present. If one has come since, the transaction starts again.
-
-    A `blind` caller has not looked, and gets Occupied instead.
-    """
+def create(tx: Transaction, kind: NodeKind, puts: Mapping[str, Element]) -> None:
+    """For keys that were not present. If one has come since, the transaction starts again."""
     try:
         for one, keys in kind.by_label(sorted(puts)):
             rows = [puts[key].properties for key in keys]
@@ -59,8 +55,6 @@ def create(
             ).consume()
     except ConstraintError as error:
         ours = f"`{kind.key}`" in (error.message or "").partition(" = ")[0]
-        if ours and blind:
-            raise Occupied("The graph has one of these nodes already.") from error
         require_present(not ours)
         raise
 
@@ -86,32 +80,32 @@ def label(tx: Transaction, kind: NodeKind, puts: Mapping[str, Element]) -> None:
         )
 
 
-def drop(tx: Transaction, kind: NodeKind, drops: Drops, overrule: bool) -> None:
+def drop(tx: Transaction, kind: NodeKind, drops: Drops, authority: Authority) -> None:
     """A dropped node becomes a placeholder, which costs the same however many edges it has."""
     for one, keys in kind.by_label({key for key, _ in drops}):
         own = set(keys)
         tx.run(
             f"""{STEADY} UNWIND $drops AS drop
             {node_at(one, "drop[0]")} {lock("n")}
-            WITH n, drop WHERE $overrule OR n.tenant_id = drop[1]
+            WITH n, drop WHERE $authority = 'key' OR n.tenant_id = drop[1]
             SET n = {{{kind.key}: drop[0], placeholder: true}}""",
             drops=sorted((drop for drop in drops if drop[0] in own), key=lambda drop: drop[0]),
-            overrule=overrule,
+            authority=authority,
         )
 
 
 def merge(
-    tx: Transaction, kind: NodeKind, puts: Mapping[str, Element], overrule: bool
+    tx: Transaction, kind: NodeKind, puts: Mapping[str, Element], authority: Authority
 ) -> list[str]:
     """Returns the keys under which another tenant's row was found."""
     return [
         contested
         for one, keys in kind.by_label(sorted(puts))
-        for contested in _merge(tx, one, [puts[key] for key in keys], overrule)
+        for contested in _merge(tx, one, [puts[key] for key in keys], authority)
     ]
 
 
-def _merge(tx: Transaction, kind: NodeKind, puts: list[Element], overrule: bool) -> list[str]:
+def _merge(tx: Transaction, kind: NodeKind, puts: list[Element], authority: Authority) -> list[str]:
     # A node that exists is locked before its tenant is read, or two tenants could both take it.
     # One with neither the lock's trace nor a tenant was a placeholder that has gone meanwhile.
     contested, gone = tx.run(
@@ -121,11 +115,12 @@ def _merge(tx: Transaction, kind: NodeKind, puts: list[Element], overrule: bool)
         ON MATCH SET n._lock = true
         WITH n, row, n._lock AS locked WHERE locked OR n.tenant_id IS NULL
         REMOVE n._lock
-        WITH n, row, locked, $overrule OR coalesce(n.tenant_id = row.tenant_id, true) AS allowed
+        WITH n, row, locked,
+            $authority = 'key' OR coalesce(n.tenant_id = row.tenant_id, true) AS allowed
         FOREACH (_ IN CASE WHEN allowed THEN [1] ELSE [] END | SET n = row)
         RETURN collect(CASE WHEN NOT allowed THEN row.{kind.key} END), count(*) - count(locked)""",
         rows=Rows(put.properties for put in puts),
-        overrule=overrule,
+        authority=authority,
     ).single(strict=True)
     require_present(not gone)
     return list(contested)

@@ -1,73 +1,65 @@
 """The constraints and indexes, all online before the first write."""
 
-import time
-from collections.abc import Callable, Mapping
-from typing import Any, LiteralString
+from collections.abc import Iterable
+from functools import partial
 
 from neo4j import Transaction
 
 from pipeline.errors import TryLater
 from pipeline.graph.connection import Graph, Refused
+from pipeline.limits import within
+from pipeline.projections import LINEAGE
+from pipeline.projections.families import Family, Index, Installed, Options, index
 from pipeline.projections.kinds import MARKER
-from pipeline.projections.lineage import LINK
-from pipeline.projections.registry import ENTRY, ESCALATION, STRUCTURE
+from pipeline.projections.registry import ENTRY
 
-_UNIQUE: list[tuple[LiteralString, LiteralString]] = [
-    ("Outcome", "outcome_id"),
-    (ENTRY.label, ENTRY.key),
-    ("LineageCheckpoint", "id"),
-    ("LineageRepair", "id"),
-    ("LineageDeadLetter", "id"),
-]
-_INDEXED: list[tuple[LiteralString, LiteralString]] = [
-    ("Outcome", "correlation_id"),
-    ("Outcome", "causation_id"),
-    ("Outcome", "tenant_id"),
-    ("Agent", "agent_id"),
-    (ENTRY.label, "tenant_id"),
-    ("LineageDeadLetter", "row"),
-    ("LineageDeadLetter", "state"),
-    ("LineageDeadLetter", "tenant"),
-]
-# By label or type, properties, and whether it is unique.
-STATEMENTS: dict[tuple[str, str, bool], LiteralString] = {
-    **{
-        (label, key, True): f"CREATE CONSTRAINT `lineage_{label}_{key}` IF NOT EXISTS "
-        f"FOR (n:{label}) REQUIRE n.{key} IS UNIQUE"
-        for label, key in _UNIQUE
-    },
-    **{
-        (label, key, False): f"CREATE INDEX `lineage_{label}_{key}` IF NOT EXISTS "
-        f"FOR (n:{label}) ON (n.{key})"
-        for label, key in _INDEXED
-    },
-    **{
-        (type_, kind.key, False): f"CREATE INDEX `lineage_{type_}_{kind.key}` IF NOT EXISTS "
-        f"FOR ()-[r:`{type_}`]-() ON (r.{kind.key})"
-        for kind in (LINK, STRUCTURE, ESCALATION)
-        for type_ in kind.types
-    },
-    ("escalated-to", "tenant_id+created_at", False): "CREATE INDEX `lineage_escalations_by_time` "
-    "IF NOT EXISTS FOR ()-[r:`escalated-to`]-() ON (r.tenant_id, r.created_at)",
-}
+_BOOKKEEPING = (
+    *(index("UNIQUE", f"Lineage{name}", "id") for name in ("Checkpoint", "Repair", "DeadLetter")),
+    *(index("RANGE", "LineageDeadLetter", key) for key in ("row", "state", "tenant")),
+)
 _BUILD_SECONDS = 240  # under Kafka's poll interval, since a worker may be the one that waits
 
 
-def missing(graph: Graph) -> dict[tuple[str, str, bool], LiteralString]:
-    """The statements whose constraint or index is not online, under any name."""
+def wanted(optional: Iterable[Family] = ()) -> list[Index]:
+    return [*_BOOKKEEPING, *(one for family in (LINEAGE, *optional) for one in family.indexes)]
+
+
+def missing(graph: Graph, optional: Iterable[Family] = ()) -> list[Index]:
+    """Those that are not online, under any name."""
     online = set()
-    for index in graph.read(
-        "SHOW RANGE INDEXES YIELD labelsOrTypes, properties, owningConstraint, state "
-        "WHERE state = 'ONLINE'"
+    for found in graph.read(
+        "SHOW INDEXES YIELD type, labelsOrTypes, properties, owningConstraint, state "
+        "WHERE state = 'ONLINE' AND labelsOrTypes IS NOT NULL"
     ):
-        on = index["labelsOrTypes"][0], "+".join(index["properties"])
-        online |= {(*on, False), (*on, index["owningConstraint"] is not None)}
-    return {on: statement for on, statement in STATEMENTS.items() if on not in online}
+        on = "|".join(sorted(found["labelsOrTypes"])), tuple(found["properties"])
+        online |= {(found["type"], *on), ("UNIQUE" if found["owningConstraint"] else "", *on)}
+    return [one for one in wanted(optional) if (one.type, one.on, one.properties) not in online]
 
 
-def ensure(graph: Graph) -> None:
+def ensure(graph: Graph, optional: Installed | None = None) -> None:
     """Create what is missing, and wait until it is online."""
-    build(graph, lambda: missing(graph))
+    optional = optional or {}
+    options = {one: given for family, given in optional.items() for one in family.indexes}
+
+    def create(tx: Transaction) -> None:
+        for one in lacking:
+            tx.run(_statement(one, options.get(one, {}))).consume()
+
+    if lacking := missing(graph, optional):
+        try:
+            graph.write(create, timeout=_BUILD_SECONDS)
+        except Refused as error:
+            raise TryLater(
+                f"The graph's constraints cannot be created. {error} "
+                "If the graph holds duplicates, run `lineage verify --repair`."
+            ) from error
+        if not within(_BUILD_SECONDS, lambda: not missing(graph, optional)):
+            places = sorted(one.place for one in missing(graph, optional))
+            raise TryLater(f"Neo4j's indexes are not online yet: {places}.")
+    if names := [name for family in optional for name in family.graph_migrations]:
+        query = "MATCH (m:SchemaMigration) WHERE m.name IN $names RETURN DISTINCT m.name"
+        if len(graph.read(query, names=names)) < len(names):
+            graph.write(partial(_mark_migrations, names=names))
 
 
 def upgrade(graph: Graph) -> None:
@@ -77,25 +69,23 @@ def upgrade(graph: Graph) -> None:
     graph.write(lambda tx: tx.run(query).consume())
 
 
-def build(graph: Graph, lacking: Callable[[], Mapping[Any, str]]) -> None:
-    """Run the statements that `lacking` gives, and wait until it gives none."""
-    statements = lacking().values()
-    if not statements:
-        return
+def _statement(one: Index, options: Options) -> str:
+    on = "|".join(f"`{name}`" for name in one.on.split("|"))
+    head = f"`{one.name}` IF NOT EXISTS FOR {f'()-[n:{on}]-()' if one.of_edges else f'(n:{on})'}"
+    listed = ", ".join(f"n.{name}" for name in one.properties)
+    if one.type == "UNIQUE":
+        return f"CREATE CONSTRAINT {head} REQUIRE {listed} IS UNIQUE"
+    listed = f"EACH [{listed}]" if one.type == "FULLTEXT" else f"({listed})"
+    config = one.config and f" OPTIONS {{indexConfig: {{{one.config.format(**options)}}}}}"
+    return f"CREATE {one.type} INDEX {head} ON {listed}{config}"
 
-    def create(tx: Transaction) -> None:
-        for statement in statements:
-            tx.run(statement).consume()
 
-    try:
-        graph.write(create, timeout=_BUILD_SECONDS)
-    except Refused as error:
-        raise TryLater(
-            f"The graph's constraints cannot be created. {error} "
-            "If the graph holds duplicates, run `lineage verify --repair`."
-        ) from error
-    deadline = time.monotonic() + _BUILD_SECONDS
-    while waiting := lacking():
-        if time.monotonic() > deadline:
-            raise TryLater(f"Neo4j's indexes are not online yet: {sorted(waiting)}.")
-        time.sleep(0.1)
+def _mark_migrations(tx: Transaction, names: list[str]) -> None:
+    # These have no constraint, so two writers would each create them. A key that has one stays
+    # locked until the commit, even when its node is gone.
+    tx.run("MERGE (turn:LineageCheckpoint {id: 'migrations'}) DELETE turn").consume()
+    tx.run(
+        f"""UNWIND $names AS name MERGE (m:SchemaMigration {{name: name}})
+        ON CREATE SET m.completed_at = datetime(), m.{MARKER} = true""",
+        names=names,
+    )

@@ -1,10 +1,10 @@
 """Reads what the graph holds, damage included, for comparison with Postgres."""
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, LiteralString, NamedTuple
 
 from neo4j import Transaction
@@ -20,9 +20,9 @@ from pipeline.graph.cypher import (
     is_ours,
     owned,
 )
+from pipeline.projections import LINEAGE, OPTIONAL
+from pipeline.projections.families import Family
 from pipeline.projections.kinds import MARKER, Kind, NodeKind
-from pipeline.projections.memory.building import MEMORY
-from pipeline.projections.memory.journal import JOURNAL
 
 # What has lost its key or its type goes by this and its element id. No Postgres key holds a NUL.
 STRAY = "\0"
@@ -170,10 +170,15 @@ def split_strays(keys: list[str]) -> tuple[list[str], list[str]]:
     )
 
 
-def holds_memory(graph: Graph) -> bool:
-    query = f"""RETURN EXISTS {{ (:{MEMORY.label}) }}
-        OR EXISTS {{ MATCH (n:{JOURNAL.label}) WHERE n.{MARKER} }} AS found"""
-    return bool(graph.read(query)[0]["found"])
+def kinds_in_use(graph: Graph, installed: Collection[Family] = ()) -> dict[str, tuple[Kind, ...]]:
+    """By table. An optional family counts if it is installed, or the graph has a node of it."""
+    found = dict(LINEAGE.kinds)
+    for family in OPTIONAL:
+        labels = {one.label for one in chain(*family.kinds.values()) if isinstance(one, NodeKind)}
+        held = (f"EXISTS {{ MATCH (n:{label}) WHERE n.{MARKER} }}" for label in sorted(labels))
+        if family in installed or graph.read(f"RETURN {' OR '.join(held)} AS found")[0]["found"]:
+            found |= family.kinds
+    return found
 
 
 def holds_any(graph: Graph, kinds: Sequence[Kind]) -> bool:

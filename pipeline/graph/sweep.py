@@ -11,10 +11,11 @@ from typing import LiteralString
 
 from neo4j import Transaction
 
-from pipeline.graph import escalations, stored
+from pipeline.graph import edges, escalations, stored
 from pipeline.graph.connection import Graph, scalar
 from pipeline.graph.cypher import all_edges, end_key, is_ours, owned
-from pipeline.graph.writer import delete_edges, dress, remove_orphans, set_edges
+from pipeline.graph.nodes import dress, remove_orphans
+from pipeline.graph.writer import set_edges
 from pipeline.projections.kinds import EdgeKind, Element, Kind, NodeKind
 from pipeline.projections.registry import ESCALATION
 
@@ -43,7 +44,7 @@ def remove_edges(tx: Transaction, kind: EdgeKind, element_ids: list[str]) -> Non
         ids=element_ids,
     )
     ends = {end for _, *both in found for end in both if isinstance(end, str)}
-    delete_edges(tx, kind, [edge[0] for edge in found], ends)
+    edges.delete(tx, kind, [edge[0] for edge in found], ends)
     remove_orphans(tx, kind.ends, ends)
 
 
@@ -117,15 +118,6 @@ def tenants(graph: Graph, kind: Kind) -> set[str]:
         query = f"{all_edges(kind)} RETURN DISTINCT r.tenant_id"
     with graph.reading(timeout=3600) as tx:
         return {tenant for (tenant,) in tx.run(query) if isinstance(tenant, str)}
-
-
-def wipe_some(tx: Transaction, kind: Kind, only: list[str] | None) -> int:
-    """Remove up to CHUNK of these tenants' elements, or of all. Returns how many."""
-    total, more = 0, True
-    while more and total < CHUNK:
-        removed, more = wipe_chunk(tx, kind, only, CHUNK - total)
-        total += removed
-    return total
 
 
 def wipe_chunk(tx: Transaction, kind: Kind, only: list[str] | None, most: int) -> tuple[int, bool]:

@@ -9,17 +9,13 @@ from dataclasses import dataclass, field
 
 from neo4j import Transaction
 
+from pipeline.changes.keys import fits_index
 from pipeline.graph import edges, escalations, nodes
-from pipeline.graph.edges import delete as delete_edges
-from pipeline.graph.nodes import Drops, dress, remove_orphans
 from pipeline.projections import ALL_TABLES, TABLES
 from pipeline.projections.edits import Edits
-from pipeline.projections.keys import fits_index
 from pipeline.projections.kinds import EdgeKind, Element, NodeKind, Table
 from pipeline.projections.lineage import LINK, OUTCOME
 from pipeline.projections.registry import ESCALATION
-
-__all__ = ["Drops", "delete_edges", "dress", "remove_orphans", "set_edges", "write"]
 
 
 @dataclass
@@ -32,62 +28,48 @@ class _Look:
     found: dict[EdgeKind, list[edges.Found]] = field(default_factory=dict)
 
 
-def write(
-    tx: Transaction,
-    edits: Edits,
-    *,
-    overrule: bool = False,
-    derive: bool = True,
-    blind: bool = False,
-) -> dict[Table, list[str]]:
-    """Apply the edits, and return the keys under which another tenant's row was found.
-
-    Such a row is left alone, unless `overrule` says that the edits are the present truth for
-    their keys. Only a caller that shuts out all other writers can know that. A caller that
-    turns `derive` off has to recount the escalations afterwards. Only such a one may be `blind`,
-    which takes the inserts for new without looking, and raises Occupied if one is a repeat.
-    """
-    look = _look(tx, edits, overrule, blind)
+def write(tx: Transaction, edits: Edits) -> dict[Table, list[str]]:
+    """Apply the edits, and return the keys under which another tenant's row was left alone."""
+    look, authority = _look(tx, edits), edits.authority
     links = [edge.key for edge in look.found[LINK] if edge.shape[0] == escalations.RELATION]
-    difference = derive and escalations.Difference(tx, edits, look.held[OUTCOME], links, overrule)
+    difference = escalations.Difference(tx, edits, look.held[OUTCOME], links)
     contested: defaultdict[Table, list[str]] = defaultdict(list)
     loosened: defaultdict[NodeKind, set[str]] = defaultdict(set)
     created: dict[str, Element] = {}
     for table, puts in look.puts.items():
-        drops = {row for row in edits.drops[table] if overrule or fits_index(row[0])}
+        drops = {row for row in edits.drops[table] if authority == "key" or fits_index(row[0])}
         for kind in table.kinds if puts or drops else ():
             if isinstance(kind, NodeKind):
-                nodes.drop(tx, kind, drops, overrule)
-                nodes.create(tx, kind, {key: puts[key] for key in look.new[kind]}, blind=blind)
+                nodes.drop(tx, kind, drops, authority)
+                nodes.create(tx, kind, {key: puts[key] for key in look.new[kind]})
                 held = {key: puts[key] for key in look.held[kind] if key in puts}
-                contested[table] += nodes.merge(tx, kind, held, overrule)
+                contested[table] += nodes.merge(tx, kind, held, authority)
                 nodes.label(tx, kind, puts)
-                dress(
+                nodes.dress(
                     tx, kind, [k for k in edits.keys(table) if not (k in puts and puts[k].labels)]
                 )
                 loosened[kind] |= {key for key, _ in drops}
             else:
                 found = look.found[kind]
-                written = edges.write(tx, kind, found, puts, drops, overrule, blind=blind)
+                written = edges.write(tx, kind, found, puts, drops, authority)
                 contested[table] += written.contested
                 loosened[kind.ends] |= written.loosened
                 created |= written.created
     for table in look.puts:
         if table.attached:
-            loosened[table.attached.ends] |= _attach(tx, table, edits, look, overrule)
-    if difference:
-        changes = difference.changes(created, look.new[OUTCOME])
-        loosened[ESCALATION.ends] |= _set_edges(tx, ESCALATION, *changes)
+            loosened[table.attached.ends] |= _attach(tx, table, edits, look)
+    changes = difference.changes(created, look.new[OUTCOME])
+    loosened[ESCALATION.ends] |= _set_edges(tx, ESCALATION, *changes)
     # Once, and last: Neo4j 2026's index can find a node that the transaction has deleted.
     for label, kind in {kind.label: kind for kind in loosened}.items():
         alike = (keys for other, keys in loosened.items() if other.label == label)
-        remove_orphans(tx, kind, set().union(*alike))
+        nodes.remove_orphans(tx, kind, set().union(*alike))
     return {table: keys for table, keys in contested.items() if keys}
 
 
 def set_edges(tx: Transaction, kind: EdgeKind, wanted: Mapping[str, Element | None]) -> None:
     """Make these the only edges under their keys."""
-    remove_orphans(tx, kind.ends, _set_edges(tx, kind, wanted))
+    nodes.remove_orphans(tx, kind.ends, _set_edges(tx, kind, wanted))
 
 
 def _set_edges(
@@ -101,32 +83,31 @@ def _set_edges(
         return set()
     puts = {key: element for key, element in wanted.items() if element}
     found = edges.find(tx, kind, list(wanted)) if found is None else found
-    return edges.write(tx, kind, found, puts, set(), overrule=True).loosened
+    return edges.write(tx, kind, found, puts, set(), "key").loosened
 
 
-def _attach(tx: Transaction, table: Table, edits: Edits, look: _Look, overrule: bool) -> set[str]:
+def _attach(tx: Transaction, table: Table, edits: Edits, look: _Look) -> set[str]:
     """Last, so that no reference makes a placeholder for a node that is about to be created."""
     if not (table.attached and isinstance(kind := table.kinds[0], NodeKind)):
         return set()
     # A damaged edge may have any key, and be anywhere.
-    had = edits.keys(table) if overrule else look.held[kind]
-    sought = [edge for key in had for edge in (*table.attached_keys(key), *[key] * overrule)]
+    by_key = edits.authority == "key"
+    had = edits.keys(table) if by_key else look.held[kind]
+    sought = [edge for key in had for edge in (*table.attached_keys(key), *[key] * by_key)]
     wanted: dict[str, Element | None] = dict.fromkeys(sought)
     for put in look.puts[table].values():
         wanted |= put.attached or {}
     return _set_edges(tx, table.attached, wanted, edges.find(tx, table.attached, sought))
 
 
-def _look(tx: Transaction, edits: Edits, overrule: bool, blind: bool) -> _Look:
+def _look(tx: Transaction, edits: Edits) -> _Look:
     look = _Look()
     for table in ALL_TABLES.values():
         if table.name not in TABLES and not edits.touches(table):
             continue
         puts, keys = edits.puts[table], edits.keys(table)
         dropped = {key for key, _ in edits.drops[table]}
-        inserted = set() if overrule else edits.inserted[table] - dropped
-        if blind:
-            keys, inserted = [key for key in keys if key not in inserted], set()
+        inserted = set() if edits.authority == "key" else edits.inserted[table] - dropped
         same: set[str] = set()
         if isinstance(kind := table.kinds[0], NodeKind):
             present = nodes.present(tx, kind, keys)

@@ -1,11 +1,11 @@
 """The demo's pipeline: on the local stack, and on nothing that the caller's settings name."""
 
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pipeline.errors import CannotRun
+from pipeline.limits import within
 from pipeline.local import ports, story
 from pipeline.local.stack import Stack
 from pipeline.postgres import tokens
@@ -41,11 +41,9 @@ def keep_serving(stack: Stack, settings: Settings) -> str:
     stack.spawn(
         "page", [*command, "serve", "--port", str(port), "--metrics-port", "0"], stack.home, **own
     )
-    deadline = time.monotonic() + _CATCH_UP_SECONDS
-    while not ports.is_listening(port):
-        if time.monotonic() > deadline or not stack.spawned("page"):
-            raise CannotRun(f"The page has not started. See {stack.home / 'logs' / 'page.log'}.")
-        time.sleep(0.1)
+    within(_CATCH_UP_SECONDS, lambda: ports.is_listening(port) or not stack.spawned("page"))
+    if not ports.is_listening(port):
+        raise CannotRun(f"The page has not started. See {stack.home / 'logs' / 'page.log'}.")
     with connect(settings) as postgres:
         _, secret = tokens.create(postgres, settings.name, story.TENANT, Role.auditor, note="demo")
     return f"http://{ports.HOST}:{port}/#flow=refund&token={secret}"

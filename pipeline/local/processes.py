@@ -4,7 +4,6 @@ import os
 import pwd
 import signal
 import subprocess
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from threading import Event
 import psutil
 
 from pipeline.errors import CannotRun
+from pipeline.limits import within
 
 Argv = Sequence[str | Path]
 
@@ -109,7 +109,7 @@ class Process:
                 with suppress(psutil.NoSuchProcess):
                     family.update(process.children(recursive=True))
                     process.send_signal(number)
-                if _ended({process}, within=grace):
+                if _ended({process}, seconds=grace):
                     break
             self._kill(family | _kill_group(process.pid))
         while self.record.exists() and (orphans := self._orphans()):
@@ -133,7 +133,7 @@ class Process:
         for member in family:
             with suppress(psutil.NoSuchProcess):
                 member.kill()
-        if not _ended(family, within=30):
+        if not _ended(family, seconds=30):
             pid = min(member.pid for member in family)
             raise CannotRun(f"{self.name} (pid {pid}) outlived SIGKILL. Look for a stuck disk.")
 
@@ -197,13 +197,8 @@ def _kill_group(leader: int) -> set[psutil.Process]:
     return members
 
 
-def _ended(processes: set[psutil.Process], within: float) -> bool:
-    deadline = time.monotonic() + within
-    while any(map(_alive, processes)):
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.02)
-    return True
+def _ended(processes: set[psutil.Process], seconds: float) -> bool:
+    return within(seconds, lambda: not any(map(_alive, processes)), 0.02)
 
 
 def _reap() -> None:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager, suppress
@@ -14,6 +13,7 @@ from threading import Event, Lock
 from filelock import FileLock, Timeout
 
 from pipeline.errors import CannotRun
+from pipeline.limits import within
 from pipeline.local import connect, jars, kafka, neo4j, ports, postgres, programs
 from pipeline.local.cache import Cache
 from pipeline.local.home import Access, Home, user_folder
@@ -215,14 +215,18 @@ class Stack:
             self._launch(service, cache)
             self._progress(f"Starting {title}")
         access = self._home.access()
-        deadline = time.monotonic() + _START_SECONDS
-        while not ANSWERS[service](access):
+
+        def answers() -> bool:
+            if ANSWERS[service](access):
+                return True
             if not process.running():
                 raise process.failure(f"{title} stopped while starting.")
-            if time.monotonic() > deadline:
-                raise process.failure(f"{title} did not answer in {_START_SECONDS} seconds.")
-            if cache.cancel.wait(0.1):
+            if cache.cancel.is_set():
                 raise Cancelled
+            return False
+
+        if not within(_START_SECONDS, answers):
+            raise process.failure(f"{title} did not answer in {_START_SECONDS} seconds.")
         if launch:
             self._progress(f"{title} is ready on {ports.HOST}:{access.ports[service]}")
 

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from pipeline.errors import BadInput
 from pipeline.graph.connection import Graph
-from pipeline.memory.arguments import Name, problems
+from pipeline.memory.arguments import Name
 from pipeline.memory.curator import Curator, Stored
 from pipeline.memory.embedder import Embedder, OnnxEmbedder
 from pipeline.memory.journal import Journal, Projections
@@ -18,6 +18,7 @@ from pipeline.memory.reader import Reader
 from pipeline.memory.services import Services
 from pipeline.postgres.connection import pooled
 from pipeline.settings import Settings
+from pipeline.text import problems
 
 __all__ = ["AsyncCurator", "Curator", "Embedder", "Journal", "Memory", "Reader", "Stored"]
 

@@ -5,7 +5,7 @@ import inspect
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, get_type_hints
 
@@ -21,7 +21,7 @@ from pydantic import (
 
 from pipeline.errors import BadInput, Forbidden
 from pipeline.limits import NAME_CHARACTERS
-from pipeline.text import clip, plain
+from pipeline.text import plain, problems
 
 TEXT_CHARACTERS = 100_000
 JSON_CHARACTERS = 262_144
@@ -138,15 +138,6 @@ def subject_of(tenant: str, user_identifier: str) -> str:
             f"of 1 to {NAME_CHARACTERS} characters."
         )
     return subject
-
-
-def problems(errors: Sequence[Mapping[str, Any]], *under: str) -> str:
-    """Pydantic's errors as sentences, without the values, which may be private."""
-    return " ".join(
-        f"{plain(clip('.'.join(map(str, (*under, *error['loc']))), 80))}: "
-        f"{error['msg'].removeprefix('Value error, ')}.".removeprefix(": ")
-        for error in errors[:5]
-    )
 
 
 @functools.cache

@@ -4,6 +4,7 @@ from uuid import UUID
 
 from pipeline.postgres import catalog
 from pipeline.postgres.connection import Connection
+from pipeline.projections.memory import FAMILY
 
 REPORT_SECONDS = 10
 _GONE_SECONDS = 60
@@ -25,7 +26,7 @@ def withdraw(connection: Connection, id_: UUID) -> None:
 
 def listening(connection: Connection, tenant: str | None) -> list[tuple[str, str]]:
     """The tenant and the address of each."""
-    if not catalog.has_memory(connection):
+    if not catalog.has(connection, FAMILY):
         return []
     return connection.execute(
         """SELECT tenant_id, address FROM lineage.memory_bridges

@@ -15,6 +15,7 @@ from pipeline.graph.connection import Graph
 from pipeline.memory.embedder import Embedder
 from pipeline.postgres import catalog
 from pipeline.postgres.connection import Connection
+from pipeline.projections.memory import FAMILY
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster
 from pipeline.stream.retention import expiry, kept_for
@@ -41,7 +42,7 @@ class Services:
         """The size of its vectors. Postgres is asked until it has the memory tier."""
         if self._dimensions is None:
             with self.lend() as connection:
-                self._dimensions = catalog.memory_dimensions(connection)
+                self._dimensions = catalog.families(connection).get(FAMILY, {}).get("dimensions")
         if self._dimensions is None:
             raise NotFound(NOT_SET_UP)
         return self._dimensions

@@ -9,11 +9,11 @@ from pipeline.changes.mapping import REFERENCE, ColumnMapping, Field, TableMappi
 from pipeline.errors import CannotRun
 from pipeline.postgres import fitting, hosting
 from pipeline.postgres.connection import NOT_SET_UP, Connection, scalar
-from pipeline.postgres.source import SourceTable as SourceTable
-from pipeline.projections import TABLES
-from pipeline.projections.configuration import with_memory
+from pipeline.postgres.source import SourceTable
+from pipeline.projections import OPTIONAL, TABLES
+from pipeline.projections.configuration import with_optional
+from pipeline.projections.families import Family, Options
 from pipeline.projections.kinds import Table
-from pipeline.projections.memory import MEMORY_TABLES
 from pipeline.projections.registry import AGENTS
 from pipeline.settings import TOML_FILE
 from pipeline.text import did_you_mean
@@ -25,23 +25,33 @@ def installed(connection: Connection) -> bool:
     return bool(scalar(connection, "SELECT to_regclass('lineage.migrations') IS NOT NULL"))
 
 
-def has_memory(connection: Connection) -> bool:
-    """Read from the catalog, which needs no privilege."""
-    query = "SELECT true FROM pg_tables WHERE schemaname = %s AND tablename = 'memory_settings'"
-    return bool(scalar(connection, query, SCHEMA))
+def has(connection: Connection, family: Family) -> bool:
+    """Whether an optional family is set up. Read from the catalog, which needs no privilege."""
+    query = "SELECT true FROM pg_tables WHERE schemaname = %s AND tablename = %s"
+    return bool(scalar(connection, query, SCHEMA, family.options_table))
 
 
-def memory_dimensions(connection: Connection) -> int | None:
-    """The size of the memory tier's vectors, or None if it is not set up."""
-    query = "SELECT dimensions FROM lineage.memory_settings"
-    return scalar(connection, query) if has_memory(connection) else None
+def families(connection: Connection) -> dict[Family, Options]:
+    """The optional ones that are set up."""
+    query = sql.SQL("SELECT to_jsonb(options) FROM {} options")
+    return {
+        family: options
+        for family in OPTIONAL
+        if has(connection, family)
+        for (options,) in connection.execute(
+            query.format(sql.Identifier(SCHEMA, family.options_table))
+        )
+    }
 
 
-def memory_tables(connection: Connection) -> dict[str, SourceTable]:
-    if not has_memory(connection):
-        return {}
-    ours = with_memory(REFERENCE).by_name
-    return {n: describe(connection, table, ours[n], SCHEMA) for n, table in MEMORY_TABLES.items()}
+def optional_tables(connection: Connection) -> dict[str, SourceTable]:
+    ours = with_optional(REFERENCE).by_name
+    return {
+        name: describe(connection, table, ours[name], SCHEMA)
+        for family in OPTIONAL
+        if has(connection, family)
+        for name, table in family.tables.items()
+    }
 
 
 def recorded(connection: Connection, mapping: TableMapping) -> str | None:
@@ -126,7 +136,7 @@ def source_tables(connection: Connection, mapping: ColumnMapping) -> dict[str, S
         if source is None:
             raise CannotRun(f"The table {theirs.table} is not set up. {NOT_SET_UP}")
         found[name] = source
-    return found | memory_tables(connection)
+    return found | optional_tables(connection)
 
 
 def external_tables(
@@ -217,6 +227,8 @@ def describe(
         source = mapping.source(ours)
         optional = ours not in columns and ours not in (*table.required, *mapping.mapped)
         if not optional and (source.columns or source.value):
+            if table.name not in TABLES and {*source.columns} - columns.keys():
+                raise CannotRun(f"{label} lacks a column of this release. Run `lineage setup`.")
             found = _fit(label, columns, source, fitting.OWN_COLUMNS[wanted])
             types[ours] = "text" if source.path or len(found) != 1 else found[source.columns[0]]
             read |= found

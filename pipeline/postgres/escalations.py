@@ -8,8 +8,8 @@ from psycopg import sql
 from pipeline.changes.sent import OURS
 from pipeline.changes.values import convert
 from pipeline.limits import NAME_CHARACTERS
-from pipeline.postgres.catalog import SourceTable
 from pipeline.postgres.connection import Connection
+from pipeline.postgres.source import SourceTable
 from pipeline.projections.lineage import LINKS, OUTCOMES
 from pipeline.projections.registry import Observed, Pair
 

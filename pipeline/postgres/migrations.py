@@ -11,15 +11,14 @@ from pipeline.errors import CannotRun
 from pipeline.postgres import catalog, marks, pooler, shapes
 from pipeline.postgres.catalog import SCHEMA
 from pipeline.postgres.connection import Connection, scalar
-from pipeline.projections import TABLES
-from pipeline.projections.configuration import with_memory
-from pipeline.projections.memory import MEMORY_TABLES
+from pipeline.projections import OPTIONAL, TABLES
+from pipeline.projections.configuration import with_optional
+from pipeline.projections.families import Family, Installed, Options
 from pipeline.settings import Settings
 from pipeline.settings.shipped import shipped
 
 _SETUP_LOCK = 0x6C696E65616765
-_MEMORY = "memory"
-_OF_MEMORY = (_MEMORY, "journal", "aliases", "privacy")
+_OF_FAMILY = {name: family for family in OPTIONAL for name in family.migrations}
 
 
 @dataclass(frozen=True)
@@ -34,13 +33,13 @@ def plan(
     settings: Settings,
     mapping: ColumnMapping,
     partitions: int,
-    dimensions: int | None = None,
+    wanted: Installed | None = None,
 ) -> Plan:
     """Reads only. Raises CannotRun for a server or a table that cannot work.
 
-    `dimensions` adds the memory tier, which stays once it is there.
+    It adds the `wanted` optional families, which stay once they are there.
     """
-    mapping = with_memory(mapping)
+    mapping = with_optional(mapping)
     catalog.require_primary(connection)
     catalog.require_logical(connection)
     if not catalog.installed(connection):
@@ -53,12 +52,14 @@ def plan(
             found[name] = source.schema
     installed = catalog.installed(connection)
     found[MARKS] = SCHEMA if installed else None
-    has_memory = catalog.has_memory(connection)
-    if dimensions or has_memory:
-        found |= dict.fromkeys(MEMORY_TABLES, SCHEMA if has_memory else None)
+    families = dict(wanted or {})
+    for family in OPTIONAL:
+        if (there := catalog.has(connection, family)) or family in families:
+            found |= dict.fromkeys(family.tables, SCHEMA if there else None)
+            families.setdefault(family, {})
     schemas = {name: schema or SCHEMA for name, schema in found.items()}
 
-    steps = _migrations(connection, found, schemas, dimensions)
+    steps = _migrations(connection, found, schemas, families)
     for name, schema in found.items():
         table_name = mapping.by_name[name].table
         lacking = (
@@ -88,14 +89,14 @@ def apply(
     settings: Settings,
     mapping: ColumnMapping,
     partitions: int,
-    dimensions: int | None = None,
+    wanted: Installed | None = None,
 ) -> Plan:
     """Plan and apply in one transaction, one caller at a time."""
     with connection.transaction():
         connection.execute("SELECT pg_advisory_xact_lock(%s)", (_SETUP_LOCK,))
         # ALTER TABLE waits for an exclusive lock, and every writer would queue behind it.
         connection.execute("SET LOCAL lock_timeout = '5s'")
-        planned = plan(connection, settings, mapping, partitions, dimensions)
+        planned = plan(connection, settings, mapping, partitions, wanted)
         for statement in planned.statements:
             connection.execute(statement.encode())
     return planned
@@ -117,7 +118,7 @@ def applied_versions(connection: Connection) -> set[int]:
 
 def require_bookkeeping(connection: Connection, settings: Settings) -> None:
     """For tokens and dismissals. With external topics, setup has left Postgres alone."""
-    if not settings.external:
+    if settings.log.ours:
         marks.require_layout(connection, settings.name)
     elif not catalog.installed(connection):
         raise CannotRun(
@@ -130,7 +131,7 @@ def bookkeeping(applied: Collection[int] = ()) -> list[str]:
     return [
         statement
         for version, (name, text) in _files().items()
-        if name not in (*TABLES, *_OF_MEMORY) and version not in applied
+        if name not in (*TABLES, *_OF_FAMILY) and version not in applied
         for statement in (text.strip(), _applied(version, name).as_string())
     ]
 
@@ -138,6 +139,14 @@ def bookkeeping(applied: Collection[int] = ()) -> list[str]:
 def _applied(version: int, name: str) -> sql.Composable:
     insert = sql.SQL("INSERT INTO lineage.migrations (version, name) VALUES ({}, {});")
     return insert.format(version, name)
+
+
+def _options_row(family: Family, options: Options) -> sql.Composable:
+    return sql.SQL("INSERT INTO {} ({}) VALUES ({});").format(
+        sql.Identifier(SCHEMA, family.options_table),
+        sql.SQL(", ").join(map(sql.Identifier, options)),
+        sql.SQL(", ").join(options.values()),
+    )
 
 
 def _files() -> dict[int, tuple[str, str]]:
@@ -149,22 +158,22 @@ def _migrations(
     connection: Connection,
     found: dict[str, str | None],
     schemas: dict[str, str],
-    dimensions: int | None,
+    families: Installed,
 ) -> list[sql.Composable]:
     """A migration that is named after a table creates it, unless there is one to adopt."""
     applied = applied_versions(connection)
     steps: list[sql.Composable] = []
     for version, (name, text) in _files().items():
-        if version in applied or (name in _OF_MEMORY and not dimensions):
+        family = _OF_FAMILY.get(name)
+        if version in applied or (family and family not in families):
             continue
         if not found.get(name):
             steps.append(sql.SQL(text.strip()))
         if name in TABLES:
             insert = sql.SQL("INSERT INTO lineage.captured_tables VALUES ({}, {});")
             steps.append(insert.format(name, schemas[name]))
-        if name == _MEMORY:
-            insert = sql.SQL("INSERT INTO lineage.memory_settings (dimensions) VALUES ({});")
-            steps.append(insert.format(dimensions))
+        if family and name == family.migrations[0]:
+            steps.append(_options_row(family, families[family]))
         steps.append(_applied(version, name))
     return steps
 

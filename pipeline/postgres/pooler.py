@@ -33,7 +33,7 @@ def _carries_the_connector(connection: Connection, settings: Settings) -> bool:
     given = settings.connector_postgres_url
     theirs = parameters_of(settings, "connector_postgres_url") if given else {}
     ours = {"host": connection.info.host, "port": str(connection.info.port)}
-    return not settings.external and all(theirs.get(key, ours[key]) == ours[key] for key in ours)
+    return settings.log.ours and all(theirs.get(key, ours[key]) == ours[key] for key in ours)
 
 
 def _bars_replication(connection: Connection) -> bool:

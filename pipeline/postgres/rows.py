@@ -1,6 +1,5 @@
 """Reads rows as Debezium would give them, a few at a time, so that memory stays flat."""
 
-import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import repeat
@@ -12,17 +11,16 @@ from psycopg import sql
 
 from pipeline.changes.mapping import EXTRAS, Extras, Row
 from pipeline.changes.values import Unreadable
-from pipeline.limits import ID_CHARACTERS, ROW_CHARACTERS, TEXT_CHARACTERS
-from pipeline.postgres.catalog import SourceTable
+from pipeline.limits import ROW_CHARACTERS, TEXT_CHARACTERS, within
 from pipeline.postgres.connection import Connection
 from pipeline.postgres.fitting import JSON
-from pipeline.projections.checks import tenant_of
+from pipeline.postgres.source import SourceTable
 
 VERSION = "xmin"  # differs between any two versions of a row
 _DOUBLE = Unreadable("bad-value", "is the same in several rows")
 _HUGE = Unreadable("too-large", f"is over the limit of {ROW_CHARACTERS:,} characters")
 _ROWS_SEEN, _VALUES_SEEN = 10_000, 30
-_ROWS_AT_ONCE, _KEYS_AT_ONCE = (50, 500) if psycopg.capabilities.has_stream_chunked() else (1, 1)
+_ROWS_AT_ONCE = 50 if psycopg.capabilities.has_stream_chunked() else 1
 
 
 def scan(
@@ -36,34 +34,6 @@ def scan_keys(
 ) -> Generator[Row, None, None]:
     """Only each row's key and tenant."""
     return keys_where(connection, source, _of_tenant(source, tenant))
-
-
-def inventory(
-    connection: Connection, source: SourceTable, tenant: str | None = None
-) -> Generator[tuple[Any, ...], None, None]:
-    """Each row's key and tenant, and its place for `read_at` or None.
-
-    Most tables need no mapping for them, which is three times quicker than `scan_keys`.
-    """
-    table = source.table
-    if table.key_prefix or source.mapping.mapped.keys() & {*table.key, "tenant_id"}:
-        with closing(scan_keys(connection, source, tenant)) as found:
-            yield from ((table.key_of(row), tenant_of(row), None) for row in found)
-        return
-    # A table's partitions or children all use the same places.
-    query = sql.SQL(
-        """SELECT {}, nullif(left({}, {}), ''),
-            CASE WHEN NOT (SELECT relhassubclass FROM pg_class WHERE oid = {}) THEN ctid::text END
-        FROM {} WHERE {}"""
-    ).format(
-        source.as_text(table.key[0]),
-        source.as_text("tenant_id"),
-        ID_CHARACTERS + 1,
-        source.oid,
-        source.identifier,
-        _of_tenant(source, tenant),
-    )
-    yield from _stream(connection, query, size=_KEYS_AT_ONCE)
 
 
 def keys_where(
@@ -98,16 +68,6 @@ def read(
     """The rows with these keys, each with its VERSION."""
     found = _select(connection, source, [*source.their_types, VERSION], *_keyed(source, keys))
     return found if source.unique else _marking_doubles(source, found)
-
-
-def read_at(
-    connection: Connection, source: SourceTable, places: Sequence[str]
-) -> Generator[Row, None, None]:
-    """Like `read`, without the index. A row leaves its place when it changes, or when the table
-    is rewritten, and another may take it."""
-    where = sql.SQL("ctid = ANY (ARRAY(SELECT json_array_elements_text($1::json)::tid))")
-    given = [orjson.dumps(places).decode()]
-    return _select(connection, source, [*source.their_types, VERSION], where, given)
 
 
 def _keyed(source: SourceTable, keys: Iterable[str]) -> tuple[sql.Composable, list[str]]:
@@ -204,10 +164,9 @@ def _stream(
     connection: Connection,
     query: sql.Composed,
     parameters: Sequence[object] = (),
-    size: int = _ROWS_AT_ONCE,
 ) -> Generator[tuple[Any, ...], None, None]:
     with psycopg.RawCursor(connection) as cursor:
-        yield from cursor.stream(query, parameters, size=size)
+        yield from cursor.stream(query, parameters, size=_ROWS_AT_ONCE)
 
 
 def committing(connection: Connection, source: SourceTable) -> set[Any]:
@@ -233,8 +192,12 @@ def outlast(
     connection: Connection, source: SourceTable, transactions: set[Any], seconds: float
 ) -> set[Any]:
     """Wait until none of these transactions can be committing. Returns those that still can."""
-    deadline = time.monotonic() + seconds
-    while transactions and time.monotonic() < deadline:
-        time.sleep(min(seconds / 50, 0.05))
-        transactions = transactions & committing(connection, source)
-    return transactions
+    left = set(transactions)
+
+    def ended() -> bool:
+        left.intersection_update(committing(connection, source))
+        return not left
+
+    if left:
+        within(seconds, ended, min(seconds / 50, 0.05))
+    return left

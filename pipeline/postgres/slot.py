@@ -1,11 +1,12 @@
 """The replication slot, which keeps WAL until Debezium has read it."""
 
-import time
+from contextlib import suppress
 from dataclasses import dataclass
 
 from psycopg import errors
 
 from pipeline.errors import CannotRun
+from pipeline.limits import within
 from pipeline.postgres.connection import Connection, scalar
 
 
@@ -66,16 +67,16 @@ def slot_trouble(name: str, slot: Slot | None) -> str | None:
 
 def drop_slot(connection: Connection, name: str) -> None:
     """Drop the slot if it exists, as soon as its stopped connector lets go of it."""
-    deadline = time.monotonic() + 60
-    while True:
-        try:
+
+    def dropped() -> bool:
+        with suppress(errors.ObjectInUse):
             connection.execute(
                 """SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots
                 WHERE slot_name = %s AND database = current_database()""",
                 (name,),
             )
-            return
-        except errors.ObjectInUse:
-            if time.monotonic() > deadline:
-                raise CannotRun(f"The slot {name} is still in use. Stop what reads it.") from None
-            time.sleep(0.1)
+            return True
+        return False
+
+    if not within(60, dropped):
+        raise CannotRun(f"The slot {name} is still in use. Stop what reads it.")

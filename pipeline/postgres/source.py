@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from psycopg import sql
 
@@ -23,12 +23,8 @@ class SourceTable:
     schema: str
     oid: int
     types: dict[str, str]  # of the projected columns that it has, under our names
-    their_types: dict[str, str] = field(default_factory=dict)  # of all that we read, under theirs
+    their_types: dict[str, str]  # of all that we read, under theirs
     unique: bool = True  # False where the primary key also holds the partitioning's columns
-
-    def __post_init__(self) -> None:
-        if not self.their_types:
-            self.their_types.update({self.mapping.column(n): t for n, t in self.types.items()})
 
     @property
     def identifier(self) -> sql.Identifier:
@@ -83,9 +79,6 @@ class SourceTable:
             return [[key for key in wanted if holds(type_, key)]]
         possible = list(filter(None, map(self.key_columns, wanted)))
         return [[row[name] for row in possible] for name in columns]
-
-    def can_hold(self, column: str, value: str) -> bool:
-        return holds(self.types[column], value)
 
     def partition_of(self, tenant: str, partitions: int) -> int:
         if self.types["tenant_id"] not in INTEGER_BITS:

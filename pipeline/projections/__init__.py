@@ -1,17 +1,36 @@
-"""Row to nodes and edges. No I/O, no clock, no randomness."""
+"""Row to nodes and edges. No I/O, no clock, no randomness.
 
-from pipeline.projections.kinds import Kind, Table
+A new table joins an optional family, such as that in `memory/`, or a new one in OPTIONAL.
+"""
+
+from pipeline.projections import memory
+from pipeline.projections.families import Family, Index, index
 from pipeline.projections.lineage import LINKS, OUTCOMES
-from pipeline.projections.memory import MEMORY_TABLES
-from pipeline.projections.registry import AGENTS, ESCALATION, ESCALATIONS
+from pipeline.projections.registry import AGENTS, ENTRY, ESCALATION, ESCALATIONS
 
-# Tables of nodes come first, so that an edge written with its ends needs no placeholder.
-TABLES: dict[str, Table] = {table.name: table for table in (OUTCOMES, AGENTS, LINKS)}
-# What each table gives, and then what is derived from several.
-KINDS: dict[str, tuple[Kind, ...]] = {
-    **{name: table.kinds for name, table in TABLES.items()},
-    ESCALATIONS: (ESCALATION,),
-}
-# With those that only `setup --memory` adds.
-ALL_TABLES = TABLES | MEMORY_TABLES
-ALL_KINDS = KINDS | {name: table.all_kinds for name, table in MEMORY_TABLES.items()}
+# Those that a user can map. Tables of nodes come first, so that an edge needs no placeholder.
+TABLES = {table.name: table for table in (OUTCOMES, AGENTS, LINKS)}
+LINEAGE = Family(
+    TABLES,
+    (
+        index("UNIQUE", "Outcome", "outcome_id"),
+        index("UNIQUE", ENTRY.label, ENTRY.key),
+        index("RANGE", "Outcome", "correlation_id"),
+        index("RANGE", "Outcome", "causation_id"),
+        index("RANGE", "Outcome", "tenant_id"),
+        index("RANGE", "Agent", "agent_id"),
+        index("RANGE", ENTRY.label, "tenant_id"),
+        Index(
+            "lineage_escalations_by_time",
+            "RANGE",
+            "escalated-to",
+            ("tenant_id", "created_at"),
+            of_edges=True,
+        ),
+    ),
+    derived={ESCALATIONS: (ESCALATION,)},
+)
+OPTIONAL = (memory.FAMILY,)
+FAMILIES = (LINEAGE, *OPTIONAL)
+ALL_TABLES = {name: table for family in FAMILIES for name, table in family.tables.items()}
+ALL_KINDS = {name: kinds for family in FAMILIES for name, kinds in family.kinds.items()}

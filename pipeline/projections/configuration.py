@@ -11,9 +11,8 @@ from pipeline.changes.mapping import REFERENCE, ColumnMapping, Field, TableMappi
 from pipeline.changes.sent import Sent
 from pipeline.changes.values import PropertyType, ValueType
 from pipeline.errors import CannotRun
-from pipeline.projections import TABLES, lineage, registry
+from pipeline.projections import OPTIONAL, TABLES, lineage, registry
 from pipeline.projections.kinds import ColumnType, Table
-from pipeline.projections.memory import MEMORY_TABLES
 from pipeline.settings import TOML_FILE, Settings
 from pipeline.text import did_you_mean
 
@@ -77,22 +76,23 @@ class _Table(BaseModel):
     properties: dict[str, Any] = {}
 
 
-def mapping_of(settings: Settings, given: ColumnMapping | None = None) -> ColumnMapping:
-    """The given mapping, or else the settings'. Raises CannotRun for one that cannot work."""
-    mapping = given or _configured(settings)
-    return mapping if settings.external else with_memory(mapping)
+def mapping_of(settings: Settings) -> ColumnMapping:
+    """Raises CannotRun for one that cannot work."""
+    mapping = _configured(settings)
+    return with_optional(mapping) if settings.log.ours else mapping
 
 
-def with_memory(mapping: ColumnMapping) -> ColumnMapping:
-    """The memory tables are always ours and alike, so they cost nothing where they are absent."""
+def with_optional(mapping: ColumnMapping) -> ColumnMapping:
+    """Their tables are always ours and alike, so they cost nothing where they are absent."""
     ours = {
         name: TableMapping(
             name,
             name,
-            fields={column: Field((column,), _TYPES[t]) for column, t in table.columns.items()},
+            mapped={column: Field((column,), _TYPES[t]) for column, t in table.columns.items()},
             schema="lineage",
         )
-        for name, table in MEMORY_TABLES.items()
+        for family in OPTIONAL
+        for name, table in family.tables.items()
     }
     return ColumnMapping(*(mapping.by_name | ours).values())
 
@@ -136,7 +136,7 @@ def _table(table: Table, spec: _Table, where: str) -> TableMapping:
     return TableMapping(
         table.name,
         spec.table or table.name,
-        fields=fields,
+        mapped=fields,
         extras=extras,
         schema=spec.schema_,
         topic=spec.topic,

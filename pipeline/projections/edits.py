@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Literal
 
 import orjson
 
@@ -33,10 +34,16 @@ def short_id(*parts: str | int | None) -> str:
     return hashlib.sha256(orjson.dumps(parts)).hexdigest()[:16]
 
 
+# Whose word counts. A tenant's leaves another tenant's row under the same key alone. By key, the
+# edits are the present truth for their keys, which only a writer that shuts out all others knows.
+Authority = Literal["tenant", "key"]
+
+
 class Edits:
     """What to drop from the graph, and then what to put there."""
 
-    def __init__(self) -> None:
+    def __init__(self, authority: Authority = "tenant") -> None:
+        self.authority = authority
         self.puts: defaultdict[Table, dict[str, Element]] = defaultdict(dict)
         self.drops: defaultdict[Table, set[tuple[str, str | None]]] = defaultdict(set)
         # The puts that come from an insert, or a repeat of one.

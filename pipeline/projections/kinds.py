@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, LiteralString, NamedTuple
 
+from pipeline.changes import keys
 from pipeline.changes.mapping import Row, extras_of
 from pipeline.changes.values import Unreadable, size_of
 from pipeline.errors import BadRecord
 from pipeline.limits import ROW_CHARACTERS
-from pipeline.projections import keys
 
 ColumnType = Literal["id", "text", "json", "time", "list", "integer", "float", "boolean"]
 
@@ -124,6 +124,8 @@ class Table:
     row_of: Callable[[Element], Row] = lambda element: element.properties
     # The edges that a node's references make. Each is keyed by the row's key and its own type.
     attached: EdgeKind | None = None
+    # A record without this column is from before it was captured, and Postgres is asked instead.
+    must_be_sent: str | None = None
 
     @property
     def all_kinds(self) -> tuple[Kind, ...]:

@@ -7,10 +7,11 @@ from typing import Any, LiteralString, NotRequired
 from pydantic import TypeAdapter, with_config
 from typing_extensions import TypedDict
 
+from pipeline.changes import keys
 from pipeline.changes.mapping import Row
 from pipeline.errors import BadRecord
 from pipeline.limits import ID_CHARACTERS
-from pipeline.projections import keys, registry
+from pipeline.projections import registry
 from pipeline.projections.checks import (
     ROW_CONFIG,
     Id,

@@ -5,9 +5,9 @@ from typing import Annotated, Any, LiteralString, NamedTuple, NotRequired
 from pydantic import Field, StringConstraints, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
+from pipeline.changes import keys
 from pipeline.changes.mapping import Row
 from pipeline.limits import LIST_ITEMS, NAME_CHARACTERS
-from pipeline.projections import keys
 from pipeline.projections.checks import ROW_CONFIG, Id, Key, validate
 from pipeline.projections.kinds import MARKER, EdgeKind, Element, Identified, NodeKind, Table
 

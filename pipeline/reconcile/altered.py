@@ -2,8 +2,7 @@
 
 from neo4j import Transaction
 
-from pipeline.bookkeeping import repair_queue as repairs
-from pipeline.bookkeeping import shapes_seen
+from pipeline.bookkeeping import repair_queue, shapes_seen
 from pipeline.bookkeeping.freshness import read_freshness
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import Repair
@@ -32,6 +31,6 @@ def repair_altered_tables(settings: Settings, mapping: ColumnMapping, graph: Gra
             if changed:
                 repair = Repair(reason="the table was altered", table=name, guarded=True)
                 held_at = min(read_freshness(tx).through, before[name][1])
-                repairs.enqueue(tx, repair, held_at=held_at, due=0)
+                repair_queue.enqueue(tx, repair, held_at=held_at, due=0)
 
     graph.write(record)

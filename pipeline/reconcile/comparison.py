@@ -9,12 +9,12 @@ from typing import TypeVar
 
 from neo4j import Transaction
 
-from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping import repair_queue
 from pipeline.bookkeeping.freshness import read_freshness
+from pipeline.changes.keys import fits_index
 from pipeline.graph import escalations, stored
 from pipeline.graph.stored import Stored
 from pipeline.projections import ALL_KINDS, ALL_TABLES
-from pipeline.projections.keys import fits_index
 from pipeline.projections.kinds import Element
 from pipeline.projections.registry import ESCALATION, ESCALATIONS
 from pipeline.reconcile.expected import Expected
@@ -25,12 +25,10 @@ from pipeline.reconcile.ledger import (
     Entry,
     Ledger,
     expected_entry,
-    expected_fields,
     fingerprint,
 )
 from pipeline.reconcile.rewrite import CHUNK
 from pipeline.reconcile.sides import Progress, Sides, counting
-from pipeline.reconcile.spool import Fields
 
 T = TypeVar("T")
 
@@ -72,8 +70,8 @@ class Comparison:
             rows = () if name in self._written else self.expected.scan(name, tenant)
             # After an error its threads must be done before the driver closes under them.
             with closing(stored.scan(self.sides.graph, ALL_KINDS[name], tenant)) as scanned:
-                found = itertools.starmap(partial(expected_fields, name), rows)
-                held = map(partial(_fields, name), scanned)
+                found = itertools.starmap(partial(expected_entry, name), rows)
+                held = map(partial(_entry, name), scanned)
                 # In turns, so that each server reads on while we handle what the other has sent.
                 turns = itertools.zip_longest(chunks(found, _TURN), chunks(held, _TURN))
                 for ours, theirs in turns:
@@ -89,7 +87,7 @@ class Comparison:
         rows = set(map(table.row_key, keys))
         keys = list({*keys, *rows, *(own for row in rows for own in table.attached_keys(row))})
         held = stored.read(self.sides.graph, ALL_KINDS[name], list(filter(fits_index, keys)))
-        self.ledger.add([_fields(name, element) for element in held])
+        self.ledger.add([_entry(name, element) for element in held])
         self.ledger.add([e for _, entries in self._read_rows(name, keys).values() for e in entries])
         self.ledger.find_suspects(doubled=[name] * (not self.sides.tables[name].unique))
 
@@ -97,8 +95,8 @@ class Comparison:
         """Compare the counts with the graph's own links, and take locks only if they differ."""
         with self.sides.graph.reading(_COUNTING_SECONDS) as tx:
             counted, edges = _pairs(tx)
-        self.ledger.add([expected_fields(ESCALATIONS, *one) for one in counted.items()])
-        self.ledger.add([_fields(ESCALATIONS, edge) for edge in edges])
+        self.ledger.add([expected_entry(ESCALATIONS, *one) for one in counted.items()])
+        self.ledger.add([_entry(ESCALATIONS, edge) for edge in edges])
         self.ledger.find_suspects()
         self._settle_busy_pairs()
         self.drop_unsettled()
@@ -147,7 +145,7 @@ class Comparison:
 
     def _settle_busy_pairs(self) -> None:
         """A count that keeps moving never meets Postgres's, and no later change would mend it."""
-        queue = repairs.pending(self.sides.graph)
+        queue = repair_queue.pending(self.sides.graph)
         if all(queued.repair.keys is not None for queued in queue):  # else counts are not kept up
             self.settle_pairs(under=_STRIKES)
 
@@ -206,21 +204,12 @@ def _pairs(tx: Transaction) -> tuple[dict[str, Element], list[Stored]]:
 
 
 def _entry(table: str, element: Stored) -> Entry:
-    return Entry(*_fields(table, element))
-
-
-def _fields(table: str, element: Stored) -> Fields:
     key, shape, properties, placeholder = element
     if placeholder:
-        return table, key, GRAPH, None, PLACEHOLDER
+        return Entry(table, key, GRAPH, None, PLACEHOLDER)
     tenant = properties.get("tenant_id")
-    return (
-        table,
-        key,
-        GRAPH,
-        tenant if type(tenant) is str else None,
-        fingerprint(shape, properties),
-    )
+    owner = tenant if type(tenant) is str else None
+    return Entry(table, key, GRAPH, owner, fingerprint(shape, properties))
 
 
 def _agree(expected: list[Entry], held: list[Entry]) -> bool:

@@ -6,11 +6,11 @@ from contextlib import suppress
 from itertools import chain
 
 from pipeline.bookkeeping import letters
+from pipeline.changes import keys as joined
 from pipeline.changes.mapping import Row
 from pipeline.errors import BadRecord
 from pipeline.postgres import escalations, rows
 from pipeline.projections import ALL_TABLES
-from pipeline.projections import keys as joined
 from pipeline.projections.checks import tenant_of
 from pipeline.projections.edits import Rejection
 from pipeline.projections.kinds import Element, Table

@@ -8,7 +8,7 @@ from typing import Self
 
 from neo4j import Transaction
 
-from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping import repair_queue
 from pipeline.bookkeeping.freshness import read_freshness
 from pipeline.bookkeeping.repair_queue import Queued
 from pipeline.changes.marks import Repair, joined
@@ -40,25 +40,25 @@ class Lease:
         self._done.set()
         why = str(error) if isinstance(error, PipelineError) else None
         with suppress(PipelineError):
-            self._graph.write(lambda tx: repairs.release(tx, self._repairs, self._owner, why))
+            self._graph.write(lambda tx: repair_queue.release(tx, self._repairs, self._owner, why))
 
     def take(self) -> list[Queued]:
         """The repairs as they are now, without those that someone else has or has finished."""
-        return self._graph.write(lambda tx: repairs.lease(tx, self._repairs, self._owner))
+        return self._graph.write(lambda tx: repair_queue.lease(tx, self._repairs, self._owner))
 
     def queue_and_take(self, tx: Transaction, *, held_at: int | None = None) -> list[Queued]:
         claim = read_freshness(tx).through if held_at is None else held_at
         for repair in self._repairs:
-            repairs.enqueue(tx, repair, held_at=claim, due=0)
-        return repairs.lease(tx, self._repairs, self._owner, steal=True)
+            repair_queue.enqueue(tx, repair, held_at=claim, due=0)
+        return repair_queue.lease(tx, self._repairs, self._owner, steal=True)
 
     def stamp(self, sides: Sides, taken: list[Queued]) -> None:
         """Put the repairs into the log, or the next replay would undo them."""
-        if sides.settings.external:
-            due = self._graph.now()  # we cannot write to their log, only wait until it is read
-        else:
+        if sides.settings.log.carries_marks:
             due = marks.stamp(sides.postgres, sides.settings.name, joined(q.repair for q in taken))
-        self._graph.write(lambda tx: repairs.stamped(tx, taken, self._owner, due))
+        else:
+            due = self._graph.now()  # we cannot write to their log, only wait until it is read
+        self._graph.write(lambda tx: repair_queue.stamped(tx, taken, self._owner, due))
         self.mark = due
 
     def approve(self, taken: list[Queued]) -> None:
@@ -70,18 +70,18 @@ class Lease:
                 approved = queued.repair.model_copy(
                     update={"guarded": False, "origin": self._owner}
                 )
-                repairs.enqueue(tx, approved, held_at=held_at, due=None)
-            repairs.finish(tx, taken, self._owner)
+                repair_queue.enqueue(tx, approved, held_at=held_at, due=None)
+            repair_queue.finish(tx, taken, self._owner)
 
         self._graph.write(replace)
 
     def finish(self, taken: list[Queued]) -> None:
-        self._graph.write(lambda tx: repairs.finish(tx, taken, self._owner))
+        self._graph.write(lambda tx: repair_queue.finish(tx, taken, self._owner))
 
     def _renew(self) -> None:
-        while not self._done.wait(repairs.LEASE_SECONDS / 4):
+        while not self._done.wait(repair_queue.LEASE_SECONDS / 4):
             with suppress(PipelineError):
-                self._graph.write(lambda tx: repairs.renew(tx, self._repairs, self._owner))
+                self._graph.write(lambda tx: repair_queue.renew(tx, self._repairs, self._owner))
 
 
 @contextmanager

@@ -1,13 +1,16 @@
 """A fingerprint of every element on both sides, kept on disk so that memory stays flat.
 
-Most of them are only ever needed for the digests, and stay in their table's spool. The table
-`entries` has those that may differ.
+They are spilled into runs by their first byte. Equal ones then meet in one run, and the runs in
+order give the digests. Only the keys that may differ become rows, in the table `entries`.
 """
 
 import hashlib
 import itertools
+import marshal
 import sqlite3
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
@@ -16,16 +19,18 @@ import orjson
 from pipeline.errors import CannotRun
 from pipeline.projections.edits import Rejection
 from pipeline.projections.kinds import Element
-from pipeline.reconcile.digests import Digest as Digest
-from pipeline.reconcile.digests import Digests
-from pipeline.reconcile.spool import Fields, Spool
 
 POSTGRES, GRAPH = 0, 1
 PLACEHOLDER = b""  # the fingerprint of a sound placeholder, which no digest includes
 
+_FIRSTS = [bytes([byte]) for byte in range(256)]
+_SPILLED_AT_ONCE = 50_000
+_BUCKETS = 2**22
 _SCHEMA = """
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -12288;
+CREATE TABLE runs (first BLOB, spilled BLOB); CREATE INDEX by_first ON runs (first);
 CREATE TABLE entries (tbl TEXT, key TEXT, side INTEGER, tenant TEXT, fingerprint BLOB);
+CREATE INDEX by_key ON entries (tbl, key);
 CREATE TABLE rejections (
     tbl TEXT, key TEXT, tenant TEXT, code TEXT, reason TEXT, PRIMARY KEY (tbl, key));
 CREATE TABLE suspects (
@@ -42,6 +47,15 @@ class Entry(NamedTuple):
     fingerprint: bytes
 
 
+_Plain = tuple[str, str, int, str | None, bytes]  # an Entry, as marshal takes it
+
+
+@dataclass(frozen=True)
+class Digest:
+    elements: int
+    sha256: str
+
+
 EMPTY = Digest(0, hashlib.sha256().hexdigest())
 
 
@@ -52,13 +66,9 @@ def fingerprint(shape: Sequence[Any] | None, properties: dict[str, Any]) -> byte
 
 
 def expected_entry(table: str, key: str, element: Element) -> Entry:
-    return tuple.__new__(Entry, expected_fields(table, key, element))  # quicker than Entry()
-
-
-def expected_fields(table: str, key: str, element: Element) -> Fields:
-    """As a plain tuple, which is quicker to make."""
     properties = element.properties
-    return table, key, POSTGRES, properties["tenant_id"], fingerprint(element.shape, properties)
+    found = fingerprint(element.shape, properties)
+    return Entry(table, key, POSTGRES, properties["tenant_id"], found)
 
 
 def _foreign(value: object) -> list[str]:
@@ -70,8 +80,9 @@ class Ledger:
         # SQLite removes an unnamed database however the process ends.
         self._db = sqlite3.connect("")
         self._db.executescript(_SCHEMA)
-        self._spools: dict[str, Spool] = {}
-        self._digests = Digests(self._db)
+        self._waiting: defaultdict[bytes, list[_Plain]] = defaultdict(list)
+        self._count = 0
+        self._in_doubt = bytearray(_BUCKETS)  # by the hash of a key: `entries` has all of it
 
     def __enter__(self) -> Self:
         return self
@@ -84,15 +95,22 @@ class Ledger:
                 "Point TMPDIR at a folder with more room."
             ) from error
 
-    def add(self, entries: Sequence[Fields]) -> None:
-        self._digests.add(entries)
-        for table, own in itertools.groupby(entries, itemgetter(0)):
-            self._keep(self._spool(table).add(list(own)))
+    def add(self, entries: Sequence[Entry]) -> None:
+        """All come before `find_suspects`."""
+        for entry in entries:
+            # Placeholders have no fingerprint, and may be too many for one run.
+            self._waiting[entry.fingerprint[:1] or _FIRSTS[hash(entry.key) % 256]].append(entry[:])
+        self._count += len(entries)
+        if self._count >= _SPILLED_AT_ONCE:
+            spilled = ((first, marshal.dumps(some)) for first, some in self._waiting.items())
+            self._db.executemany("INSERT INTO runs VALUES (?, ?)", spilled)
+            self._waiting.clear()
+            self._count = 0
 
-    def _spool(self, table: str) -> Spool:
-        if table not in self._spools:
-            self._spools[table] = Spool(self._db, table)
-        return self._spools[table]
+    def _runs(self) -> Iterator[list[_Plain]]:
+        for first in _FIRSTS:
+            parts = self._db.execute("SELECT spilled FROM runs WHERE first = ?", [first])
+            yield [one for (part,) in parts for one in marshal.loads(part)] + self._waiting[first]
 
     def _keep(self, entries: Iterable[Sequence[Any]]) -> None:
         self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, ?, ?)", entries)
@@ -113,9 +131,17 @@ class Ledger:
         A key that is double on both sides may cancel out. So where Postgres allows that, in the
         `doubled` tables, every key is looked at.
         """
-        for table, spool in self._spools.items():
-            self._keep(spool.take_all() if table in doubled else spool.take_unbalanced())
-        self._db.execute("CREATE INDEX by_key ON entries (tbl, key)")
+        in_doubt = self._in_doubt
+        for run in self._runs():
+            ours, theirs = (
+                Counter((one[0], one[1], one[4]) for one in run if one[2] == side)
+                for side in (POSTGRES, GRAPH)
+            )
+            unequal = [one for one, _ in ours.items() ^ theirs.items()]
+            for _, key, _ in (*unequal, *(one for one in ours if one[0] in doubled)):
+                in_doubt[hash(key) % _BUCKETS] = True
+        for run in self._runs() if True in in_doubt else ():
+            self._keep(one for one in run if in_doubt[hash(one[1]) % _BUCKETS])
         self._db.execute(
             """INSERT INTO suspects (tbl, key) SELECT tbl, key FROM entries GROUP BY tbl, key
             HAVING NOT (count(*) = 2 AND sum(side) = 1 AND min(fingerprint) = max(fingerprint)
@@ -141,18 +167,16 @@ class Ledger:
             last, comparison = chunk[-1], ">"
 
     def entries(self, table: str, key: str, side: int) -> list[Entry]:
-        self._keep(self._spool(table).take(key))
+        """Of a suspect."""
         query = "SELECT * FROM entries WHERE tbl = ? AND key = ? AND side = ?"
         return list(itertools.starmap(Entry, self._db.execute(query, (table, key, side))))
 
     def replace(self, table: str, key: str, side: int, entries: list[Entry]) -> None:
-        if (old := self.entries(table, key, side)) == entries:
-            return
-        self._digests.remove(old)
+        """Of a suspect."""
         self._db.execute(
             "DELETE FROM entries WHERE tbl = ? AND key = ? AND side = ?", (table, key, side)
         )
-        self.add(entries)
+        self._keep(entries)
 
     def unreject(self, table: str, keys: list[str]) -> None:
         self._db.executemany(
@@ -192,4 +216,18 @@ class Ledger:
 
     def digests(self, tenant: str | None) -> dict[tuple[str | None, int], Digest]:
         """By tenant and side: SHA-256 of the sorted fingerprints."""
-        return self._digests.of(tenant)
+        query = "SELECT * FROM entries WHERE fingerprint <> x'' ORDER BY fingerprint"
+        changed = itertools.groupby(self._db.execute(query), lambda one: one[4][:1])
+        digests: defaultdict[tuple[str | None, int], Any] = defaultdict(hashlib.sha256)
+        counts: Counter[tuple[str | None, int]] = Counter()
+        next_first, more = next(changed, (None, iter(())))
+        for first, run in zip(_FIRSTS, self._runs(), strict=True):
+            kept = [one for one in run if one[4] and not self._in_doubt[hash(one[1]) % _BUCKETS]]
+            if first == next_first:
+                kept += more
+                next_first, more = next(changed, (None, iter(())))
+            for _, _, side, owner, found in sorted(kept, key=itemgetter(4)):
+                if tenant in (None, owner):
+                    digests[owner, side].update(found)
+                    counts[owner, side] += 1
+        return {owner: Digest(count, digests[owner].hexdigest()) for owner, count in counts.items()}

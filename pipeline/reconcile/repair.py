@@ -5,21 +5,21 @@ from itertools import chain
 
 from neo4j import Transaction
 
-from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping import repair_queue
 from pipeline.bookkeeping.checkpoints import Identity
 from pipeline.changes.marks import Repair, repairs_of
 from pipeline.errors import CannotRun
-from pipeline.graph import memory_schema, schema, stored, sweep, writer
+from pipeline.graph import edges, schema, stored, sweep
 from pipeline.graph.connection import Graph
-from pipeline.postgres.catalog import SourceTable
+from pipeline.postgres.source import SourceTable
 from pipeline.projections import ALL_TABLES
 from pipeline.projections.kinds import EdgeKind, NodeKind
 from pipeline.reconcile.comparison import Comparison, chunks
 from pipeline.reconcile.expected import once_bad
 from pipeline.reconcile.lease import announced
 from pipeline.reconcile.ledger import Ledger
-from pipeline.reconcile.rewrite import CHUNK, mend
-from pipeline.reconcile.sides import Progress, Sides, counting, missing_schema, no_progress
+from pipeline.reconcile.rewrite import CHUNK, rewrite
+from pipeline.reconcile.sides import Progress, Sides, counting, no_progress
 
 
 def run_repair(sides: Sides, repair: Repair, progress: Progress) -> None:
@@ -29,7 +29,7 @@ def run_repair(sides: Sides, repair: Repair, progress: Progress) -> None:
             raise CannotRun(f"Kafka has rows of {repair.table}, but Postgres has no such table.")
         raise CannotRun(f"A repair names the unknown table {repair.table!r}. Upgrade the workers.")
     if repair.table and repair.keys is not None:
-        mend(sides, sides.tables[repair.table], list(repair.keys))
+        rewrite(sides, sides.tables[repair.table], list(repair.keys))
         return
     tables = [name for name in sides.tables if repair.table in (None, name)]
     with Ledger() as ledger:
@@ -52,7 +52,7 @@ def repair_keys(sides: Sides, table: str, keys: list[str], reason: str) -> None:
 def mend_suspects(sides: Sides, ledger: Ledger, progress: Progress) -> None:
     for name, source in sides.tables.items():
         for keys in ledger.suspects(name, CHUNK):
-            mend(sides, source, stored.split_strays(keys)[0])
+            rewrite(sides, source, stored.split_strays(keys)[0])
             progress(f"mending {name}", len(keys))
     remove_strays(sides, ledger)
 
@@ -70,7 +70,7 @@ def mend_letters(sides: Sides, ledger: Ledger, repair: Repair, progress: Progres
     keys = once_bad(sides, ledger, table=repair.table, tenant=repair.tenant)
     for name, source in sides.tables.items():
         for chunk in chunks(keys[name]):
-            mend(sides, source, chunk)
+            rewrite(sides, source, chunk)
             progress("dead letters", len(chunk))
 
 
@@ -81,22 +81,21 @@ def recount(graph: Graph, identity: Identity, tenant: str | None) -> None:
 
 def restore_schema(sides: Sides) -> bool:
     """Bring back missing constraints. Returns whether duplicates had to go first."""
-    missing = missing_schema(sides)
+    missing = {one.place for one in sides.missing_indexes() if one.type == "UNIQUE"}
     removed = False
     for kind in chain(*sides.kinds.values()):
         if isinstance(kind, NodeKind) and any(
-            (label, kind.key, True) in missing for label in kind.family or [kind.label]
+            f"{label}.{kind.key}" in missing for label in kind.family or [kind.label]
         ):
             while copies := sweep.duplicates(sides.graph, kind):
                 # Their edges go with them, whoever's they are.
                 everything = Repair(reason="duplicate nodes were removed")
-                sides.graph.write(partial(repairs.enqueue, repair=everything, held_at=0, due=None))
+                sides.graph.write(
+                    partial(repair_queue.enqueue, repair=everything, held_at=0, due=None)
+                )
                 _remove_nodes(sides, kind, copies)
                 removed = True
-    if missing:
-        schema.ensure(sides.graph)
-    if sides.dimensions:
-        memory_schema.ensure(sides.graph, sides.dimensions)
+    schema.ensure(sides.graph, sides.families)
     return removed
 
 
@@ -111,9 +110,9 @@ def _remove_some_strays(sides: Sides, source: SourceTable, strays: list[str]) ->
 
 def _remove_nodes(sides: Sides, kind: NodeKind, element_ids: list[str]) -> None:
     def remove_some(tx: Transaction) -> bool:
-        for edges in chain(*sides.kinds.values()):
-            if isinstance(edges, EdgeKind) and (ids := sweep.edges_of(tx, edges, element_ids)):
-                writer.delete_edges(tx, edges, ids, set())
+        for theirs in chain(*sides.kinds.values()):
+            if isinstance(theirs, EdgeKind) and (ids := sweep.edges_of(tx, theirs, element_ids)):
+                edges.delete(tx, theirs, ids, set())
                 return False
         sweep.remove_nodes(tx, kind, element_ids)
         return True

@@ -7,15 +7,13 @@ from typing import Literal
 from neo4j import Transaction
 from pydantic import BaseModel
 
-from pipeline.bookkeeping import checkpoints
-from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping import checkpoints, repair_queue
 from pipeline.bookkeeping.checkpoints import Identity
 from pipeline.changes.marks import Repair
 from pipeline.changes.routing import partition_of
 from pipeline.errors import CannotRun
 from pipeline.graph import schema, stored, sweep
 from pipeline.graph.connection import Graph
-from pipeline.projections import ALL_KINDS, KINDS
 from pipeline.projections.kinds import Kind
 from pipeline.reconcile.lease import Lease
 from pipeline.reconcile.repair import recount
@@ -53,10 +51,10 @@ def replay(
 ) -> Replay:
     cluster = Cluster(settings)
     topic = cluster.changes()
-    identity = Identity(settings.name, settings.log, topic.partitions, topic.id)
+    identity = Identity(settings.name, settings.log.name, topic.partitions, topic.id)
     if partition is not None and not 0 <= partition < topic.partitions:
         raise CannotRun(f"The log has the partitions 0 to {topic.partitions - 1}.")
-    if settings.external and wipe and partition is not None:
+    if settings.log.ordered_by != "tenant" and wipe and partition is not None:
         raise CannotRun("External topics spread a tenant over all partitions, so wipe all or none.")
     chosen = list(range(topic.partitions)) if partition is None else [partition]
     with Graph(settings) as graph:
@@ -69,8 +67,8 @@ def replay(
         expired = any(move.expired for move in moves)
         if wipe and expired and not settings.has_postgres:
             raise CannotRun("Retention has removed records, and without Postgres they are lost.")
-        # External topics carry no repair marks, so going through them again undoes repairs.
-        repairs_again = settings.external and settings.has_postgres
+        # Without marks, going through the log again undoes repairs.
+        repairs_again = not settings.log.carries_marks and settings.has_postgres
 
         def rewind(tx: Transaction) -> None:
             for move in moves:
@@ -88,7 +86,7 @@ def replay(
                 graph.write(rewind)
             if repairs_again:
                 repair = Repair(reason="external topics were replayed")
-                graph.write(lambda tx: repairs.enqueue(tx, repair, held_at=0, due=None))
+                graph.write(lambda tx: repair_queue.enqueue(tx, repair, held_at=0, due=None))
             cluster.reset_offsets({move.partition: move.offset for move in moves})
     return Replay(
         partitions=moves,
@@ -130,7 +128,7 @@ def _wipe(
         lease.queue_and_take(tx, held_at=0)  # each time: if we stall, a worker may finish it
         return sweep.wipe_chunk(tx, kind, only, most)
 
-    for name, kinds in reversed((ALL_KINDS if stored.holds_memory(graph) else KINDS).items()):
+    for name, kinds in reversed(stored.kinds_in_use(graph).items()):
         for kind in reversed(kinds):
             only = None
             if partition is not None:

@@ -7,16 +7,17 @@ from typing import Any, Literal
 from pydantic import BaseModel, computed_field
 
 from pipeline.bookkeeping.freshness import read_freshness
-from pipeline.changes.times import to_datetime
+from pipeline.bookkeeping.letter_states import LetterStates
+from pipeline.bookkeeping.letters import Letter
+from pipeline.changes.times import LATEST, to_datetime
 from pipeline.graph import stored
-from pipeline.postgres import dismissals
 from pipeline.projections import ALL_KINDS
 from pipeline.projections.kinds import Kind, NodeKind
 from pipeline.reconcile.comparison import Comparison, chunks
 from pipeline.reconcile.ledger import EMPTY, GRAPH, POSTGRES, Digest
-from pipeline.reconcile.sides import missing_schema
 
 _SHOWN_CHARACTERS = 200
+_INDEXES = {"UNIQUE": "uniqueness constraint"}
 
 
 class Difference(BaseModel):
@@ -75,10 +76,10 @@ def drift(comparison: Comparison, limit: int) -> Findings:
         Finding(
             kind="schema",
             element="index",
-            key=f"{on}.{name}",
-            reason=f"The {'uniqueness constraint' if unique else 'index'} is missing.",
+            key=one.place,
+            reason=f"The {_INDEXES.get(one.type, 'index')} is missing.",
         )
-        for on, name, unique in missing_schema(sides)
+        for one in sides.missing_indexes()
     ]
     counts = Counter(finding.kind for finding in listed)
     wanted: defaultdict[str, dict[str, Any]] = defaultdict(dict)
@@ -98,11 +99,11 @@ def report(
 ) -> Report:
     sides, ledger = comparison.sides, comparison.ledger
     found = drift(comparison, limit)
-    dismissed, passed_over = dismissals.dismissed(sides.postgres, sides.settings.name), 0
+    states, passed_over = LetterStates.read(sides.settings), 0
     for bad in ledger.rejections():
         if tenant not in (None, bad.tenant):
             continue
-        if (bad.row_id, bad.reason) in dismissed:
+        if states.of(Letter.of(bad, LATEST)) == "dismissed":
             passed_over += 1
             continue
         found.counts["unprojectable"] = found.counts.get("unprojectable", 0) + 1

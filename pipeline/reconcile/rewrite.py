@@ -1,7 +1,7 @@
 """Sets rows right: lock the checkpoints, read the rows, write them through the projection."""
 
 import time
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import closing
 from functools import cache
 from operator import length_hint
@@ -18,8 +18,8 @@ from pipeline.graph import sweep, writer
 from pipeline.graph.connection import OutOfMemory, Refused, TooMuch, may_be_a_rows_fault
 from pipeline.limits import RECORD_BYTES
 from pipeline.postgres import rows
-from pipeline.postgres.catalog import SourceTable
 from pipeline.postgres.connection import Connection
+from pipeline.postgres.source import SourceTable
 from pipeline.projections.checks import tenant_of
 from pipeline.projections.edits import Edits
 from pipeline.projections.kinds import NodeKind
@@ -31,23 +31,14 @@ _LOCKED_WAIT_SECONDS = 0.1
 _UNLOCKED_WAIT_SECONDS = 600
 
 
-def mend(
-    sides: Sides,
-    source: SourceTable,
-    keys: list[str],
-    partition: int | None = None,
-    *,
-    blind: bool = False,
-    places: Sequence[str] = (),
+def rewrite(
+    sides: Sides, source: SourceTable, keys: list[str], partition: int | None = None
 ) -> dict[str, Entry]:
     """Make the graph show these keys as Postgres has them now. Safe beside live workers.
 
-    With `partition`, only that partition is locked, and only its rows are written. Nothing that
-    may be another partition's is removed, an outdated edge may stay beside the new one, and the
-    escalations are left as they are: a comparison and a recount have to follow. Then `blind`
-    saves asking what the graph has, and raises Occupied rather than repeat a node or an edge.
-    `places` are where the rows were last seen, and are tried before the keys.
-    Returns the fingerprints of the rows that it projected.
+    With `partition`, only that partition is locked, and only its rows are written, as its worker
+    would write inserts. So an outdated edge may stay beside the new one, and a comparison has to
+    follow. Returns the fingerprints of the rows that it projected.
     """
     if source.table.attached:
         keys = list(dict.fromkeys(map(source.table.row_key, keys)))
@@ -55,10 +46,7 @@ def mend(
         written: dict[str, Entry] = {}
         try:
             while keys:
-                keys = _mend_once(
-                    sides, source, keys, partition, written, blind=blind, places=places
-                )
-                blind, places = False, ()
+                keys = _write_once(sides, source, keys, partition, written)
             return written
         except (Refused, TooMuch) as error:
             if len(keys) == 1:
@@ -67,7 +55,9 @@ def mend(
                 _blame(sides, source, keys, partition)
                 return {}
     half = len(keys) // 2
-    return mend(sides, source, keys[:half], partition) | mend(sides, source, keys[half:], partition)
+    return rewrite(sides, source, keys[:half], partition) | rewrite(
+        sides, source, keys[half:], partition
+    )
 
 
 def _may_be_at_fault(sides: Sides, source: SourceTable, keys: list[str], error: Exception) -> bool:
@@ -83,26 +73,23 @@ def _size(row: Row) -> int:
 def _blame(sides: Sides, source: SourceTable, keys: list[str], partition: int | None) -> None:
     while keys:
         try:
-            keys = _mend_once(sides, source, keys, partition, {})
+            keys = _write_once(sides, source, keys, partition, {})
         except (Refused, OutOfMemory) as error:
             if not _may_be_at_fault(sides, source, keys, error):
                 raise
             refusal = BadRecord("refused", str(error))
-            keys = _mend_once(sides, source, keys, partition, {}, refusal)
+            keys = _write_once(sides, source, keys, partition, {}, refusal)
 
 
-def _mend_once(
+def _write_once(
     sides: Sides,
     source: SourceTable,
     keys: list[str],
     partition: int | None,
     written: dict[str, Entry],
     refusal: BadRecord | None = None,
-    *,
-    blind: bool = False,
-    places: Sequence[str] = (),
 ) -> list[str]:
-    """Returns the keys that must be mended again, because what we read may have been stale."""
+    """Returns the keys that must be written again, because what we read may have been stale."""
     postgres = sides.postgres
 
     def write(tx: Transaction) -> tuple[set[Any], dict[str, str], Edits]:
@@ -110,17 +97,16 @@ def _mend_once(
         # enough to wait a moment; a slow writer is waited for after the locks are released.
         open_writers = rows.committing(postgres, source)
         open_writers = rows.outlast(postgres, source, open_writers, _LOCKED_WAIT_SECONDS)
-        found = _read(postgres, source, keys, places)
+        found = _read(postgres, source, keys)
         versions = {key: row.pop(rows.VERSION) for key, row in found.items()}
         edits = _project(sides, source, keys, found, partition, refusal)
-        overrule = partition is None
         for kind in source.table.kinds:
-            if overrule and isinstance(kind, NodeKind):
+            if edits.authority == "key" and isinstance(kind, NodeKind):
                 sweep.remove_extra_labels(tx, kind, keys)
-        writer.write(tx, edits, overrule=overrule, derive=overrule, blind=blind)
+        writer.write(tx, edits)
         now = time.time_ns() // 1000
         letters.record(tx, (Letter.of(rejection, now) for rejection in edits.rejected.values()))
-        letters.resolve(tx, edits, overrule=overrule)
+        letters.resolve(tx, edits)
         return open_writers, versions, edits
 
     open_writers, versions, edits = sides.locked(write, None if partition is None else [partition])
@@ -148,22 +134,11 @@ def _changed_since(
     return [key for key in keys if now.get(key) != versions.get(key)]
 
 
-def _read(
-    postgres: Connection, source: SourceTable, keys: list[str], places: Sequence[str]
-) -> dict[str, Row]:
-    """The rows with these keys, and any others that have taken one of the places."""
-    found: dict[str, Row] = {}
-
-    def read() -> Generator[Row, None, None]:
-        if places:
-            yield from rows.read_at(postgres, source, places)
-        if others := [key for key in keys if key not in found]:
-            yield from rows.read(postgres, source, others)
-
-    size, key_of = 0, source.table.key_of
-    with closing(read()) as reading:
+def _read(postgres: Connection, source: SourceTable, keys: list[str]) -> dict[str, Row]:
+    found, size = {}, 0
+    with closing(rows.read(postgres, source, keys)) as reading:
         for row in reading:
-            found[key_of(row) or ""] = row
+            found[source.table.key_of(row) or ""] = row
             size += _size(row)
             if size > RECORD_BYTES and len(keys) > 1:
                 raise TooMuch("These rows are too large for one transaction.")
@@ -184,7 +159,7 @@ def _project(
             return partition is None
         return source.partition_of(tenant, sides.identity.partitions) == partition
 
-    edits = Edits()
+    edits = Edits("key" if partition is None else "tenant")
     for key in keys:
         row = found.get(key)
         if not is_ours(tenant := tenant_of(row)):

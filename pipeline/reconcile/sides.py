@@ -10,15 +10,16 @@ from neo4j import Transaction
 
 from pipeline.bookkeeping import checkpoints
 from pipeline.bookkeeping.checkpoints import Identity
+from pipeline.bookkeeping.waiting import recorded_identity
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.errors import CannotRun, TryLater
-from pipeline.graph import escalations, memory_schema, schema, stored
+from pipeline.graph import escalations, schema, stored
 from pipeline.graph.connection import Graph
-from pipeline.postgres import catalog, marks, migrations, rows
-from pipeline.postgres.catalog import SourceTable
+from pipeline.postgres import catalog, migrations, rows
 from pipeline.postgres.connection import Connection, connect
 from pipeline.postgres.slot import read_slot
-from pipeline.projections import ALL_KINDS, KINDS
+from pipeline.postgres.source import SourceTable
+from pipeline.projections.families import Index, Installed
 from pipeline.projections.kinds import Kind
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Cluster
@@ -52,14 +53,16 @@ class Sides(Source):
     graph: Graph
 
     @cached_property
-    def dimensions(self) -> int | None:
-        """Of the memory tier's vectors, or None without that tier."""
-        return None if self.settings.external else catalog.memory_dimensions(self.postgres)
+    def families(self) -> Installed:
+        return catalog.families(self.postgres) if self.settings.log.ours else {}
 
     @cached_property
     def kinds(self) -> dict[str, tuple[Kind, ...]]:
-        """What to compare. Memory counts if either side has it."""
-        return ALL_KINDS if self.dimensions or stored.holds_memory(self.graph) else KINDS
+        """What to compare: all that either side has."""
+        return stored.kinds_in_use(self.graph, self.families)
+
+    def missing_indexes(self) -> list[Index]:
+        return schema.missing(self.graph, self.families)
 
     def locked(
         self,
@@ -69,15 +72,6 @@ class Sides(Source):
         """Run `work` while no worker can write to these partitions, or to any."""
         held = range(self.identity.partitions) if partitions is None else list(partitions)
         return self.graph.write(_lock_first(self.identity, held, work))
-
-
-def missing_schema(sides: Sides) -> list[tuple[str, str, bool]]:
-    """Each index that is not online: its label or type, its properties, and if it is unique."""
-    memory = memory_schema.missing(sides.graph) if sides.dimensions else []
-    return [
-        *schema.missing(sides.graph),
-        *((one.on, "+".join(one.properties), one.type == "UNIQUE") for one in memory),
-    ]
 
 
 def counting(graph: Graph, identity: Identity, work: Callable[[Transaction], T]) -> T:
@@ -105,7 +99,7 @@ def open_source(settings: Settings, mapping: ColumnMapping) -> Iterator[Source]:
     with connect(settings) as postgres:
         catalog.require_primary(postgres)
         migrations.applied_versions(postgres)
-        if settings.external:
+        if not settings.log.ours:
             tables = catalog.external_tables(postgres, mapping, settings.topics)
             yield Source(settings, postgres, tables, _external_identity(settings))
             return
@@ -114,20 +108,14 @@ def open_source(settings: Settings, mapping: ColumnMapping) -> Iterator[Source]:
         yield Source(settings, postgres, catalog.source_tables(postgres, mapping), identity)
 
 
-def recorded_identity(settings: Settings, postgres: Connection) -> Identity:
-    """Of our own log, as setup noted it in Postgres."""
-    layout = marks.require_layout(postgres, settings.name)
-    return Identity(settings.name, settings.changes_topic, layout.partitions, source=layout.source)
-
-
 def _external_identity(settings: Settings) -> Identity:
     """Postgres has no record of external topics. Kafka is asked only if the graph has none."""
     with Graph(settings) as graph:
         for known, _ in checkpoints.read_all(graph):
-            if known.external:
+            if not known.own_log:
                 return replace(known, pipeline=settings.name)
     log = Cluster(settings).changes()
-    return Identity(settings.name, settings.log, log.partitions, log.id)
+    return Identity(settings.name, settings.log.name, log.partitions, log.id)
 
 
 @contextmanager
@@ -156,7 +144,7 @@ def require_plausible(sides: Sides) -> None:
 def require_trusted(sides: Sides) -> None:
     """Before a repair that nobody asked for, and after which answers are complete again."""
     tables = [(table.schema, table.mapping.table) for table in sides.tables.values()]
-    if not sides.settings.external and migrations.publication_statements(
+    if sides.settings.log.ours and migrations.publication_statements(
         sides.postgres, sides.settings.slot, tables
     ):
         raise CannotRun("A table's changes are not published. Run `lineage setup`.")

@@ -4,7 +4,6 @@ from functools import partial
 
 from pipeline.bookkeeping import verifications
 from pipeline.bookkeeping.waiting import pass_mark
-from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import KEYS_PER_REPAIR, Repair
 from pipeline.errors import PipelineError
 from pipeline.graph import stored
@@ -23,7 +22,7 @@ from pipeline.reconcile.repair import (
     restore_schema,
 )
 from pipeline.reconcile.report import Findings, Report, drift, report
-from pipeline.reconcile.rewrite import CHUNK, mend
+from pipeline.reconcile.rewrite import CHUNK, rewrite
 from pipeline.reconcile.sides import Progress, Sides, no_progress, open_sides, require_plausible
 from pipeline.settings import Settings
 from pipeline.telemetry.logs import log
@@ -33,7 +32,6 @@ LISTED = 1_000
 
 def verify(
     settings: Settings,
-    mapping: ColumnMapping | None = None,
     *,
     tenant: str | None = None,
     repair: bool = False,
@@ -44,7 +42,7 @@ def verify(
     """Compare the graph with Postgres. With `repair`, the report is of the mended graph."""
     with (
         Graph(settings) as graph,
-        open_sides(settings, mapping_of(settings, mapping), graph) as sides,
+        open_sides(settings, mapping_of(settings), graph) as sides,
         Ledger() as ledger,
     ):
         comparison = Comparison(sides, ledger, progress)
@@ -73,7 +71,6 @@ def verify(
 
 def rebuild(
     settings: Settings,
-    mapping: ColumnMapping | None = None,
     *,
     tenant: str | None = None,
     force: bool = False,
@@ -83,7 +80,7 @@ def rebuild(
     """Re-project every row, sweep what no row supports, and compare."""
     with (
         Graph(settings) as graph,
-        open_sides(settings, mapping_of(settings, mapping), graph) as sides,
+        open_sides(settings, mapping_of(settings), graph) as sides,
     ):
         if not force:
             require_plausible(sides)
@@ -126,7 +123,7 @@ def _settle_mended(comparison: Comparison) -> bool:
     for name, source in sides.tables.items():
         for suspects in comparison.ledger.suspects(name, CHUNK):
             keys = stored.split_strays(suspects)[0]
-            comparison.look_after_mending(name, keys, mend(sides, source, keys))
+            comparison.look_after_mending(name, keys, rewrite(sides, source, keys))
     comparison.settle_pairs()
     return False
 

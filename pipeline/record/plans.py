@@ -15,12 +15,12 @@ from psycopg import sql
 from psycopg.pq import TransactionStatus
 from psycopg.types.json import Jsonb
 
-from pipeline.limits import ID_CHARACTERS
 from pipeline.record import statements, storable
 from pipeline.record.outcomes import Cause, Outcome
 from pipeline.record.statements import Statements, T, Tables
 from pipeline.record.statuses import result_of
 from pipeline.record.steps import Step
+from pipeline.record.storable import ID_CHARACTERS
 
 # `joined` is the application's transaction, begun if need be. `peek` begins none that stays open.
 Through = Literal["joined", "peek", "apart"]

@@ -13,10 +13,10 @@ import psycopg
 from psycopg import sql
 from psycopg.types.json import Jsonb
 
-from pipeline.limits import ID_CHARACTERS, TEXT_CHARACTERS
 from pipeline.record import storable
 from pipeline.record.outcomes import Cause, Outcome
 from pipeline.record.statuses import USUAL, result_of
+from pipeline.record.storable import ID_CHARACTERS, TEXT_CHARACTERS
 
 T = TypeVar("T")
 Row = dict[str, Any]

@@ -9,6 +9,8 @@ from datetime import date, time
 from enum import Enum
 from typing import Any
 
+# As in limits.py, which an application that only records does not have.
+ID_CHARACTERS, TEXT_CHARACTERS = 1_024, 1_048_576
 _DEPTH = 200
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 

@@ -14,6 +14,7 @@ from pipeline.memory import Memory, configured_embedder, tenant_name
 from pipeline.memory.services import NOT_SET_UP
 from pipeline.postgres import catalog, migrations, tokens
 from pipeline.postgres.connection import connect
+from pipeline.projections.memory import FAMILY
 from pipeline.serve import bridge, listening, memory, otlp, probes
 from pipeline.serve.access import Access
 from pipeline.serve.failures import HANDLERS
@@ -93,7 +94,7 @@ def _check(settings: Settings, needs_memory: bool) -> None:
             migrations.applied_versions(postgres)
             migrations.require_bookkeeping(postgres, settings)
             tokens.find_active(postgres, settings.name, "")
-            if needs_memory and not catalog.has_memory(postgres):
+            if needs_memory and not catalog.has(postgres, FAMILY):
                 raise CannotRun(NOT_SET_UP)
             graph.read("RETURN 1")
     except TryLater as error:

@@ -8,8 +8,8 @@ from fastapi.responses import JSONResponse
 
 from pipeline.errors import BadInput, Forbidden, NotFound, PipelineError
 from pipeline.graph.connection import TooMuch
-from pipeline.memory.arguments import problems
 from pipeline.telemetry.logs import log
+from pipeline.text import problems
 
 _CALLERS_FAULTS = {Forbidden: 403, NotFound: 404, BadInput: 422}
 

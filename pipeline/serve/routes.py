@@ -1,26 +1,25 @@
 """The audit routes. All of them only read, and none takes a tenant or a query from the caller."""
 
+import inspect
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, SerializeAsAny, create_model
 
 from pipeline.audit import Auditor, AuditRequest, Options
-from pipeline.audit.across.dependencies import Dependencies, Entry, EntryType
-from pipeline.audit.across.escalation import Escalation
-from pipeline.audit.across.flows import CURSOR, LISTED, MOST_LISTED, Flows
 from pipeline.audit.auditor import AnyAnswer
-from pipeline.audit.contract import DEPTH, Id
-from pipeline.audit.exports import EXPORTS, Format
-from pipeline.audit.exports.pictures import escalation_map, to_svg
+from pipeline.audit.contract import DEPTH, Depth, Honest, Wait
+from pipeline.audit.exports import Format, exports_of, picture_of
+from pipeline.audit.questions import QUESTIONS, OfFlow, Question
 from pipeline.postgres.tokens import Token
 from pipeline.settings.roles import Role
 
 MAX_DEPTH = 1_000
 MAX_EDGES = 20_000
 MAX_WAIT = 30
+_DRAWING = "`drawing` is JSON with the `answer` and its picture as `svg`."
 
 
 class Refusal(BaseModel):
@@ -46,39 +45,25 @@ _bearer = HTTPBearer(auto_error=False, description="From `lineage token create`.
 
 class Waiting(BaseModel):
     model_config = ConfigDict(extra="forbid")
-
-    wait: float | None = Field(
-        None, ge=0, le=MAX_WAIT, description=Options.model_fields["wait"].description
-    )
+    wait: Annotated[Wait, Field(le=MAX_WAIT)] = None
 
 
 class AuditOptions(Waiting, Options):
-    depth: int = Field(DEPTH, ge=0, le=MAX_DEPTH, description="How many links to follow.")
+    depth: Annotated[Depth, Field(le=MAX_DEPTH)] = DEPTH
     max_edges: int = Field(MAX_EDGES, ge=1, le=MAX_EDGES, description="Also bounds the outcomes.")
-    format: Format | Literal["drawing"] = Field(
-        "json", description="`drawing` is JSON with the `answer` and its picture as `svg`."
-    )
+    format: Format | Literal["drawing"] = Field("json", description=_DRAWING)
 
 
-class FlowsOptions(Waiting):
-    search: Annotated[str, Field(max_length=200)] | None = None
-    cursor: str | None = Field(None, pattern=CURSOR, description="An earlier `next_cursor`.")
-    limit: int = Field(LISTED, ge=1, le=MOST_LISTED)
-    failed: bool = Field(False, description="Only flows with a failure that stands.")
-    recovered: bool = Field(False, description="Only flows that overcame their failures.")
-
-
-class EscalationOptions(Waiting):
-    format: Literal["json", "svg", "drawing"] = "json"
-
-
-class DependenciesOptions(Waiting):
-    type: EntryType
-    id: Id
+def served(question: type[Question], **more: Any) -> type[Question]:
+    """With a server's limits."""
+    for name in question.model_fields.keys() & {"wait", "depth"}:
+        field = AuditOptions.model_fields[name]
+        more[name] = field.annotation, field
+    return create_model(question.__name__, __base__=question, __doc__=question.__doc__, **more)
 
 
 class Drawing(BaseModel):
-    answer: AnyAnswer | Escalation
+    answer: SerializeAsAny[Honest]
     svg: str
 
 
@@ -103,36 +88,31 @@ def audit(
     request: AuditRequest, options: Annotated[AuditOptions, Query()], auditor: Asked
 ) -> Response:
     """One of the four audit queries, for the token's tenant."""
-    answer = auditor.answer(request, options)
-    if options.format == "drawing":
-        return _json(Drawing(answer=answer, svg=to_svg(answer, captioned=False)))
-    export = EXPORTS[options.format]
-    saved = {"Content-Disposition": f'attachment; filename="{request.query_type}.{export.suffix}"'}
-    headers = None if options.format == "json" else saved
-    return Response(export.write(answer), media_type=export.media_type, headers=headers)
+    return _reply(auditor.answer(request, options), request.query_type, options.format)
 
 
-@router.get("/flows")
-def flows(options: Annotated[FlowsOptions, Query()], auditor: Asked) -> Flows:
-    """The tenant's flows, latest first."""
-    return auditor.flows(**dict(options))
+def _add(question: type[Question]) -> None:
+    def route(parameters: Any, auditor: Asked) -> Response:
+        given = dict(parameters)
+        format_ = given.pop("format")
+        return _reply(question(**given).ask(auditor), question.name, format_)
+
+    formats: list[str] = [*exports_of(question.answer)]
+    formats += ["drawing"] * bool(picture_of(question.answer))
+    format_ = Literal[tuple(formats)], Field("json", description=_DRAWING)
+    route.__annotations__["parameters"] = Annotated[served(question, format=format_), Query()]
+    router.add_api_route(
+        f"/{question.name}",
+        route,
+        name=question.name,
+        description=inspect.getdoc(question),
+        response_model=question.answer,
+    )
 
 
-@router.get("/escalation", response_model=Escalation)
-def escalation(options: Annotated[EscalationOptions, Query()], auditor: Asked) -> Response:
-    """Whether each agent's escalation path is broken, sound or walked."""
-    found = auditor.escalation(wait=options.wait)
-    if options.format == "svg":
-        return Response(escalation_map(found), media_type=EXPORTS["svg"].media_type)
-    if options.format == "drawing":
-        return _json(Drawing(answer=found, svg=escalation_map(found, captioned=False)))
-    return _json(found)
-
-
-@router.get("/dependencies")
-def dependencies(options: Annotated[DependenciesOptions, Query()], auditor: Asked) -> Dependencies:
-    """What depends on an agent, workflow, tool or policy, and what replaced it."""
-    return auditor.dependencies(Entry(type=options.type, id=options.id), wait=options.wait)
+for _question in QUESTIONS:
+    if not issubclass(_question, OfFlow):
+        _add(_question)
 
 
 @router.get("/token")
@@ -141,5 +121,13 @@ def token(caller: Caller) -> Token:
     return caller
 
 
-def _json(model: BaseModel) -> Response:
-    return Response(model.model_dump_json(), media_type="application/json")
+def _reply(answer: Honest, name: str, format_: Format | Literal["drawing"]) -> Response:
+    if format_ == "drawing":
+        draw = picture_of(type(answer))
+        assert draw
+        drawing = Drawing(answer=answer, svg=draw(answer, captioned=False))
+        return Response(drawing.model_dump_json(), media_type="application/json")
+    export = exports_of(type(answer))[format_]
+    saved = {"Content-Disposition": f'attachment; filename="{name}.{export.suffix}"'}
+    headers = None if format_ == "json" else saved
+    return Response(export.write(answer), media_type=export.media_type, headers=headers)

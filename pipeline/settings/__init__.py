@@ -28,11 +28,10 @@ from pydantic_settings import (
 
 from pipeline.errors import CannotRun
 from pipeline.record.statuses import USUAL, Result, word
+from pipeline.settings.guarantees import Log, log_of
 from pipeline.settings.sources import OBJECTS, Sources, misspelt, unwrapped
 from pipeline.settings.sources import TOML_FILE as TOML_FILE
 from pipeline.settings.sources import variable as variable
-
-EXTERNAL_LOG = ".topics"  # ends the name under which someone else's topics count as one log
 
 _KNOWN_RESULTS: tuple[Result, ...] = ("success", "failure", "denial")
 
@@ -114,7 +113,7 @@ class Settings(BaseSettings):
     schema_registry_ids: Annotated[Literal["global", "content"] | None, BeforeValidator(_lower)] = (
         None
     )
-    tables: dict[str, Any] = Field(default_factory=dict)  # read by projections/mapping.py
+    tables: dict[str, Any] = Field(default_factory=dict)  # read by projections/configuration.py
     neo4j_uri: str | None = _neo4j("uri", None)
     neo4j_url: str | None = _neo4j("url", None)  # stands in for neo4j_uri
     neo4j_username: str = _neo4j("username", "neo4j")
@@ -213,19 +212,13 @@ class Settings(BaseSettings):
         return f"{self.name}.changes"
 
     @property
-    def external(self) -> bool:
-        """Whether someone else's connector fills the topics."""
-        return bool(self.topics)
-
-    @property
     def has_postgres(self) -> bool:
         """Only with external topics can we do without."""
-        return self.postgres_url is not None or not self.external
+        return self.postgres_url is not None or self.log.ours
 
     @property
-    def log(self) -> str:
-        """What the checkpoints are of."""
-        return self.name + EXTERNAL_LOG if self.external else self.changes_topic
+    def log(self) -> Log:
+        return log_of(self.name, self.changes_topic, self.topics)
 
     @property
     def dead_letter_topic(self) -> str:

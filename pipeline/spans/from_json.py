@@ -8,8 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
-from pipeline.memory.arguments import problems
-from pipeline.spans import decoded as spans
+from pipeline.spans import decoded
 from pipeline.spans.decoded import (
     Attributes,
     BadSpan,
@@ -19,7 +18,7 @@ from pipeline.spans.decoded import (
     require_within,
     storable,
 )
-from pipeline.text import clip
+from pipeline.text import clip, problems
 
 _Time = Annotated[int, Field(ge=0, lt=2**64)]
 _First = Field(fail_fast=True)  # or each of many wrong items would get an error of its own
@@ -97,7 +96,7 @@ _SpanOrWhy = Annotated[_Span | Annotated[Any, AfterValidator(_why_not)], _Else]
 
 @with_config(_OPEN)
 class _Scope(TypedDict, total=False):
-    spans: Annotated[list[_SpanOrWhy], Field(max_length=spans.SPANS + 1)] | None
+    spans: Annotated[list[_SpanOrWhy], Field(max_length=decoded.SPANS + 1)] | None
 
 
 @with_config(_OPEN)
@@ -117,14 +116,14 @@ _REQUEST = TypeAdapter(_Request)
 
 
 def read(body: bytes) -> Iterator[Span | BadSpan]:
-    if _parts(body) > spans.PARTS:
-        require_within(_parts(_without_texts(body)), spans.PARTS, "commas and brackets")
+    if _parts(body) > decoded.PARTS:
+        require_within(_parts(_without_texts(body)), decoded.PARTS, "commas and brackets")
     try:
         request = _REQUEST.validate_json(_whole_characters(body.removeprefix(codecs.BOM_UTF8)))
     except ValidationError as error:
         errors = error.errors(include_input=False)
         if errors[0]["type"] == "too_long":
-            require_within(spans.SPANS + 1, spans.SPANS, "spans in a request")
+            require_within(decoded.SPANS + 1, decoded.SPANS, "spans in a request")
         raise Refused(400, problems(errors, "body")) from None
     for group in _under(request, "resourceSpans"):
         service = _attributes((group.get("resource") or {}).get("attributes")).get("service.name")
@@ -140,7 +139,7 @@ def _parts(body: bytes) -> int:
 def _without_texts(body: bytes) -> bytes:
     """A prompt is often JSON itself."""
     plain = body.replace(b"\\\\", b"").replace(b'\\"', b"")
-    require_within(plain.count(b'"') // 4, spans.PARTS, "keys and texts, in pairs")
+    require_within(plain.count(b'"') // 4, decoded.PARTS, "keys and texts, in pairs")
     return b"".join(plain.split(b'"')[::2])
 
 
@@ -149,7 +148,7 @@ def _under(holder: Mapping[str, Any], key: str, beside: str = "") -> list[Any]:
     if not (found := holder.get(key)):
         for name, value in holder.items():
             if name != beside and value and isinstance(value, list | dict):
-                raise spans.unread(f"the key {clip(name, 60)!r}")
+                raise decoded.unread(f"the key {clip(name, 60)!r}")
     return found or []
 
 
@@ -195,8 +194,8 @@ def _attributes(pairs: list[_Pair] | None, depth: int = 0) -> Attributes:
 def _value(value: _Value, depth: int) -> Any:
     if (array := value.get("arrayValue")) is not None:
         items = array.get("values") or ()
-        return [_value(one, depth + 1) for one in items] if depth < spans.DEPTH else None
+        return [_value(one, depth + 1) for one in items] if depth < decoded.DEPTH else None
     if (pairs := value.get("kvlistValue")) is not None:
-        return _attributes(pairs.get("values"), depth + 1) if depth < spans.DEPTH else None
+        return _attributes(pairs.get("values"), depth + 1) if depth < decoded.DEPTH else None
     found = next((one for one in value.values() if one is not None), None)
     return storable(found) if isinstance(found, str) else found

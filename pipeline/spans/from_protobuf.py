@@ -9,7 +9,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from pipeline.spans import decoded as spans
+from pipeline.spans import decoded
 from pipeline.spans.decoded import (
     Attributes,
     BadSpan,
@@ -22,7 +22,7 @@ from pipeline.spans.decoded import (
 
 _VARINT, _SIZED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
-_FIELDS = 10 * spans.SPANS
+_FIELDS = 10 * decoded.SPANS
 _KNOWN_AROUND = (1, 2, 3)  # in a resource's or a scope's spans
 _ATTRIBUTE, _EVENT = 9, 11
 _SMALL = 4_096
@@ -34,7 +34,7 @@ def read(body: bytes) -> Iterator[Span | BadSpan]:
         for group in reader.under(memoryview(body), 1, known=()):
             service = None
             for resource in reader.fields(group, 1):
-                require_within(len(resource), spans.SPAN_BYTES, "bytes for a resource")
+                require_within(len(resource), decoded.SPAN_BYTES, "bytes for a resource")
                 found = reader.attributes(Resource.FromString(bytes(resource)).attributes)
                 service = found.get("service.name")
             for scope in reader.under(group, 2, _KNOWN_AROUND):
@@ -60,7 +60,7 @@ class _Reader:
         if not (found := [*self.fields(message, number)]):
             for other, inner, _ in self._all(message):
                 if inner and other not in known:
-                    raise spans.unread(f"the field {other}")
+                    raise decoded.unread(f"the field {other}")
         return found
 
     def _all(self, message: memoryview) -> Iterator[tuple[int, memoryview | None, memoryview]]:
@@ -89,17 +89,17 @@ class _Reader:
         """A large one goes without its large attributes and events."""
         kept, left_out = [encoded], 0
         try:
-            if len(encoded) > spans.SPAN_BYTES:
+            if len(encoded) > decoded.SPAN_BYTES:
                 fields = [(number, whole) for number, _, whole in self._all(encoded)]
                 kept = [w for n, w in fields if len(w) <= _SMALL or n not in (_ATTRIBUTE, _EVENT)]
                 left_out = len(fields) - len(kept)
-            if sum(map(len, kept)) > spans.SPAN_BYTES:
-                return BadSpan(f"The limit is {spans.SPAN_BYTES:,} bytes for a span.")
+            if sum(map(len, kept)) > decoded.SPAN_BYTES:
+                return BadSpan(f"The limit is {decoded.SPAN_BYTES:,} bytes for a span.")
             found = self._span(trace_pb2.Span.FromString(b"".join(kept)), service)
         except (DecodeError, IndexError, KeyError):
             return BadSpan("A span is not valid protobuf, or has text that is not UTF-8.")
         if left_out:
-            found.attributes[spans.LEFT_OUT] = left_out
+            found.attributes[decoded.LEFT_OUT] = left_out
         return found
 
     def _span(self, span: trace_pb2.Span, service: Any) -> Span:
@@ -131,7 +131,7 @@ class _Reader:
         kind = value.WhichOneof("value")
         if kind == "string_value":
             return storable(value.string_value)
-        if kind is None or depth == spans.DEPTH:
+        if kind is None or depth == decoded.DEPTH:
             return None
         if kind == "array_value":
             self._count(len(value.array_value.values))
@@ -144,7 +144,7 @@ class _Reader:
 
     def _count(self, parts: int) -> None:
         self._parts += parts
-        require_within(self._parts, spans.PARTS, "attribute values, a link or event counting ten")
+        require_within(self._parts, decoded.PARTS, "attribute values, a link or event counting ten")
 
 
 def _varint(data: memoryview, at: int) -> tuple[int, int]:

@@ -12,7 +12,7 @@ from pipeline.changes.times import to_datetime
 from pipeline.limits import ID_CHARACTERS, NAME_CHARACTERS
 from pipeline.projections.lineage import RELATIONS
 from pipeline.record.statuses import result_of
-from pipeline.spans import decoded as spans
+from pipeline.spans import decoded
 from pipeline.spans.decoded import Attributes, BadSpan, Span
 
 OUTCOME_COLUMNS = (
@@ -37,7 +37,7 @@ _HARMLESS = {
     *(name for name, _ in _SOURCES),
     *("error.type", "gen_ai.operation.name", "gen_ai.provider.name", "gen_ai.system"),
     *("gen_ai.conversation.id", "gen_ai.tool.call.id", "gen_ai.tool.type", "gen_ai.response.id"),
-    *("gen_ai.response.model", "gen_ai.response.finish_reasons", spans.LEFT_OUT),
+    *("gen_ai.response.model", "gen_ai.response.finish_reasons", decoded.LEFT_OUT),
 }
 _HARMLESS_NUMBER = re.compile(
     r"""(gen_ai|llm|ai)\.usage\.[\w.]*[tT]okens | llm\.token_count\.[a-z_.]+
@@ -112,7 +112,7 @@ class Lineage:
         parent = self._id(span.trace_id, span.parent_id, "A span's parent") if has_parent else None
         causes = {*self._causes(span), *([(parent, "invoked")] if parent else [])}
         self._links += len(causes)
-        spans.require_within(self._links, spans.LINKS, "links in a request")
+        decoded.require_within(self._links, decoded.LINKS, "links in a request")
         attributes = span.attributes
         source_type, source_id = _source(span)
         source_type = _text(attributes, "lineage.source_type") or source_type

@@ -24,7 +24,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 
 from pipeline.errors import CannotRun, TryLater
-from pipeline.limits import RECORD_BYTES
+from pipeline.limits import RECORD_BYTES, within
 from pipeline.settings import Settings
 from pipeline.stream.clients import Refusals, client_config, kafka_errors, sort_error
 from pipeline.stream.lanes import Lanes, log_id
@@ -66,7 +66,7 @@ class Cluster:
         self._changes = settings.changes_topic
         self._dead_letters = settings.dead_letter_topic
         self._group = settings.name
-        self._external = sorted(settings.topics)
+        self._log = settings.log
         self._lanes: Lanes | None = None
         self._refusals = Refusals()
         self._config = client_config(settings, {"error_cb": self._refusals})
@@ -125,15 +125,15 @@ class Cluster:
 
     def require_worker_rights(self) -> None:
         """Raises KafkaRefused for an ACL that a worker lacks, before the first record needs it."""
-        needs = [(name, AclOperation.READ) for name in self._external or [self._changes]]
+        needs = [(name, AclOperation.READ) for name in self._log.topics]
         for name, operation in [*needs, (self._dead_letters, AclOperation.WRITE)]:
             _require_right(self._describe_topic(name, rights=True), operation, f"topic {name}")
         _require_right(self._describe_group(rights=True), AclOperation.READ, f"group {self._group}")
 
     def changes(self) -> Topic:
         """The log: our topic, or the external ones as if they were one."""
-        if self._external:
-            topics = {name: self._require(name) for name in self._external}
+        if not self._log.ours:
+            topics = {name: self._require(name) for name in self._log.topics}
             joined = log_id({name: (one.partitions, one.id) for name, one in topics.items()})
             self._lanes = Lanes.of(joined)
             return Topic(joined, len(self._lanes.places))
@@ -158,11 +158,11 @@ class Cluster:
     def place(self, partition: int) -> tuple[str, int]:
         """The topic, and the partition in it."""
         return (
-            self._known_lanes().places[partition] if self._external else (self._changes, partition)
+            (self._changes, partition) if self._log.ours else self._known_lanes().places[partition]
         )
 
     def _number(self, where: TopicPartition) -> int:
-        if not self._external:
+        if self._log.ours:
             return int(where.partition)
         return self._known_lanes().numbers.get((where.topic, where.partition), -1)
 
@@ -209,11 +209,9 @@ class Cluster:
         except KafkaException as error:
             if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                 raise CannotRun(f"Kafka did not create {name}: {error.args[0].str()}") from error
-        deadline = time.monotonic() + 30
-        while (found := self.topic(name)) is None or found.partitions < partitions:
-            if time.monotonic() > deadline:
-                raise TryLater(f"Kafka does not show the new topic {name} yet.")
-            time.sleep(0.05)
+        shown = within(30, lambda: (new := self.topic(name)) and new.partitions >= partitions, 0.05)
+        if not (shown and (found := self.topic(name))):
+            raise TryLater(f"Kafka does not show the new topic {name} yet.")
         return found
 
     def starts(self, partitions: Iterable[int]) -> dict[int, int]:

@@ -1,15 +1,16 @@
 """The pipeline's connector, through Kafka Connect's REST interface."""
 
 import re
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
 import httpx
 
 from pipeline.errors import CannotRun, PipelineError, TryLater
+from pipeline.limits import within
 from pipeline.settings import Settings, tls
 from pipeline.settings.urls import with_login_encoded
 from pipeline.stream.connector_options import connector_options, password_reference, without_secrets
@@ -128,14 +129,13 @@ class Connector:
         self._call("POST", "/restart?includeTasks=true&onlyFailed=true")
 
     def stop(self) -> None:
+        def stopped() -> bool:
+            found = self._call("GET", "/status")
+            return not found or (found["connector"]["state"] == "STOPPED" and not found["tasks"])
+
         self._call("PUT", "/stop")
-        deadline = time.monotonic() + 60
-        while (found := self._call("GET", "/status")) and (
-            found["connector"]["state"] != "STOPPED" or found["tasks"]
-        ):
-            if time.monotonic() > deadline:
-                raise TryLater("The connector has not stopped after a minute. Try again.")
-            time.sleep(0.1)
+        if not within(60, stopped):
+            raise TryLater("The connector has not stopped after a minute. Try again.")
 
     def forget_position(self) -> None:
         """Of a stopped connector, which then starts with a snapshot."""
@@ -146,13 +146,9 @@ class Connector:
 
     def _call(self, method: str, path: str, body: Any = None, under: str | None = None) -> Any:
         """The reply's JSON; None if it has none, or if there is no such connector."""
-        deadline = time.monotonic() + 30
-        while True:
-            reply = self._send(method, (under or self._path) + path, body)
-            # Connect says 409 while its workers rebalance.
-            if reply.status_code != 409 or time.monotonic() > deadline:
-                break
-            time.sleep(0.2)
+        send = partial(self._send, method, (under or self._path) + path, body)
+        # Connect says 409 while its workers rebalance.
+        reply = within(30, lambda: (got := send()).status_code != 409 and got, 0.2) or send()
         if reply.status_code in (401, 403):
             raise CannotRun(
                 f"Kafka Connect refused us ({reply.status_code}). Check LINEAGE_CONNECT_USERNAME "

@@ -26,7 +26,7 @@ _DELETED = "?deleted=true"  # old records still need a version that was deleted 
 
 
 def decoder_for(settings: Settings, mapping: ColumnMapping) -> Decoder:
-    return Decoder(mapping, schema_source(settings), external=settings.external)
+    return Decoder(mapping, schema_source(settings), ours=settings.log.ours)
 
 
 def schema_source(settings: Settings) -> SchemaSource | None:

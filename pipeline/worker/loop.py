@@ -1,65 +1,59 @@
 """The consumer loop. One thread polls, writes and commits, so each partition has one writer."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from confluent_kafka import Message
 
-from pipeline.bookkeeping import checkpoints
-from pipeline.bookkeeping.checkpoints import Checkpoint, Fenced, Identity
-from pipeline.bookkeeping.workers import client_id
-from pipeline.changes.mapping import ColumnMapping
+from pipeline.bookkeeping.checkpoints import Checkpoint, Fenced
 from pipeline.errors import TryLater
-from pipeline.graph.connection import Graph, Refused
+from pipeline.graph.connection import Refused, TooMuch
 from pipeline.settings import Settings
 from pipeline.settings.interpreter import collect_early
-from pipeline.stream.cluster import Cluster
 from pipeline.telemetry import metrics
 from pipeline.telemetry.health import Pulse
 from pipeline.telemetry.logs import log
 from pipeline.worker import linger
-from pipeline.worker.claims import claim_what_is_read
+from pipeline.worker.commit import Committer
+from pipeline.worker.fold.ahead import Ahead
+from pipeline.worker.fold.batch import Fold
 from pipeline.worker.membership import Membership
 from pipeline.worker.partition import Partition
-from pipeline.worker.position import find_position, require_same_topic
-from pipeline.worker.projector import Projector
+from pipeline.worker.position import Positions
 
 _CHECK_SECONDS = 1
 
 
 class Worker:
+    """It is given all that reaches a service. `run/assembly.py` makes those parts."""
+
     def __init__(
         self,
         settings: Settings,
-        mapping: ColumnMapping,
-        graph: Graph,
-        identity: Identity,
-        *,
-        in_turns: bool = False,
-        pulse: Pulse | None = None,
+        group: Membership,
+        fold: Fold,
+        committer: Committer,
+        positions: Positions,
+        pulse: Pulse,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._pulse = pulse or Pulse()
-        self._settings = settings
-        self._graph = graph
-        self._identity = identity
-        self._cluster = Cluster(settings)
-        self._projector = Projector(
-            settings, mapping, graph, identity, in_turns=in_turns, pulse=self._pulse
-        )
-        self._group = Membership(
-            settings, identity, self._projector.forget, client_id(settings, mapping)
-        )
+        self._settings, self._log, self._pulse, self._clock = settings, settings.log, pulse, clock
+        self._group, self._committer, self._positions = group, committer, positions
+        self._folds = Ahead(fold)
+        # In key order a batch reads the graph, so it cannot be folded ahead or share a transaction.
+        self._independent = self._log.ordered_by == "tenant"
         self._partitions = self._group.partitions
         self._check_at = 0.0
         self._outage: str | None = None
         self._failed_check = False
+        group.join(self._drop)
 
     def step(self) -> None:
         """Poll, and write what is ready. An outage pauses partitions; only CannotRun escapes."""
         self._pulse.beat()
         backlog = self._group.fetch()
-        worked = not (backlog or self._identity.external) and self._write_together()
+        worked = self._independent and not backlog and self._write_together()
         crowded = linger.crowded(self._partitions.values(), self._settings)
         for partition in list(self._partitions.values()):
             if not (partition is crowded or self._due(partition, backlog)):
@@ -75,7 +69,7 @@ class Worker:
                         self._resume(partition)
         if not (backlog or any(p.records for p in self._partitions.values())):
             collect_early()
-        if time.monotonic() >= self._check_at:
+        if self._clock() >= self._check_at:
             moved = [p for p in self._partitions.values() if p.offset != p.committed]
             self._group.commit(moved, asynchronous=True)
             self._check()
@@ -93,33 +87,46 @@ class Worker:
 
     def _due(self, partition: Partition, backlog: bool) -> bool:
         if partition.checkpoint is None:
-            return time.monotonic() >= partition.retry_at
-        return partition.ready(self._settings, time.monotonic(), backlog)
+            return self._clock() >= partition.retry_at
+        return partition.ready(self._settings, self._clock(), backlog)
 
     def _write(self, partition: Partition) -> None:
-        assert partition.checkpoint
-        records = partition.take(self._settings)
-        self._require_unbroken(partition.number, partition.checkpoint.next_offset, records)
-        following = partition.peek(self._settings) if partition.full(self._settings) else ()
-        reached = self._projector.apply(records, partition.checkpoint, following)
+        """One batch's way: fold the records, then commit what they come to."""
+        start, records = partition.checkpoint, partition.take(self._settings)
+        assert start
+        self._require_unbroken(partition.number, start.next_offset, records)
+        self._committer.next_batch()
+        with metrics.BATCH_SECONDS.time():
+            try:
+                batch = self._folds.get(records, start)
+                if self._independent and partition.full(self._settings):
+                    self._folds.begin(partition.peek(self._settings), batch.checkpoint)
+                reached = self._committer.commit(batch)
+            except (Refused, TooMuch) as error:
+                reached = self._committer.commit_in_halves(records, start, error)
+        metrics.BATCH_RECORDS.observe(len(records))
         self._reached(partition, reached, records)
 
     def _write_together(self) -> bool:
         """Returns whether it tried."""
         settings = self._settings
-        held = linger.together(self._partitions.values(), settings, time.monotonic())
+        held = linger.together(self._partitions.values(), settings, self._clock())
         if not held:
             return False
         for partition, _ in held:
             partition.unwritten = True
         with self._pausing(*(partition for partition, _ in held)):
-            reached = self._projector.apply_together([(p.records, at) for p, at in held])
-            for (partition, _), checkpoint in zip(held, reached or (), strict=False):
-                self._reached(partition, checkpoint, partition.take(settings))
+            began = time.perf_counter()
+            batches = [self._folds.get([*partition.records], at) for partition, at in held]
+            if self._committer.commit_together(batches):
+                metrics.BATCH_SECONDS.observe(time.perf_counter() - began)
+                metrics.BATCH_RECORDS.observe(sum(len(batch.records) for batch in batches))
+                for (partition, _), batch in zip(held, batches, strict=True):
+                    self._reached(partition, batch.checkpoint, partition.take(settings))
         return True
 
     def _reached(self, partition: Partition, to: Checkpoint, records: list[Message]) -> None:
-        partition.reached(to, records[-1])
+        partition.reached(to, self._clock(), records[-1])
         log.debug("applied", records=len(records), **self._group.place(partition))
 
     def _require_unbroken(self, number: int, expected: int, records: list[Message]) -> None:
@@ -128,19 +135,17 @@ class Worker:
             return
         offsets = [record.offset() or 0 for record in records]
         in_order = offsets[0] >= expected and offsets == sorted(set(offsets))
-        if not in_order or self._cluster.starts([number])[number] > expected:
+        if not in_order or self._positions.starts([number])[number] > expected:
             raise Fenced(f"Kafka did not go on from offset {expected}.")
 
     def _resume(self, partition: Partition) -> None:
         committed = None
         if partition.just_assigned:
             partition.offset = committed = self._group.committed(partition)
-        checkpoint = find_position(
-            self._graph, self._cluster, self._identity, partition.number, committed
-        )
+        checkpoint = self._positions.find(partition.number, committed)
         partition.just_assigned = False
         self._group.seek(partition, checkpoint.next_offset)
-        partition.reached(checkpoint)
+        partition.reached(checkpoint, self._clock())
         log.info("projecting", **self._group.place(partition))
 
     @contextmanager
@@ -160,13 +165,17 @@ class Worker:
                 self._report(error, **self._group.place(partition))
                 self._forget(partition)
                 self._group.pause(partition)
-                partition.back_off(time.monotonic())
+                partition.back_off(self._clock())
             self._pulse.beat()  # each partition may wait for a timeout of its own
 
     def _forget(self, partition: Partition) -> None:
         """The next step reads its checkpoint and seeks. After a pause that takes a second more."""
         partition.forget()
-        self._projector.forget(partition.number)
+        self._drop(partition.number)
+
+    def _drop(self, number: int) -> None:
+        self._folds.forget(number)
+        self._committer.doubt()
 
     def _report(self, error: Exception, **place: object) -> None:
         self._pulse.unready = str(error)
@@ -186,17 +195,15 @@ class Worker:
         """Notice a replay, a wipe or a changed topic even when no record comes."""
         self._failed_check = False
         try:
-            self._group.measure_lag(self._cluster)
-            require_same_topic(self._cluster, self._identity)
-            stored = {c.partition: c for c in checkpoints.require(self._graph, self._identity)}
+            self._group.measure_lag(self._positions.ends)
+            stored = self._positions.stored()
             for number, partition in self._partitions.items():
                 if partition.checkpoint and partition.checkpoint != stored.get(number):
                     self._forget(partition)
-            if self._identity.external:
+            if not self._log.carries_marks:
                 with suppress(Fenced):  # the next check pauses that partition
-                    held = self._partitions.values()
-                    claim_what_is_read(self._graph, self._cluster, self._identity, held)
+                    self._positions.claim_what_is_read(self._partitions.values())
         except (TryLater, Refused) as error:
             self._failed_check = True
             self._report(error)
-        self._check_at = time.monotonic() + _CHECK_SECONDS
+        self._check_at = self._clock() + _CHECK_SECONDS

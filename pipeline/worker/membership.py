@@ -7,11 +7,10 @@ from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from pipeline.bookkeeping.checkpoints import Identity
 from pipeline.errors import CannotRun
+from pipeline.limits import within
 from pipeline.settings import Settings
 from pipeline.stream.clients import client_config, kafka_errors, sort_error
-from pipeline.stream.cluster import Cluster
 from pipeline.stream.lanes import Lanes
 from pipeline.telemetry import metrics
 from pipeline.telemetry.logs import log
@@ -37,9 +36,7 @@ _CLASSIC = {
 }
 
 
-def consumer_config(
-    settings: Settings, *, external: bool, client_id: str | None = None
-) -> dict[str, Any]:
+def consumer_config(settings: Settings, client_id: str | None = None) -> dict[str, Any]:
     protocol = str(settings.kafka_options.get("group.protocol", "classic")).lower()
     tunable = _FETCHING | (_CLASSIC if protocol == "classic" else {})
     tunable |= {"client.id": client_id or settings.name}
@@ -47,35 +44,37 @@ def consumer_config(
         "group.id": settings.name,
         "enable.auto.commit": False,
         "enable.auto.offset.store": False,
-        "enable.partition.eof": external,
+        "enable.partition.eof": not settings.log.carries_marks,
         # We notice the jump ourselves; after an error the client would refuse to seek.
         "auto.offset.reset": "earliest",
     }
 
 
 class Membership:
-    """`dropped` is told the number of each partition that goes."""
+    """`connect` makes the Kafka client from its configuration."""
 
     def __init__(
         self,
         settings: Settings,
-        identity: Identity,
-        dropped: Callable[[int], None],
-        client_id: str | None = None,
+        lanes: Lanes,
+        client_id: str,
+        connect: Callable[[dict[str, Any]], Consumer] = Consumer,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.partitions: dict[int, Partition] = {}
-        self._settings, self._dropped = settings, dropped
-        self._lanes = (
-            Lanes.of(identity.topic_id or "")
-            if identity.external
-            else Lanes({identity.topic: identity.partitions})
-        )
-        config = consumer_config(settings, external=identity.external, client_id=client_id)
+        self._settings, self._lanes, self._clock = settings, lanes, clock
+        self._dropped: Callable[[int], None] = lambda _: None
+        config = consumer_config(settings, client_id)
         # Otherwise a rebalance names all partitions, rather than those that move.
         strategy = config.get("partition.assignment.strategy", "cooperative")
         self._incremental = "cooperative" in str(strategy)
         with kafka_errors():
-            self._consumer = Consumer(config)
+            self._consumer = connect(config)
+
+    def join(self, dropped: Callable[[int], None]) -> None:
+        """`dropped` is told the number of each partition that goes."""
+        self._dropped = dropped
+        with kafka_errors():
             self._consumer.subscribe(
                 self._lanes.topics,
                 on_assign=self._assigned,
@@ -85,13 +84,15 @@ class Membership:
 
     def close(self) -> None:
         """Leave the group, so that others take over at once."""
+
         # The client can hang for ever in a rebalance callback that runs inside close().
-        deadline = time.monotonic() + _LEAVE_SECONDS
+        def left() -> bool:
+            self._consumer.poll(0.1)
+            return not self._consumer.assignment()
+
         with suppress(KafkaException):
             self._consumer.unsubscribe()
-            self._consumer.poll(0.1)
-            while self._consumer.assignment() and time.monotonic() < deadline:
-                self._consumer.poll(0.1)
+            within(_LEAVE_SECONDS, left, pause=0)
         self._consumer.close()
         self._drop(list(self.partitions))
 
@@ -120,7 +121,7 @@ class Membership:
             self._buffer(self._consumer.consume(1, 0))
 
     def _buffer(self, records: list[Message]) -> None:
-        now, last, partition = time.monotonic(), None, None
+        now, last, partition = self._clock(), None, None
         for record in records:
             if (place := (record.topic(), record.partition())) != last:  # they come in runs
                 last, partition = place, self.partitions.get(self._number(*place))
@@ -136,7 +137,7 @@ class Membership:
                 log.warning("kafka reports a problem", problem=error.str())
 
     def _await_records(self, most: int) -> list[Message]:
-        held, now = self.partitions.values(), time.monotonic()
+        held, now = self.partitions.values(), self._clock()
         if any(p.checkpoint is None and p.retry_at <= now for p in held):
             return []
         if waiting := [p.waiting_since for p in held if p.records]:
@@ -167,11 +168,11 @@ class Membership:
     def joined(self) -> bool:
         return bool(self._consumer.memberid())
 
-    def measure_lag(self, cluster: Cluster) -> None:
+    def measure_lag(self, ends_of: Callable[[list[int]], dict[int, int]]) -> None:
         known = {n: p for n, p in self.partitions.items() if p.offset is not None}
         # The client learns where a partition ends from its fetches, so not while it is paused.
         paused = [number for number, partition in known.items() if not partition.checkpoint]
-        ends = cluster.ends(paused) if paused else {}
+        ends = ends_of(paused) if paused else {}
         for number, partition in known.items():
             with suppress(KafkaException):
                 _, fetched = self._consumer.get_watermark_offsets(self._where(number), cached=True)

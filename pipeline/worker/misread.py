@@ -26,7 +26,7 @@ class Misread:
 
     def __call__(self, change: Change) -> bool:
         """Asks Postgres when a table's records have other columns than before."""
-        if change.operation == "snapshot" or not self._settings.has_postgres:
+        if change.operation == "snapshot":
             return False
         columns = tuple(change.after or change.before or ())
         # A column can stop being generated, so a yes is not kept for long.

@@ -72,13 +72,13 @@ class Partition:
         self.unwritten = True
         return batch
 
-    def reached(self, checkpoint: Checkpoint, last: Message | None = None) -> None:
+    def reached(self, checkpoint: Checkpoint, now: float, last: Message | None = None) -> None:
         """By a batch that ended with the record `last`, or by reading the checkpoint."""
         if last is None and checkpoint.next_offset != self.offset:
             self.unwritten = False  # the batch was committed after all, or is no longer next
         self.checkpoint, self.offset = checkpoint, checkpoint.next_offset
         if last is not None:
-            self.failures, self.unwritten, self.waiting_since = 0, False, time.monotonic()
+            self.failures, self.unwritten, self.waiting_since = 0, False, now
             self.behind_since = _written_at(self.records[0] if self.records else last)
 
     def lag(self, end: int, now: float) -> tuple[int, float | None]:

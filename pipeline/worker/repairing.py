@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping import repair_queue
 from pipeline.bookkeeping.freshness import read_freshness
 from pipeline.bookkeeping.repair_queue import Queued
 from pipeline.changes.mapping import ColumnMapping
@@ -37,11 +37,11 @@ def run_queued_repairs(
         try:
             if time.monotonic() >= check_at:
                 check_at = time.monotonic() + _DAMAGE_CHECK_SECONDS
-                graph.write(repairs.replace_damaged)
-            if settings.external and time.monotonic() >= look_at:
+                graph.write(repair_queue.replace_damaged)
+            if not settings.log.carries_marks and time.monotonic() >= look_at:
                 look_at = time.monotonic() + _SHAPE_SECONDS
                 repair_altered_tables(settings, mapping, graph)
-            queue = repairs.pending(graph)
+            queue = repair_queue.pending(graph)
             pause = 0.1 if any(not queued.leased for queued in queue) else 1.0
             if queue:
                 with suppress(Interrupted):

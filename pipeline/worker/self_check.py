@@ -7,9 +7,7 @@ from contextlib import suppress
 
 from neo4j import Transaction
 
-from pipeline.bookkeeping import letters, workers
-from pipeline.bookkeeping import repair_queue as repairs
-from pipeline.bookkeeping import self_check_state as self_check
+from pipeline.bookkeeping import letters, repair_queue, self_check_state, workers
 from pipeline.bookkeeping.freshness import read_freshness
 from pipeline.bookkeeping.self_check_state import LEASE_SECONDS, State
 from pipeline.bookkeeping.waiting import Mark
@@ -24,7 +22,7 @@ from pipeline.reconcile import slices
 from pipeline.reconcile.comparison import Comparison
 from pipeline.reconcile.lease import Interrupted
 from pipeline.reconcile.ledger import Ledger
-from pipeline.reconcile.sides import Sides, missing_schema, no_progress, open_sides
+from pipeline.reconcile.sides import Sides, no_progress, open_sides
 from pipeline.settings import Settings
 from pipeline.telemetry import metrics
 from pipeline.telemetry.logs import log
@@ -76,7 +74,7 @@ class SelfCheck:
     def _hold(self, seconds: int = LEASE_SECONDS) -> State:
         """Store our progress. Raises Interrupted if another worker has taken over, or a wipe."""
         ours = self._state
-        held = self._graph.write(lambda tx: self_check.hold(tx, self._owner, ours, seconds))
+        held = self._graph.write(lambda tx: self_check_state.hold(tx, self._owner, ours, seconds))
         self._stored_at = time.monotonic()
         if held != ours:
             self._state = held
@@ -165,7 +163,7 @@ class SelfCheck:
         with Ledger() as ledger:
             Comparison(sides, ledger, no_progress).look_at_pairs()
             count = sum(len(keys) for keys in ledger.suspects(ESCALATIONS, KEYS_PER_REPAIR))
-        count += len(missing_schema(sides))
+        count += len(sides.missing_indexes())
         table = LINKS.name if LINKS.name in sides.tables else None
         self._found(state, count, [Repair(reason=_REASON, table=table)])
         state.round_at = _now()
@@ -178,7 +176,7 @@ class SelfCheck:
             held_at = read_freshness(tx).through
             for repair in wanted:
                 guarded = repair.model_copy(update={"guarded": True})
-                repairs.enqueue(tx, guarded, held_at=held_at, due=0)
+                repair_queue.enqueue(tx, guarded, held_at=held_at, due=0)
 
         log.warning("the graph differs from Postgres", table=wanted[0].table, differences=count)
         self._graph.write(enqueue)
@@ -189,8 +187,8 @@ class SelfCheck:
 
     def _pass_mark(self) -> int:
         """However long that takes: a graph that is behind cannot be judged."""
-        if self._settings.external:
-            self._rest(_STORE_SECONDS)  # their connector passes on no mark
+        if not self._settings.log.carries_marks:
+            self._rest(_STORE_SECONDS)  # for the connector
         mark = Mark(self._settings, self._graph)
         while not mark.passed():
             self._rest(0.1 + mark.pause)

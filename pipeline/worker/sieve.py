@@ -83,7 +83,7 @@ class Sieve:
                 raise TryLater(f"A replay must ask Postgres what was erased. {error}") from error
             return []
         batch.repairs = [(_nameless(repair, present), due) for repair, due in batch.repairs]
-        _take_present(batch.edits, present, overrule=bool(batch.keyed))
+        _take_present(batch.edits, present)
         batch.failures = [
             (record, batch.edits.rejected.get(_row(rejection), rejection))
             for record, rejection in batch.failures
@@ -118,7 +118,7 @@ class Sieve:
         return present
 
     def _tables(self, postgres: Connection) -> dict[str, SourceTable]:
-        if self._settings.external:
+        if not self._settings.log.ours:
             return catalog.external_tables(postgres, self._mapping, self._settings.topics)
         source = marks.require_layout(postgres, self._settings.name).source
         if self._identity.source not in (None, source):
@@ -195,8 +195,8 @@ def _nameless(repair: Repair, present: Present) -> Repair:
     )
 
 
-def _take_present(edits: Edits, present: Present, *, overrule: bool) -> None:
-    """A row that is now another tenant's is left to that tenant's writer, unless we `overrule`."""
+def _take_present(edits: Edits, present: Present) -> None:
+    """A row that is now another tenant's is left to that tenant's writer, if it has one."""
     for name, found in present.items():
         table = ALL_TABLES[name]
         puts, inserted = edits.puts[table], edits.inserted[table]
@@ -207,7 +207,7 @@ def _take_present(edits: Edits, present: Present, *, overrule: bool) -> None:
             if row is None or tenant_of(row) != tenant:
                 edits.drop(table, key, tenant)
                 inserted.discard(key)
-                if row and overrule:
+                if row and edits.authority == "key":
                     edits.put(table, key, tenant_of(row), row)
             elif not (bad and bad.code == "refused"):  # Neo4j would only refuse it again
                 old, was_inserted = puts.get(key), key in inserted

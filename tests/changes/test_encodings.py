@@ -34,7 +34,7 @@ def known(schema_id):
 
 def decode(value, key=None, topic=TOPIC):
     data = value if value is None or type(value) is bytes else json.dumps(value).encode()
-    return Decoder(REFERENCE, known, external=True).decode(data, key, (), topic)
+    return Decoder(REFERENCE, known, ours=False).decode(data, key, (), topic)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_what_cannot_be_read_safely_says_why(value, topic, reason):
 
 
 def test_a_table_of_the_same_name_in_another_schema_is_not_ours():
-    decoder = Decoder(mapping_of(Settings(tables={"outcomes": {"schema": "app"}})), external=True)
+    decoder = Decoder(mapping_of(Settings(tables={"outcomes": {"schema": "app"}})), ours=False)
     assert decoder.decode(event("outcomes", "c", after=ROW, schema="app")).after == ROW
     other = decoder.decode(event("outcomes", "c", after=ROW, schema="staging"))
     assert other == Passed("unmapped", "outcomes")
@@ -115,7 +115,7 @@ def test_a_default_that_may_stand_for_null(means, postgres, status, repairs):
     given_settings = Settings(topics={TOPIC}, postgres_url=postgres, tables=tables)
     mapping = mapping_of(given_settings)
     messages = [Message(**r) for r in records_of("routed-avro") if b"pending" in r["value"]]
-    decoder = Decoder(mapping, known, external=True)
+    decoder = Decoder(mapping, known, ours=False)
     batch = Batch(messages, Checkpoint(0), given_settings, mapping, decoder=decoder)
     assert batch.edits.puts[OUTCOMES]["quote"].properties.get("status") == status
     assert len(batch.repairs) == repairs
@@ -267,7 +267,7 @@ def test_any_bytes_give_a_change_or_a_dead_letter(records, outcomes, external):
     )
     mapping = mapping_of(given_settings)
     messages = [Message(**record | {"offset": at}) for at, record in enumerate(records)]
-    decoder = Decoder(mapping, known, external=external)
+    decoder = Decoder(mapping, known, ours=not external)
     batch = Batch(messages, Checkpoint(0), given_settings, mapping, decoder=decoder)
     assert batch.counts.total() == batch.checkpoint.next_offset == len(records)
     assert all(rejection.row_id for _, rejection in batch.failures)

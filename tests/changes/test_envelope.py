@@ -1,7 +1,7 @@
 import pytest
 
-from pipeline.changes.envelope import decode
-from pipeline.changes.mapping import REFERENCE, ColumnMapping, TableMapping
+from pipeline.changes.envelope import Decoder, Passed
+from pipeline.changes.mapping import REFERENCE, ColumnMapping, Field, TableMapping
 from pipeline.errors import BadRecord
 from pipeline.limits import RECORD_BYTES
 from tests.support.events import event
@@ -26,16 +26,16 @@ ROW = {"outcome_id": "x", "tenant_id": "a"}
 )
 def test_what_is_no_change_event_is_a_bad_record(value, code):
     with pytest.raises(BadRecord) as raised:
-        decode(value, REFERENCE)
+        Decoder(REFERENCE).decode(value)
     assert raised.value.code == code
 
 
 @pytest.mark.parametrize("value", [None, event("other", "c", after=ROW), event(None, "m")])
 def test_tombstones_messages_and_other_tables_are_passed_over(value):
-    assert decode(value, REFERENCE) is None
+    assert isinstance(Decoder(REFERENCE).decode(value), Passed)
 
 
 def test_columns_are_read_through_the_mapping():
-    mapping = ColumnMapping(TableMapping("outcomes", "Results", {"tenant_id": "Org"}))
-    change = decode(event("Results", "c", after={"outcome_id": "x", "Org": "a"}), mapping)
+    mapping = ColumnMapping(TableMapping("outcomes", "Results", {"tenant_id": Field(("Org",))}))
+    change = Decoder(mapping).decode(event("Results", "c", after={"outcome_id": "x", "Org": "a"}))
     assert (change.table, change.after["tenant_id"]) == ("outcomes", "a")

@@ -41,7 +41,7 @@ def registry():
 def read(url, number=2, ids=None):
     source = schema_source(Settings(schema_registry_url=url, schema_registry_ids=ids))
     framed = b"\0" + number.to_bytes(4) + BODY
-    return Decoder(REFERENCE, source, external=True).decode(framed, topic=TOPIC).after["source_id"]
+    return Decoder(REFERENCE, source, ours=False).decode(framed, topic=TOPIC).after["source_id"]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_one_id_may_be_two_schemas_in_two_topics():
     def source(wanted):
         return [SCHEMAS["2"] if wanted.subject == f"{TOPIC}-value" else OTHER]
 
-    decoder = Decoder(REFERENCE, source, external=True)
+    decoder = Decoder(REFERENCE, source, ours=False)
     assert decoder.decode(b"\0\0\0\0\x02\x02", topic="app.public.other").kind == "unmapped"
     assert decoder.decode(b"\0\0\0\0\x02" + BODY, topic=TOPIC).after["source_id"] == "plan"
 

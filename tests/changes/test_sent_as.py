@@ -43,7 +43,7 @@ def with_schema(type_, value, name=None):
 def projected(record, **table):
     data, schema = record
     mapping = mapping_of(Settings(tables={"outcomes": table}))
-    decoder = Decoder(mapping, lambda _: [schema], external=True)
+    decoder = Decoder(mapping, lambda _: [schema], ours=False)
     return OUTCOMES.element(decoder.decode(data, topic="app.public.outcomes").after).properties
 
 

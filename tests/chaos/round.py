@@ -13,7 +13,8 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from pipeline.limits import RECORD_BYTES
 from tests.support.load import Load
 from tests.support.proxy import Proxy
-from tests.support.rig import QUICK_GROUP, until
+from tests.support.stores import QUICK_GROUP
+from tests.support.waiting import until
 
 ROWS = 2_500
 POLL_INTERVAL_SECONDS = 8

@@ -7,7 +7,7 @@ from pipeline.local import neo4j
 from pipeline.local.stack import Stack
 from tests.support.proxy import Proxy
 from tests.support.restarting import restarted
-from tests.support.rig import until
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.extra
 

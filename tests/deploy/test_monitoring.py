@@ -14,7 +14,8 @@ import yaml
 from tests.deploy.rendered import KUBERNETES, KUSTOMIZATIONS, containers, objects
 from tests.deploy.tools import ROOT, output, prometheus_program
 from tests.support.manual import anchors
-from tests.support.rig import free_port, until
+from tests.support.rig import free_port
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.extra
 

@@ -9,7 +9,8 @@ from pipeline.evidence.erasure.erased import Erased
 from pipeline.evidence.scopes import Scope
 from pipeline.projections.edits import short_id
 from tests.support.erasure import in_topic, places, replay_slowly, starts
-from tests.support.rig import free_port, until
+from tests.support.rig import free_port
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.extra
 

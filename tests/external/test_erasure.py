@@ -3,8 +3,8 @@
 import pytest
 
 from tests.support.erasure import in_graph, in_topic, replay_slowly
-from tests.support.rig import until
 from tests.support.theirs import FLATTENED, NO_SCHEMA, start_connector
+from tests.support.waiting import until
 
 
 @pytest.mark.extra

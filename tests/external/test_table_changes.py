@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pipeline.changes.envelope import Change
 from pipeline.changes.mapping import REFERENCE
 from pipeline.worker.misread import Misread
-from tests.support.rig import until
 from tests.support.theirs import NO_SCHEMA, drain, start_connector
+from tests.support.waiting import until
 
 
 def test_misread_records_are_passed_over_and_a_rewrite_is_repaired(bare):

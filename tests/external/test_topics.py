@@ -8,12 +8,12 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import NewPartitions
 from psycopg.conninfo import make_conninfo
 
-from pipeline.changes.envelope import UNAVAILABLE
+from pipeline.changes.values import UNAVAILABLE
 from tests.support.events import event
 from tests.support.load import Load
-from tests.support.rig import until
 from tests.support.served import Served
 from tests.support.theirs import drain, start_connector
+from tests.support.waiting import until
 
 NO_POSTGRES = {"LINEAGE_POSTGRES_URL": "", "LINEAGE_CONNECT_URL": ""}
 LARGE = secrets.token_hex(10_000)

@@ -101,7 +101,7 @@ def test_each_mode_gives_the_properties_that_postgres_gives(bare, times, decimal
         bare.sql(INSERT, "stream ", values)
         drain(bare)
         mapping = mapping_of(bare.settings)
-        decoder = Decoder(mapping, schema_source(bare.settings), external=True)
+        decoder = Decoder(mapping, schema_source(bare.settings), ours=False)
         streamed = projected(decoder.read(record).after for record in bare.consume(topic))
         assert shape is not AVRO_3 or any(registry.references.values())
     with connect(bare.settings) as postgres:

@@ -13,7 +13,7 @@ from pipeline.bookkeeping.freshness import reading_fresh
 from pipeline.errors import CannotRun, TryLater
 from pipeline.graph.connection import Graph, Refused, scalar
 from tests.support.proxy import Proxy
-from tests.support.rig import until
+from tests.support.waiting import until
 
 EXPIRED = "Neo.ClientError.Security.AuthorizationExpired"
 

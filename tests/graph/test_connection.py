@@ -8,12 +8,12 @@ from pipeline.graph.connection import Graph, Refused, scalar
 from pipeline.graph.parameters import Rows
 
 
-def test_sent_rows_are_freed_without_waiting_for_the_collector(bare):
+def test_sent_rows_are_freed_without_waiting_for_the_collector(neo):
     rows = Rows([Rows(["long"])])
     left = weakref.ref(rows[0])
     gc.disable()
     try:
-        with Graph(bare.settings) as graph, graph.reading() as tx:
+        with Graph(neo.settings) as graph, graph.reading() as tx:
             assert tx.run("RETURN size($rows)", rows=rows).single()[0] == 1
             del rows
             assert left() is None
@@ -22,8 +22,8 @@ def test_sent_rows_are_freed_without_waiting_for_the_collector(bare):
 
 
 @pytest.mark.parametrize("opening", ["reading", "reading_after"])
-def test_a_failed_transaction_leaves_alone_the_next_user_of_its_connection(bare, opening):
-    with Graph(bare.settings) as graph, ExitStack() as other_thread:
+def test_a_failed_transaction_leaves_alone_the_next_user_of_its_connection(neo, opening):
+    with Graph(neo.settings) as graph, ExitStack() as other_thread:
         failing = graph.reading() if opening == "reading" else graph.reading_after(lambda _: None)
         others = []
 
@@ -40,12 +40,12 @@ def test_a_failed_transaction_leaves_alone_the_next_user_of_its_connection(bare,
         assert scalar(others[0], "RETURN 2") == 2
 
 
-def test_work_that_raises_is_undone_and_gives_its_locks_back(bare):
+def test_work_that_raises_is_undone_and_gives_its_locks_back(neo):
     def work(tx):
         scalar(tx, "MATCH (n:Counted) SET n.count = 2 RETURN n.count")
         raise LookupError
 
-    with Graph(bare.settings) as graph:
+    with Graph(neo.settings) as graph:
         graph.write(lambda tx: tx.run("CREATE (:Counted {count: 1})").consume())
         with pytest.raises(LookupError):
             graph.write(work)
@@ -53,9 +53,9 @@ def test_work_that_raises_is_undone_and_gives_its_locks_back(bare):
         assert graph.write(lambda tx: scalar(tx, added), timeout=5) == 11
 
 
-def test_a_query_leaves_the_callers_parameters_as_they_were(bare):
+def test_a_query_leaves_the_callers_parameters_as_they_were(neo):
     keys, given = ["a", "b"], {"names": Rows(["c"])}
-    with Graph(bare.settings) as graph, graph.reading() as tx:
+    with Graph(neo.settings) as graph, graph.reading() as tx:
         result = tx.run(
             "UNWIND $keys + $given.names AS key RETURN key", {"keys": keys}, given=given
         )

@@ -30,23 +30,23 @@ def operators(plan):
 
 @pytest.mark.extra
 @pytest.mark.parametrize("count", [4, 2000])  # a parameter's size is part of what is planned for
-def test_no_kept_plan_scans(bare, count):
+def test_no_kept_plan_scans(neo, count):
     dropping = Edits()
     for number in range(count):
         dropping.drop(OUTCOMES, f"o{number}", "a")
         dropping.drop(LINKS, str(uuid.UUID(int=number)), "a")
     first = edits(count, inserted=True, status="x")
-    with Graph(bare.settings) as graph:
+    with Graph(neo.settings) as graph:
         schema.ensure(graph)
         with queries_sent() as sent:
             for step in first, first, edits(count, inserted=False, status="y"), dropping:
                 graph.write(lambda tx, step=step: writer.write(tx, step))
-            graph.write(lambda tx: writer.write(tx, first, derive=False, blind=True))
+            graph.write(lambda tx: writer.write(tx, first))
             graph.write(lambda tx: writer.write(tx, dropping))
         kept = {query: given for query, given in sent.items() if query.startswith(STEADY)}
         assert len(kept) > 10
-        assert bare.graph() == ([], [])
-        bare.cypher("CALL db.clearQueryCaches()")
+        assert neo.graph() == ([], [])
+        neo.cypher("CALL db.clearQueryCaches()")
         with graph.reading() as tx:
             for query, given in kept.items():
                 plan = operators(tx.run(f"EXPLAIN {query}", given).consume().plan)

@@ -11,7 +11,9 @@ from pipeline.errors import TryLater
 from pipeline.stream.cluster import Cluster
 from tests.support.erasure import in_graph, in_topic, places, replay_slowly, starts
 from tests.support.memory import JUNE, MARCH, tell
-from tests.support.rig import LOOSE_TABLES, Rig, free_port, until
+from tests.support.rig import Rig, free_port
+from tests.support.stores import LOOSE_TABLES
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.extra
 

@@ -3,8 +3,8 @@
 import pytest
 
 from pipeline.errors import NotFound
-from pipeline.graph.memory_schema import NAMS
 from pipeline.memory import Memory
+from pipeline.projections.memory.indexes import NAMS
 from tests.support.memory import WordCounts, answers, drop_schema, new_tenant, tell
 from tests.support.rig import Rig
 

@@ -12,7 +12,7 @@ from pipeline.memory.curator import WRITES
 from pipeline.memory.reader import READS
 from tests.support.memory import new_tenant
 from tests.support.proxy import Proxy
-from tests.support.rig import until
+from tests.support.waiting import until
 
 SARAH = {
     "type": "entity",

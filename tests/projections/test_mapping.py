@@ -2,8 +2,10 @@ import tomllib
 
 import pytest
 
-from pipeline.changes.envelope import UNAVAILABLE, Change
+from pipeline.changes.envelope import Change
+from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.sent import UNKNOWN, Sent, Wire
+from pipeline.changes.values import UNAVAILABLE
 from pipeline.errors import BadRecord, CannotRun
 from pipeline.projections.configuration import mapping_of
 from pipeline.projections.edits import Edits
@@ -106,10 +108,8 @@ def test_kept_values_are_folded_per_column_from_the_batch_and_from_the_graph():
     kept = first | {"source_id": UNAVAILABLE, "counts": list(UNAVAILABLE.encode())}
     rows = [kept | {"context": "[]"}, kept | {"context": UNAVAILABLE, "target_id": "u"}]
     changes = [Change(LINKS.name, "update", None, table.read(row), None, None) for row in rows]
-    edits = Edits()
-    keyed = KeyedRows(
-        edits, changes, lambda _: {(LINKS.name, "1"): LINKS.element(table.read(first))}
-    )
+    edits, held = Edits("key"), {(LINKS.name, "1"): LINKS.element(table.read(first))}
+    keyed = KeyedRows(edits, changes, lambda _: held, ColumnMapping(table))
     for change in changes:
         keyed.take(change, None)
     wanted = first | {"context": "[]", "target_id": "u"}

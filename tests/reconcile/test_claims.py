@@ -6,7 +6,7 @@ from pipeline.bookkeeping import verifications
 from pipeline.bookkeeping.waiting import pass_mark
 from pipeline.graph.connection import Graph
 from pipeline.reconcile import verify
-from tests.support.rig import until
+from tests.support.waiting import until
 
 
 def last_verify(rig):

@@ -6,16 +6,15 @@ from datetime import datetime
 
 import pytest
 
-from pipeline.bookkeeping import checkpoints
-from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping import checkpoints, repair_queue
 from pipeline.bookkeeping.waiting import Mark
 from pipeline.changes.mapping import REFERENCE
 from pipeline.changes.marks import Repair
 from pipeline.graph.connection import Graph
 from pipeline.reconcile.lease import Lease
-from pipeline.worker.projector import Projector
+from tests.support.engine import Engine
 from tests.support.events import event
-from tests.support.rig import until
+from tests.support.waiting import until
 
 # In one history: a truncate, tenants that change or are NULL, and keys that another tenant reuses.
 HISTORY = """
@@ -49,9 +48,9 @@ def apply_in_order(rig, order):
         stored = checkpoints.read_all(graph)
         for partition in order:
             identity, checkpoint = stored[partition]
-            projector = Projector(rig.settings, REFERENCE, graph, identity)
+            engine = Engine(rig.settings, REFERENCE, graph, identity)
             for record in rig.consume(rig.topic, partition)[checkpoint.next_offset :]:
-                checkpoint = projector.apply([record], checkpoint)
+                checkpoint = engine.apply([record], checkpoint)
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (3, 2, 1, 0)])
@@ -104,7 +103,7 @@ def test_a_repair_that_no_longer_names_its_rows_is_replaced_by_one_of_everything
     fresh.catch_up()
     repair = Repair(reason="why", table="outcomes", keys=("damaged",))
     with Graph(fresh.settings) as graph:
-        graph.write(lambda tx: repairs.enqueue(tx, repair, held_at=0, due=0))
+        graph.write(lambda tx: repair_queue.enqueue(tx, repair, held_at=0, due=0))
         fresh.cypher("MATCH (r:LineageRepair), (n:Outcome) SET n.status = 'forged' REMOVE r.repair")
         fresh.start_worker()
         fresh.converges()

@@ -1,11 +1,12 @@
 import hashlib
+import tracemalloc
 from collections import defaultdict
 from unittest.mock import patch
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.reconcile import digests, spool
+from pipeline.reconcile import ledger as module
 from pipeline.reconcile.ledger import GRAPH, PLACEHOLDER, POSTGRES, Digest, Entry, Ledger
 
 TABLE = "outcomes"
@@ -21,7 +22,7 @@ HISTORIES = st.lists(
     ),
     max_size=30,
 )
-# A key, a side, and the versions that it has there now.
+# Which suspect, a side, and the versions that it has there now.
 CHANGES = st.lists(
     st.tuples(
         st.integers(0, 5) | st.integers(0, 30),  # often the same key again
@@ -37,7 +38,9 @@ def entry(number, side, version):
         return Entry(TABLE, str(number), side, None, PLACEHOLDER)
     value = hashlib.sha256(f"{number} {version}".encode()).digest()
     # Few first bytes, so that the order within a run matters.
-    return Entry(TABLE, str(number), side, TENANTS[number % 3], bytes([value[0] % 3]) + value[1:])
+    return Entry(
+        TABLE, str(number), side, TENANTS[int(number) % 3], bytes([value[0] % 3]) + value[1:]
+    )
 
 
 def plain_digests(entries):
@@ -65,8 +68,7 @@ def test_the_ledger_agrees_with_a_plain_comparison(history, buckets, changes):
         if ours != theirs and (ours, theirs) != ([], [None])
     }
     with (
-        patch.object(spool, "_BUCKETS", buckets),
-        patch.multiple(digests, _GROUPED_AT_ONCE=9, _FEW=3),
+        patch.multiple(module, _BUCKETS=buckets, _SPILLED_AT_ONCE=9),
         Ledger() as ledger,
     ):
         for start in range(0, len(entries), 4):
@@ -75,7 +77,9 @@ def test_the_ledger_agrees_with_a_plain_comparison(history, buckets, changes):
         assert {key for keys in ledger.suspects(TABLE, 3) for key in keys} == differing
         assert ledger.digests(None) == plain_digests(entries)
 
-        for number, side, versions in changes:
+        suspects = sorted(differing)
+        for chosen, side, versions in changes if suspects else ():
+            number = suspects[chosen % len(suspects)]
             key, new = str(number), [entry(number, side, version) for version in versions]
             ledger.replace(TABLE, key, side, new)
             entries = [one for one in entries if one[:3] != (TABLE, key, side)] + new
@@ -97,3 +101,15 @@ def test_equal_keys_of_two_tables_do_not_cancel_out():
         ledger.add([entry(1, POSTGRES, 0), entry(1, GRAPH, 0)._replace(table="agents")])
         ledger.find_suspects()
         assert list(ledger.verdicts()) == [("agents", "1", "extra"), (TABLE, "1", "missing")]
+
+
+def test_placeholders_are_not_all_held_in_memory_at_once():
+    with Ledger() as ledger, patch.object(module, "_SPILLED_AT_ONCE", 10_000):
+        for start in range(0, 30_000, 10_000):
+            ledger.add([entry(number, GRAPH, None) for number in range(start, start + 10_000)])
+        tracemalloc.start()
+        ledger.find_suspects()
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert ledger.count_suspects() == 0
+    assert most < 1_000_000

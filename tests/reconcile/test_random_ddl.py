@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.rig import TENANTS, until
+from tests.support.stores import TENANTS
+from tests.support.waiting import until
 
 STEPS = 150
 PROJECTED = "outcome_id, tenant_id, status, summary, source_id, correlation_id, workflow_id::text"

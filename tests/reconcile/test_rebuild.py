@@ -10,22 +10,23 @@ import psycopg
 import pytest
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from pipeline.bookkeeping import repair_queue as repairs
-from pipeline.changes.mapping import REFERENCE, TableMapping
+from pipeline.bookkeeping import repair_queue
+from pipeline.changes.mapping import REFERENCE, Field, TableMapping
 from pipeline.changes.marks import Repair
 from pipeline.errors import CannotRun, TryLater
-from pipeline.evidence.erasure.forget import Scope, forget
-from pipeline.graph import stored, writer
-from pipeline.graph.connection import Graph, Occupied
+from pipeline.evidence.erasure.forget import forget
+from pipeline.evidence.scopes import Scope
+from pipeline.graph.connection import Graph
 from pipeline.postgres import marks, rows
 from pipeline.postgres.connection import connect
 from pipeline.projections.checks import tenant_of
 from pipeline.reconcile import refill
-from pipeline.reconcile.rewrite import mend
+from pipeline.reconcile.rewrite import rewrite
 from pipeline.reconcile.sides import open_sides, open_source
 from pipeline.reconcile.verify import rebuild
 from tests.support.proxy import Proxy
-from tests.support.rig import free_port, until
+from tests.support.rig import free_port
+from tests.support.waiting import until
 
 
 def test_it_needs_no_kafka_and_gives_the_live_digests(fresh):
@@ -43,81 +44,40 @@ def test_it_needs_no_kafka_and_gives_the_live_digests(fresh):
     fresh.assert_graph_equals_rows()
 
 
-@pytest.fixture
-def blind_writes(monkeypatch):
-    """How each ended, by the tables that it had."""
-    ended, write = set(), writer.write
-
-    def noting(tx, edits, **options):
-        tables = [table.name for table, puts in edits.puts.items() if puts and options["blind"]]
-        try:
-            write(tx, edits, **options)
-        except Occupied:
-            ended.update((name, "occupied") for name in tables)
-            raise
-        ended.update((name, "written") for name in tables)
-
-    monkeypatch.setattr(writer, "write", noting)
-    return ended
-
-
-def test_it_writes_blind_only_where_the_graph_has_nothing_of_the_kind(fresh, blind_writes):
-    fresh.fill(40)
-    assert rebuild(fresh.settings).ok
-    assert blind_writes == {("outcomes", "written"), ("agent_lineage_links", "written")}
-    blind_writes.clear()
-    fresh.cypher("MATCH ()-[r]->() DELETE r")
-    assert rebuild(fresh.settings).ok
-    assert blind_writes == {("agent_lineage_links", "written")}
-    fresh.assert_graph_equals_rows()
-
-
-def test_rows_that_a_worker_has_brought_meanwhile_are_not_repeated(
-    fresh, blind_writes, monkeypatch
-):
+def test_it_fills_in_what_is_missing_and_repeats_nothing_that_a_worker_has_brought(fresh):
     fresh.fill(40)
     fresh.catch_up()
     live, seen = fresh.graph(), []
-    monkeypatch.setattr(stored, "holds_any", lambda *_: False)  # as it was a moment before
     assert rebuild(fresh.settings, progress=lambda *_: seen.append(fresh.graph())).ok
-    assert blind_writes == {("outcomes", "occupied"), ("agent_lineage_links", "occupied")}
     assert seen == [live] * max(len(seen), 1)
+    fresh.cypher("MATCH ()-[r]->() DELETE r")
+    assert rebuild(fresh.settings).ok
+    fresh.assert_graph_equals_rows()
 
 
-def test_the_quick_scan_of_keys_gives_what_the_rows_have(fresh):
+def test_the_scan_of_keys_gives_what_the_rows_have(fresh):
     for number, tenant in enumerate(["a", "", None, " Zoë ", "é" * 5000]):
         fresh.outcome(f"o{number}", tenant=tenant, status="other")
         fresh.link("o0", "o1", tenant=tenant)
     fresh.agent("one")
     with open_source(fresh.settings, REFERENCE) as source:
-        mapping = TableMapping("outcomes", "outcomes", renamed={"tenant_id": "status"})
+        mapping = TableMapping("outcomes", "outcomes", {"tenant_id": Field(("status",))})
         for one in *source.tables.values(), replace(source.tables["outcomes"], mapping=mapping):
-            whole = [(one.table.key_of(r), tenant_of(r)) for r in rows.scan(source.postgres, one)]
-            assert [found[:2] for found in rows.inventory(source.postgres, one)] == whole != []
+            whole, keys = (
+                [(one.table.key_of(row), tenant_of(row)) for row in scan(source.postgres, one)]
+                for scan in (rows.scan, rows.scan_keys)
+            )
+            assert keys == whole != []
 
 
-def test_rows_at_rest_are_read_without_the_index(fresh, monkeypatch):
-    fresh.fill(40)
-    asked, read = [], rows.read
-    monkeypatch.setattr(rows, "read", lambda *given: asked.extend(given[2]) or read(*given))
-    assert (rebuild(fresh.settings).ok, asked) == (True, [])
-    fresh.assert_graph_equals_rows()
-
-
-@pytest.mark.parametrize("rewritten", [False, True])
-def test_a_row_that_has_left_its_place_is_read_by_its_key(fresh, rewritten):
+def test_a_row_that_changed_after_its_key_was_listed_is_written_as_it_is_now(fresh):
     for name in "gone", "changed", "same", "not asked for":
         fresh.outcome(name, status="old")
+    fresh.sql("DELETE FROM outcomes WHERE outcome_id = 'gone'")
+    fresh.sql("UPDATE outcomes SET status = 'new' WHERE outcome_id = 'changed'")
     with Graph(fresh.settings) as graph, open_sides(fresh.settings, REFERENCE, graph) as sides:
-        outcomes = sides.tables["outcomes"]
-        keys, _, places = zip(*list(rows.inventory(sides.postgres, outcomes))[:3], strict=True)
-        fresh.sql("DELETE FROM outcomes WHERE outcome_id = 'gone'")
-        fresh.sql("UPDATE outcomes SET status = 'new' WHERE outcome_id = 'changed'")
-        if rewritten:
-            fresh.sql("VACUUM FULL outcomes")
-            there = rows.read_at(sides.postgres, outcomes, places)
-            assert "not asked for" in [row["outcome_id"] for row in there]
-        assert mend(sides, outcomes, list(keys), places=places).keys() == {"changed", "same"}
+        written = rewrite(sides, sides.tables["outcomes"], ["gone", "changed", "same"])
+    assert written.keys() == {"changed", "same"}
     held = fresh.cypher("MATCH (n:Outcome) RETURN n.outcome_id, n.status")
     assert dict(held) == {"changed": "new", "same": "old"}
 
@@ -267,7 +227,7 @@ def test_it_leaves_a_newer_request_queued_and_lists_rows_that_no_partition_write
             lost = Repair(reason="the slot was lost")
             with Graph(fresh.settings) as graph, connect(fresh.settings) as postgres:
                 asked.append(marks.stamp(postgres, fresh.name, lost))
-                graph.write(lambda tx: repairs.enqueue(tx, lost, held_at=0, due=asked[0]))
+                graph.write(lambda tx: repair_queue.enqueue(tx, lost, held_at=0, due=asked[0]))
 
     report = rebuild(fresh.settings, progress=ask_again)
     assert [(f.kind, f.key) for f in report.findings] == [("unprojectable", "nobody's")]

@@ -5,7 +5,7 @@ import pytest
 from confluent_kafka import TopicPartition
 
 from pipeline.reconcile.replay import replay
-from tests.support.rig import until
+from tests.support.waiting import until
 
 FORGE = "MATCH (n:Outcome) SET n.status = 'forged'"
 

@@ -5,7 +5,8 @@ from datetime import datetime
 import psycopg
 import pytest
 
-from tests.support.rig import Rig, until
+from tests.support.rig import Rig
+from tests.support.waiting import until
 
 RUNS = """
 CREATE TYPE result AS ENUM ('success', 'failed');

@@ -86,31 +86,43 @@ DAMAGE = {
 }
 
 
-@pytest.fixture
-def link(live):
-    live.outcome("x", status="success", created_at="2026-08-01Z")
-    live.outcome("y")
-    live.outcome("other", "b")
-    live.link("p", "x")
-    link = live.link("x", "y", context={"correlation_id": "f"})
-    live.wait()
+def plant(rig):
+    rig.outcome("x", status="success", created_at="2026-08-01Z")
+    rig.outcome("y")
+    rig.outcome("other", "b")
+    rig.link("p", "x")
+    link = rig.link("x", "y", context={"correlation_id": "f"})
+    rig.wait()
     return link
 
 
-@pytest.mark.parametrize("name", DAMAGE)
-def test_planted_damage_is_named_and_repaired(live, link, name):
-    query, kind, key, differing = DAMAGE[name]
-    sound = live.digests()
-    live.cypher(query)
-    result = live.cli("verify", "--json")
-    assert result.code == 1
-    assert any(tenant["postgres"] != tenant["graph"] for tenant in result.json["tenants"])
-    named = {f["key"]: f for f in result.json["findings"]}[link if key == "L" else key]
-    assert named["kind"] == kind
-    assert differing is None or differing in [d["name"] for d in named["differences"]]
+@pytest.fixture
+def link(live):
+    return plant(live)
 
-    assert live.ok("verify", "--repair", "--json").json["tenants"] == sound
-    live.assert_graph_equals_rows()
+
+class TestPlantedDamage:
+    """The rows are streamed once, since each repair leaves the graph sound for the next case."""
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def planted(shared):
+        shared.empty()
+        return plant(shared), shared.digests()
+
+    @pytest.mark.parametrize("name", DAMAGE)
+    def test_it_is_named_and_repaired(self, shared, planted, name):
+        (link, sound), (query, kind, key, differing) = planted, DAMAGE[name]
+        shared.cypher(query)
+        result = shared.cli("verify", "--json")
+        assert shared.ok("verify", "--repair", "--json").json["tenants"] == sound
+        shared.assert_graph_equals_rows()
+
+        assert result.code == 1
+        assert any(tenant["postgres"] != tenant["graph"] for tenant in result.json["tenants"])
+        named = {f["key"]: f for f in result.json["findings"]}[link if key == "L" else key]
+        assert named["kind"] == kind
+        assert differing is None or differing in [d["name"] for d in named["differences"]]
 
 
 @pytest.mark.extra
@@ -167,13 +179,16 @@ def test_many_findings_are_all_counted_and_all_repaired(live):
 
 
 @pytest.mark.extra
-@pytest.mark.long
-def test_writes_raise_no_false_alarm_and_hide_no_damage(live):
+# The load does not wait, so a busy machine would fall ever further behind the heavy one.
+@pytest.mark.parametrize(("rate", "runs"), [(30, 2), pytest.param(300, 4, marks=pytest.mark.long)])
+def test_writes_raise_no_false_alarm_and_hide_no_damage(live, rate, runs):
     live.fill(2000)
     live.outcome("untouched")
-    with Load(live, seed=2, keys=50, per_second=300):
-        for _ in range(4):
-            assert all(both["postgres"] == both["graph"] for both in live.digests())
+    with Load(live, seed=2, keys=50, per_second=rate):
+        verified = [live.ok("verify", "--json") for _ in range(runs)]
+        assert any("checking again" in one.err for one in verified)  # so it did meet the writes
+        tenants = [both for one in verified for both in one.json["tenants"]]
+        assert all(both["postgres"] == both["graph"] for both in tenants)
         live.cypher("MATCH (n:Outcome {outcome_id: 'untouched'}) SET n.status = 'forged'")
         assert [f["key"] for f in live.cli("verify", "--json").json["findings"]] == ["untouched"]
         live.ok("rebuild")

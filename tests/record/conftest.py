@@ -6,8 +6,8 @@ from pipeline.postgres import migrations
 
 
 @pytest.fixture
-def postgres(bare):
-    with psycopg.connect(bare.url, autocommit=True) as connection:
-        migrations.apply(connection, bare.settings, REFERENCE, 1)
+def postgres(database):
+    with psycopg.connect(database.url, autocommit=True) as connection:
+        migrations.apply(connection, database.settings, REFERENCE, 1)
         connection.execute("SET search_path = public")
         yield connection

@@ -21,10 +21,10 @@ def from_sql(connection, causes=(), **row):
 
 
 @pytest.fixture
-def app(bare, postgres):
+def app(database, postgres):
     """Turns the connection into that of a role with only the grants that the manual lists."""
-    role = f"app_{bare.name}"
-    bare.sql(
+    role = f"app_{database.name}"
+    database.sql(
         f"""CREATE ROLE {role}; GRANT USAGE ON SCHEMA lineage TO {role};
         GRANT EXECUTE ON FUNCTION lineage.record TO {role};
         GRANT SELECT, INSERT ON lineage.outcomes, lineage.agent_lineage_links TO {role}"""
@@ -32,7 +32,7 @@ def app(bare, postgres):
     postgres.execute(f"SET ROLE {role}")
     yield role
     postgres.execute("RESET ROLE")
-    bare.sql(f"DROP OWNED BY {role}; DROP ROLE {role}")
+    database.sql(f"DROP OWNED BY {role}; DROP ROLE {role}")
 
 
 def adopt(rig, role, rights):
@@ -92,13 +92,13 @@ def test_further_attempts_stand_beside_the_first_whichever_way_they_come(postgre
 
 
 def test_the_trigger_alters_no_finished_row_and_none_that_the_role_may_not_insert(
-    bare, postgres, app
+    database, postgres, app
 ):
     from_python(postgres, **PAY, status="denied")
-    bare.sql(
+    database.sql(
         "INSERT INTO lineage.outcomes (outcome_id, tenant_id, status) VALUES ('x', 'b', 'running')"
     )
-    bare.sql(
+    database.sql(
         """ALTER TABLE lineage.outcomes ENABLE ROW LEVEL SECURITY;
         CREATE POLICY own ON lineage.outcomes USING (tenant_id = 'acme')"""
     )
@@ -116,16 +116,16 @@ def test_the_trigger_alters_no_finished_row_and_none_that_the_role_may_not_inser
     overwrite("x", "acme")
     with pytest.raises(psycopg.errors.InsufficientPrivilege):
         overwrite("x", "b")
-    rows = bare.sql("SELECT status FROM lineage.outcomes ORDER BY outcome_id")
+    rows = database.sql("SELECT status FROM lineage.outcomes ORDER BY outcome_id")
     assert [row["status"] for row in rows] == ["denied", "running"]
 
 
 @both
 @pytest.mark.parametrize("rights", ["SELECT, INSERT, UPDATE", "SELECT, INSERT"])
 def test_an_adopted_table_is_updated_if_it_may_be_and_else_gets_the_end_as_a_row(
-    bare, postgres, app, record, rights
+    database, postgres, app, record, rights
 ):
-    adopt(bare, app, rights)
+    adopt(database, app, rights)
     for status in "running", "failed", "failed":
         record(postgres, **PAY, status=status)
     assert (statuses(postgres, "outcomes"), links(postgres)) == (
@@ -136,8 +136,8 @@ def test_an_adopted_table_is_updated_if_it_may_be_and_else_gets_the_end_as_a_row
 
 
 @both
-def test_a_primary_key_that_also_holds_a_time_gets_no_id_twice(bare, postgres, record):
-    bare.sql(
+def test_a_primary_key_that_also_holds_a_time_gets_no_id_twice(database, postgres, record):
+    database.sql(
         """CREATE TABLE public.outcomes (LIKE lineage.outcomes INCLUDING DEFAULTS,
         PRIMARY KEY (outcome_id, created_at))"""
     )
@@ -146,8 +146,8 @@ def test_a_primary_key_that_also_holds_a_time_gets_no_id_twice(bare, postgres, r
     assert statuses(postgres, "outcomes") == ["failed"]
 
 
-def test_a_step_on_a_table_that_only_takes_inserts_ends_under_its_own_id(bare, postgres, app):
-    adopt(bare, app, "SELECT, INSERT")
+def test_a_step_on_a_table_that_only_takes_inserts_ends_under_its_own_id(database, postgres, app):
+    adopt(database, app, "SELECT, INSERT")
     with Recorder(postgres).step("bank", outcome_id="pay", tenant_id="acme"):
         assert statuses(postgres, "outcomes") == ["started"]
     assert statuses(postgres, "outcomes") == ["success", "started"]
@@ -155,9 +155,11 @@ def test_a_step_on_a_table_that_only_takes_inserts_ends_under_its_own_id(bare, p
 
 
 @pytest.mark.parametrize("rule", ["CHECK (status <> 'started')", "CHECK (ended_at IS NOT NULL)"])
-def test_a_table_without_room_for_an_unfinished_row_still_gets_the_step(bare, postgres, app, rule):
-    adopt(bare, app, "ALL")
-    bare.sql(f"ALTER TABLE public.outcomes ADD {rule}")
+def test_a_table_without_room_for_an_unfinished_row_still_gets_the_step(
+    database, postgres, app, rule
+):
+    adopt(database, app, "ALL")
+    database.sql(f"ALTER TABLE public.outcomes ADD {rule}")
     with Recorder(postgres).step("bank", tenant_id="acme"):
         pass
     assert statuses(postgres, "outcomes") == ["success"]
@@ -178,17 +180,17 @@ def test_a_step_that_timed_out_and_then_paid_is_two_attempts(postgres, app):
 
 
 @pytest.mark.parametrize("cause", ["plan", 'é "x" \\ \n\x01\U0001f600'])
-def test_a_link_from_python_and_from_sql_has_one_id(bare, postgres, cause):
+def test_a_link_from_python_and_from_sql_has_one_id(database, postgres, cause):
     for record in from_python, from_sql:
-        bare.sql("DELETE FROM lineage.outcomes")
+        database.sql("DELETE FROM lineage.outcomes")
         record(postgres, [cause], **PAY)
     assert len(links(postgres)) == 1
 
 
 @both
-def test_a_link_that_is_stored_under_another_id_is_not_added_again(bare, postgres, record):
-    bare.outcome("pay", "acme", source_id="bank")
-    bare.link("plan", "pay", tenant="acme", id=uuid.uuid4())
+def test_a_link_that_is_stored_under_another_id_is_not_added_again(database, postgres, record):
+    database.outcome("pay", "acme", source_id="bank")
+    database.link("plan", "pay", tenant="acme", id=uuid.uuid4())
     record(postgres, ["plan"], **PAY)
     assert len(links(postgres)) == 1
 

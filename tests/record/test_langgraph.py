@@ -328,14 +328,14 @@ def test_tasks_that_the_caller_starts_have_their_names():
     assert notes.links() == ["a invoked y", "a invoked z", "g invoked a"]
 
 
-def test_a_crash_stays_on_record_and_an_interrupt_within_a_step_is_a_pause(bare, postgres):
+def test_a_crash_stays_on_record_and_an_interrupt_within_a_step_is_a_pause(database, postgres):
     def ask(_):
         with recorder.step("asking", tenant_id="a"):
             interrupt("?")
         raise KeyError
 
     graph = graph_of([(START, "ask")], ask=ask)
-    with suppress(KeyError), psycopg.connect(bare.url) as connection:
+    with suppress(KeyError), psycopg.connect(database.url) as connection:
         recorder = Recorder(connection)
         graph.invoke({"said": []}, CONFIG)
         with recording(graph, CONFIG, recorder, "a"):

@@ -11,7 +11,8 @@ from decimal import Decimal
 import psycopg
 import pytest
 
-from pipeline.record import AsyncRecorder, Outcome, Recorder
+from pipeline import limits
+from pipeline.record import AsyncRecorder, Outcome, Recorder, storable
 from pipeline.record.statuses import result_of
 
 
@@ -22,10 +23,10 @@ def recorded(rig, column="status"):
 
 
 @pytest.fixture
-def default(bare, postgres):
+def default(database, postgres):
     """psycopg's default connection, which is not in autocommit, and a table to work on."""
-    bare.sql("CREATE TABLE public.payments (cents integer)")
-    with psycopg.connect(bare.url) as connection:
+    database.sql("CREATE TABLE public.payments (cents integer)")
+    with psycopg.connect(database.url) as connection:
         yield connection
 
 
@@ -33,21 +34,21 @@ def default(bare, postgres):
     ("said", "stored"),
     [("approved", "failed"), ("paid", "failed"), ("denied", "denied"), ("timeout", "timeout")],
 )
-def test_a_step_that_raises_is_no_success(bare, postgres, said, stored):
+def test_a_step_that_raises_is_no_success(database, postgres, said, stored):
     with suppress(KeyError), Recorder(postgres).step("pay", tenant_id="acme") as step:
         step.status = said
         raise KeyError
-    assert recorded(bare) == {"pay": stored}
+    assert recorded(database) == {"pay": stored}
 
 
-def test_a_policy_that_says_nothing_has_no_verdict(bare, postgres):
+def test_a_policy_that_says_nothing_has_no_verdict(database, postgres):
     with Recorder(postgres).step("limit", tenant_id="acme", source_type="policy"):
         pass
-    assert recorded(bare) == {"limit": None}
-    assert recorded(bare, "ended_at")["limit"]
+    assert recorded(database) == {"limit": None}
+    assert recorded(database, "ended_at")["limit"]
 
 
-def test_steps_outlive_the_transaction_and_what_it_rolled_back_is_no_success(bare, default):
+def test_steps_outlive_the_transaction_and_what_it_rolled_back_is_no_success(database, default):
     recorder = Recorder(default)
     with suppress(psycopg.errors.DivisionByZero), recorder.step("agent", tenant_id="acme"):
         with recorder.step("lookup"):
@@ -62,19 +63,19 @@ def test_steps_outlive_the_transaction_and_what_it_rolled_back_is_no_success(bar
         with recorder.step("book"):
             default.execute("SELECT 1 / 0")
     default.rollback()
-    assert recorded(bare) == {
+    assert recorded(database) == {
         "agent": "failed",
         "lookup": "success",
         "pay": "uncommitted",
         "limit": "denied",
         "book": "failed",
     }
-    assert recorded(bare, "summary")["pay"] == "Paid"
-    assert len(bare.sql("SELECT * FROM lineage.agent_lineage_links")) == 5
+    assert recorded(database, "summary")["pay"] == "Paid"
+    assert len(database.sql("SELECT * FROM lineage.agent_lineage_links")) == 5
 
 
 @pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE"])
-def test_a_success_commits_with_its_work_and_not_without(bare, default, level):
+def test_a_success_commits_with_its_work_and_not_without(database, default, level):
     recorder = Recorder(default)
     with default.transaction():
         default.execute(f"SET TRANSACTION ISOLATION LEVEL {level}")
@@ -84,15 +85,15 @@ def test_a_success_commits_with_its_work_and_not_without(bare, default, level):
                 recorder.step(name, outcome_id=name, tenant_id="acme"),
             ):
                 default.execute("INSERT INTO payments VALUES (1)")
-        assert not bare.sql("SELECT FROM lineage.outcomes WHERE status = 'success'")
-    rows = bare.sql("SELECT outcome_id, source_id, status FROM lineage.outcomes")
+        assert not database.sql("SELECT FROM lineage.outcomes WHERE status = 'success'")
+    rows = database.sql("SELECT outcome_id, source_id, status FROM lineage.outcomes")
     assert [row["outcome_id"] for row in rows if row["status"] == "success"] == ["kept"]
     assert {row["source_id"] for row in rows} == {"undone", "kept"}
 
 
 @pytest.mark.parametrize("chosen", ["for the connection", "within the step"])
-def test_steps_make_no_serializable_transactions_collide(bare, default, chosen):
-    with psycopg.connect(bare.url) as other:
+def test_steps_make_no_serializable_transactions_collide(database, default, chosen):
+    with psycopg.connect(database.url) as other:
         for connection in default, other:
             if chosen == "for the connection":
                 connection.isolation_level = psycopg.IsolationLevel.SERIALIZABLE
@@ -102,27 +103,34 @@ def test_steps_make_no_serializable_transactions_collide(bare, default, chosen):
                 connection.execute("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE")
                 connection.execute("INSERT INTO payments VALUES (1)")
         default.commit()
-    assert len(bare.sql("SELECT FROM payments")) == 2
-    assert len(bare.sql("SELECT FROM lineage.outcomes WHERE status = 'success'")) == 2
+    assert len(database.sql("SELECT FROM payments")) == 2
+    assert len(database.sql("SELECT FROM lineage.outcomes WHERE status = 'success'")) == 2
 
 
-def test_a_cause_that_is_no_id_costs_only_its_own_link(bare, postgres):
+def test_a_cause_that_is_no_id_costs_only_its_own_link(database, postgres):
     with Recorder(postgres).step("pay", tenant_id="acme") as step:
         for cause in None, "x" * 2000, "limit":
             step.caused_by(cause, "governed-by")
-    assert recorded(bare) == {"pay": "success"}
-    assert bare.sql("SELECT source_id FROM lineage.agent_lineage_links") == [{"source_id": "limit"}]
+    assert recorded(database) == {"pay": "success"}
+    assert database.sql("SELECT source_id FROM lineage.agent_lineage_links") == [
+        {"source_id": "limit"}
+    ]
 
 
-def test_a_step_that_ends_as_an_earlier_attempt_did_has_the_last_word(bare, postgres):
+def test_a_step_that_ends_as_an_earlier_attempt_did_has_the_last_word(database, postgres):
     for status in "denied", "allowed", "denied", "denied":
         with Recorder(postgres).step("limit", tenant_id="acme", outcome_id="limit") as step:
             step.status = status
-    rows = bare.sql("SELECT status FROM lineage.outcomes ORDER BY created_at")
+    rows = database.sql("SELECT status FROM lineage.outcomes ORDER BY created_at")
     assert [row["status"] for row in rows] == ["denied", "allowed", "denied"]
 
 
-def test_a_step_leaves_an_idle_connection_idle_and_notices_a_swallowed_error(bare, default):
+def test_the_client_cuts_where_the_pipeline_does():
+    assert storable.ID_CHARACTERS == limits.ID_CHARACTERS
+    assert storable.TEXT_CHARACTERS == limits.TEXT_CHARACTERS
+
+
+def test_a_step_leaves_an_idle_connection_idle_and_notices_a_swallowed_error(database, default):
     recorder = Recorder(default)
     with recorder.step("think", tenant_id="acme"):
         pass
@@ -130,12 +138,12 @@ def test_a_step_leaves_an_idle_connection_idle_and_notices_a_swallowed_error(bar
     with recorder.step("pay", tenant_id="acme"), suppress(psycopg.Error):
         default.execute("SELECT 1 / 0")
     default.rollback()
-    assert recorded(bare) == {"think": "success", "pay": "rolled_back"}
+    assert recorded(database) == {"think": "success", "pay": "rolled_back"}
 
 
-def test_its_own_connection_has_the_role_and_settings_of_the_applications(bare, default):
-    role = f"app_{bare.name}"
-    bare.sql(
+def test_its_own_connection_has_the_role_and_settings_of_the_applications(database, default):
+    role = f"app_{database.name}"
+    database.sql(
         f"""CREATE ROLE {role}; GRANT USAGE ON SCHEMA lineage TO {role};
         GRANT SELECT, INSERT ON lineage.outcomes, lineage.agent_lineage_links TO {role};
         ALTER TABLE lineage.outcomes ENABLE ROW LEVEL SECURITY;
@@ -148,34 +156,34 @@ def test_its_own_connection_has_the_role_and_settings_of_the_applications(bare, 
     with pytest.raises(psycopg.errors.InsufficientPrivilege), recorder.step("x", tenant_id="b"):
         pytest.fail("The body ran.")
     default.rollback()
-    assert recorded(bare) == {"ours": "failed"}
-    bare.sql(f"DROP OWNED BY {role}; DROP ROLE {role}")
+    assert recorded(database) == {"ours": "failed"}
+    database.sql(f"DROP OWNED BY {role}; DROP ROLE {role}")
 
 
-def test_a_step_does_not_wait_forever_for_its_own_applications_lock(bare, default):
+def test_a_step_does_not_wait_forever_for_its_own_applications_lock(database, default):
     recorder = Recorder(default)
     recorder.record(Outcome("pay", "acme", source_id="pay", status="running"))
     with recorder.step("pay", outcome_id="pay", tenant_id="acme"):
         pass
     default.commit()
-    assert recorded(bare) == {"pay": "success"}
+    assert recorded(database) == {"pay": "success"}
 
 
-def test_a_process_that_is_killed_leaves_its_steps_begun(bare, postgres):
+def test_a_process_that_is_killed_leaves_its_steps_begun(database, postgres):
     program = f"""import os, psycopg
 from pipeline.record import Recorder
-recorder = Recorder(psycopg.connect({bare.url!r}))
+recorder = Recorder(psycopg.connect({database.url!r}))
 with recorder.step("agent", tenant_id="acme"), recorder.step("pay"):
     os.kill(os.getpid(), 9)"""
     assert (
         subprocess.run([sys.executable, "-c", program], check=False).returncode == -signal.SIGKILL
     )
-    assert recorded(bare) == {"agent": "started", "pay": "started"}
-    assert recorded(bare, "ended_at") == {"agent": None, "pay": None}
-    assert len(bare.sql("SELECT * FROM lineage.agent_lineage_links")) == 1
+    assert recorded(database) == {"agent": "started", "pay": "started"}
+    assert recorded(database, "ended_at") == {"agent": None, "pay": None}
+    assert len(database.sql("SELECT * FROM lineage.agent_lineage_links")) == 1
 
 
-def test_any_payload_and_summary_is_stored(bare, postgres):
+def test_any_payload_and_summary_is_stored(database, postgres):
     loop = []
     loop.append(loop)
     with Recorder(postgres).step("pay", tenant_id="acme") as step:
@@ -196,7 +204,7 @@ def test_any_payload_and_summary_is_stored(bare, postgres):
     }
 
 
-def test_recording_never_breaks_work_that_succeeded(bare, postgres, caplog):
+def test_recording_never_breaks_work_that_succeeded(database, postgres, caplog):
     class Unprintable:
         def __str__(self):
             raise RuntimeError
@@ -205,25 +213,25 @@ def test_recording_never_breaks_work_that_succeeded(bare, postgres, caplog):
     with recorder.step("odd", tenant_id="acme") as step:
         step.payload = Unprintable()
     with recorder.step("cut-off", tenant_id="acme"):
-        bare.sql("SELECT pg_terminate_backend(%s, 5000)", postgres.info.backend_pid)
-    assert recorded(bare) == {"odd": "success", "cut-off": "success"}
+        database.sql("SELECT pg_terminate_backend(%s, 5000)", postgres.info.backend_pid)
+    assert recorded(database) == {"odd": "success", "cut-off": "success"}
     with recorder.step("lost", tenant_id="acme"):
-        bare.sql("ALTER TABLE lineage.outcomes RENAME TO away")
+        database.sql("ALTER TABLE lineage.outcomes RENAME TO away")
     assert "The end of lost" in caplog.text
 
 
-def test_an_id_that_another_tenant_has_is_refused_before_the_body_runs(bare, postgres):
+def test_an_id_that_another_tenant_has_is_refused_before_the_body_runs(database, postgres):
     recorder = Recorder(postgres)
     recorder.record(Outcome("run-1", "globex", source_id="theirs", status="running"))
     with pytest.raises(ValueError, match="taken"):  # noqa: SIM117
         with recorder.step("ours", outcome_id="run-1", tenant_id="acme"):
             pytest.fail("The body ran.")
-    assert recorded(bare) == {"theirs": "running"}
+    assert recorded(database) == {"theirs": "running"}
 
 
-def test_a_step_that_times_out_is_a_failure(bare, postgres):
+def test_a_step_that_times_out_is_a_failure(database, postgres):
     async def run():
-        async with await psycopg.AsyncConnection.connect(bare.url) as connection:
+        async with await psycopg.AsyncConnection.connect(database.url) as connection:
             recorder = AsyncRecorder(connection)
             for name, seconds in ("at once", 0), ("later", 0.2):
                 with pytest.raises(TimeoutError):
@@ -231,13 +239,13 @@ def test_a_step_that_times_out_is_a_failure(bare, postgres):
                         await asyncio.Event().wait()
 
     asyncio.run(run())
-    assert [result_of(status) for status in recorded(bare).values()] == ["failure"] * 2
+    assert [result_of(status) for status in recorded(database).values()] == ["failure"] * 2
 
 
 @pytest.mark.parametrize("closed_first", [True, False])
 @pytest.mark.parametrize("nested", [True, False])
 def test_an_abandoned_generator_passes_on_neither_flow_nor_tenant(
-    bare, postgres, closed_first, nested
+    database, postgres, closed_first, nested
 ):
     recorder = Recorder(postgres)
 
@@ -258,15 +266,15 @@ def test_an_abandoned_generator_passes_on_neither_flow_nor_tenant(
         abandoned.close()
         with recorder.step("child"):
             pass
-    flows = recorded(bare, "correlation_id")
+    flows = recorded(database, "correlation_id")
     assert flows["chunk"] == flows["stream"] != flows["second"] == flows["child"]
 
 
 def test_a_context_manager_and_an_async_generators_tasks_do_nest_and_a_late_task_does_not(
-    bare, postgres
+    database, postgres
 ):
     async def run():
-        async with await psycopg.AsyncConnection.connect(bare.url) as connection:
+        async with await psycopg.AsyncConnection.connect(database.url) as connection:
             recorder, ended = AsyncRecorder(connection), asyncio.Event()
 
             async def child(name, after=None):
@@ -292,5 +300,5 @@ def test_a_context_manager_and_an_async_generators_tasks_do_nest_and_a_late_task
     asyncio.run(run())
     with request(), Recorder(postgres).step("inner"):
         pass
-    flows = recorded(bare, "correlation_id")
+    flows = recorded(database, "correlation_id")
     assert flows["task"] == flows["stream"] != flows["request"] == flows["inner"]

@@ -24,7 +24,8 @@ from pipeline.stream import cluster
 from tests.security import manual
 from tests.security.stack import PASSWORD, STORE_PASSWORD, secured_stack
 from tests.support.erasure import in_topic
-from tests.support.rig import Rig, until
+from tests.support.rig import Rig
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.extra
 

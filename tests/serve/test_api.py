@@ -13,7 +13,8 @@ from prov.model import ProvActivity, ProvCommunication, ProvDocument
 from pipeline.serve.access import AT_ONCE
 from pipeline.text import plain
 from tests.support.cases import HOSTILE, LOAN, LOAN_LINKS, at
-from tests.support.rig import free_port, until
+from tests.support.rig import free_port
+from tests.support.waiting import until
 
 QUERIES = ["lineage_trace", "decision_explanation", "policy_audit", "run_summary"]
 FORMATS = ["json", "csv", "svg", "mermaid", "prov", "drawing"]

@@ -4,8 +4,8 @@ from pipeline.bookkeeping.checkpoints import Identity
 from pipeline.graph.connection import Graph
 from pipeline.projections.configuration import mapping_of
 from pipeline.stream.cluster import Cluster
-from pipeline.worker.position import find_position
-from pipeline.worker.projector import Projector
+from pipeline.worker.position import Positions
+from tests.support.engine import Engine
 
 
 def in_graph(rig, text):
@@ -44,15 +44,15 @@ def replay_slowly(rig, text, settings=None):
     settings, shown = settings or rig.settings, []
     cluster = Cluster(settings)
     log = cluster.changes()
-    identity = Identity(settings.name, settings.log, log.partitions, log.id)
+    identity = Identity(settings.name, settings.log.name, log.partitions, log.id)
     rig.wipe_neo4j()
     with Graph(settings) as graph:
-        projector = Projector(settings, mapping_of(settings), graph, identity)
+        engine = Engine(settings, mapping_of(settings), graph, identity)
         for partition in range(log.partitions):
-            at = find_position(graph, cluster, identity, partition, None)
+            at = Positions(graph, cluster, identity).find(partition, None)
             for record in rig.consume(*cluster.place(partition)):
                 if text in str(record.value()):
-                    at = projector.apply([record], at)
+                    at = engine.apply([record], at)
                     shown += in_graph(rig, text)
     rig.wipe_neo4j()
     return shown

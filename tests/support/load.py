@@ -8,7 +8,7 @@ import psycopg
 from psycopg.errors import ForeignKeyViolation, UniqueViolation
 
 from tests.support.oracle import RELATIONS
-from tests.support.rig import TENANTS
+from tests.support.stores import TENANTS
 
 _A_LINK = "(SELECT id FROM agent_lineage_links WHERE target_id = %(key)s LIMIT 1)"
 _STATEMENTS = {

@@ -24,6 +24,6 @@ def commands(command=None, words=()):
     """Every command and group of `lineage`, by the words that lead to it."""
     command = command or typer.main.get_command(app)
     found = {words: command}
-    for name, inner in getattr(command, "commands", {}).items():
-        found |= commands(inner, (*words, name))
+    for name in command.list_commands(None) if hasattr(command, "commands") else ():
+        found |= commands(command.get_command(None, name), (*words, name))
     return found

@@ -6,7 +6,7 @@ import uuid
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
-from pipeline.graph.memory_schema import NAMS, OURS
+from pipeline.projections.memory import FAMILY
 
 MARCH, JUNE = datetime(2026, 3, 1, 9, 30, 0, 123456, UTC), datetime(2026, 6, 1, tzinfo=UTC)
 _SYNONYMS = {"automobile": "car", "physician": "doctor"}
@@ -31,7 +31,7 @@ def new_tenant():
 
 def drop_schema(rig):
     """Otherwise it stays in the shared Neo4j, which plans every query anew when it changes."""
-    for one in (*NAMS, *OURS):
+    for one in FAMILY.indexes:
         kind = "CONSTRAINT" if one.type == "UNIQUE" else "INDEX"
         rig.cypher(f"DROP {kind} {one.name} IF EXISTS")
 

@@ -14,7 +14,8 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from pipeline.local import account, programs
 from pipeline.local.cache import Cache
 from pipeline.local.home import user_folder
-from tests.support.rig import free_port, until
+from tests.support.rig import free_port
+from tests.support.waiting import until
 
 _OWNER = account.postgres_account()  # neither program runs as root
 _AS_OWNER = {"user": _OWNER.pw_uid, "group": _OWNER.pw_gid} if _OWNER else {}
@@ -58,6 +59,7 @@ def server(*options, standby=False):
     with _folder() as folder:
         initdb = [
             programs_folder / "initdb",
+            "--encoding=UTF8",
             "-U",
             "test",
             "-A",

@@ -2,7 +2,7 @@
 
 from psycopg.conninfo import conninfo_to_dict
 
-from tests.support.rig import until
+from tests.support.waiting import until
 
 TABLES = ("outcomes", "agent_lineage_links", "agents")
 FLATTENED = {

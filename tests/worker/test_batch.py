@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pipeline.admin.dead_letters import ADVICE
 from pipeline.bookkeeping.checkpoints import Checkpoint
 from pipeline.changes.mapping import REFERENCE
 from pipeline.changes.marks import repairs_of
@@ -136,5 +137,9 @@ envelopes = st.fixed_dictionaries(
 @given(st.lists(st.binary() | envelopes.map(lambda e: json.dumps(e).encode()), max_size=10))
 def test_any_record_is_applied_passed_over_or_dead_lettered(values):
     batch = fold(*values)
-    assert batch.counts.total() == len(values)
-    assert all(rejection.row_id for _, rejection in batch.failures)
+    assert batch.counts.total() == len(values) == batch.checkpoint.next_offset - 10
+    lettered = sum(
+        count for (*_, result), count in batch.counts.items() if result == "dead-lettered"
+    )
+    assert len({record.offset() for record, _ in batch.failures}) == lettered
+    assert all(rejection.code in ADVICE and rejection.reason for _, rejection in batch.failures)

@@ -3,7 +3,9 @@ import json
 import httpx
 import pytest
 
-from tests.support.rig import TENANTS, free_port, until
+from tests.support.rig import free_port
+from tests.support.stores import TENANTS
+from tests.support.waiting import until
 
 
 def test_one_tenants_flood_raises_an_alert_and_stops_nobody(fresh):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.load import Load
-from tests.support.rig import until
+from tests.support.waiting import until
 
 GROUP_TOOL = "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand"
 

@@ -14,10 +14,11 @@ from pipeline.bookkeeping.checkpoints import Checkpoint, Fenced, Identity
 from pipeline.changes.mapping import REFERENCE
 from pipeline.graph import schema
 from pipeline.graph.connection import Graph
-from pipeline.worker.projector import Projector
+from tests.support.engine import Engine
 from tests.support.events import event, records
 from tests.support.oracle import RELATIONS, expected_graph, expected_registry
-from tests.support.rig import BLOCKED, until
+from tests.support.rig import BLOCKED
+from tests.support.waiting import until
 
 IDENTITY = Identity("t", "t.changes", 2, "topic")
 # A key's number says whose it is, and so which partition has its changes.
@@ -105,20 +106,20 @@ def play(history):
 
 
 @pytest.fixture
-def graph(bare):
-    with Graph(bare.settings) as graph:
+def graph(neo):
+    with Graph(neo.settings) as graph:
         schema.ensure(graph)
         yield graph
 
 
-def test_any_history_in_any_batches_gives_the_graph_of_the_final_rows(bare, graph):
-    projector = Projector(bare.settings, REFERENCE, graph, IDENTITY)
-    projector._blame = lambda record, start: projector._commit([record], start)  # no row is bad
+def test_any_history_in_any_batches_gives_the_graph_of_the_final_rows(neo, graph):
+    engine = Engine(neo.settings, REFERENCE, graph, IDENTITY)
+    engine.committer._blame = lambda *_: pytest.fail("Neo4j refused a row, though none is bad")
 
     @settings(max_examples=100, phases=[Phase.generate])
     @given(histories, st.randoms(use_true_random=True))
     def check(history, chance):
-        bare.cypher("MATCH (n) DETACH DELETE n")
+        neo.cypher("MATCH (n) DETACH DELETE n")
         graph.write(lambda tx: checkpoints.lock_partitions(tx, IDENTITY, [0, 1]))
         logs, rows = play(history)
         at, read = [Checkpoint(0), Checkpoint(1)], [0, 0]
@@ -127,16 +128,16 @@ def test_any_history_in_any_batches_gives_the_graph_of_the_final_rows(bare, grap
             sizes = {p: chance.randint(1, 8) for p in chosen}
             rest = {p: records(logs[p][read[p] :], at[p].next_offset, p) for p in chosen}
             if len(chosen) == 2:
-                at = projector.apply_together([(rest[p][: sizes[p]], at[p]) for p in chosen])
+                at = engine.apply_together([(rest[p][: sizes[p]], at[p]) for p in chosen])
             else:
                 ((p, size),) = sizes.items()
-                at[p] = projector.apply(rest[p][:size], at[p])
+                at[p] = engine.apply(rest[p][:size], at[p])
             for p in chosen:
                 read[p] += len(rest[p][: sizes[p]])
                 if chance.random() < 0.2:  # delivered again from an earlier point
                     read[p] = chance.randrange(read[p])
-        assert bare.graph() == expected_graph(*rows[:2])
-        registry = bare.registry()
+        assert neo.graph() == expected_graph(*rows[:2])
+        registry = neo.registry()
         assert registry == expected_registry(*rows)
         observed.extend(edge for edge in registry[1] if edge[3].get("observed_count"))
 
@@ -145,19 +146,19 @@ def test_any_history_in_any_batches_gives_the_graph_of_the_final_rows(bare, grap
     assert len(observed) > 50
 
 
-def test_a_writer_whose_checkpoint_has_moved_writes_nothing(bare, graph):
-    projector = Projector(bare.settings, REFERENCE, graph, IDENTITY)
+def test_a_writer_whose_checkpoint_has_moved_writes_nothing(neo, graph):
+    engine = Engine(neo.settings, REFERENCE, graph, IDENTITY)
     graph.write(lambda tx: checkpoints.lock_partitions(tx, IDENTITY, [0]))
     row = {"outcome_id": "x", "tenant_id": "a"}
     log = records([event("outcomes", "c", None, row), event("outcomes", "d", row)])
-    projector.apply(log, Checkpoint(0))
+    engine.apply(log, Checkpoint(0))
     with pytest.raises(Fenced):
-        projector.apply(log[:1], Checkpoint(0))
-    assert bare.graph() == ([], [])
-    assert bare.checkpoints() == {0: 2}
+        engine.apply(log[:1], Checkpoint(0))
+    assert neo.graph() == ([], [])
+    assert neo.checkpoints() == {0: 2}
 
 
-def test_of_two_writers_at_one_offset_only_one_wins(bare, graph):
+def test_of_two_writers_at_one_offset_only_one_wins(neo, graph):
     graph.write(lambda tx: checkpoints.lock_partitions(tx, IDENTITY, [0]))
 
     def advance(tx):
@@ -166,7 +167,7 @@ def test_of_two_writers_at_one_offset_only_one_wins(bare, graph):
     def advance_and_hold(tx):
         advance(tx)
         rival = pool.submit(graph.write, advance)
-        until(lambda: bare.cypher(BLOCKED))
+        until(lambda: neo.cypher(BLOCKED))
         return rival
 
     with ThreadPoolExecutor() as pool, pytest.raises(Fenced):

@@ -10,7 +10,7 @@ from pipeline.limits import ID_CHARACTERS, TEXT_CHARACTERS
 from pipeline.local import connect, kafka
 from pipeline.local.jvm import Jvm
 from tests.support.restarting import restarted
-from tests.support.rig import until
+from tests.support.waiting import until
 
 MIB = 1024 * 1024
 EMOJI = "🙂" * 750_000

@@ -38,15 +38,19 @@ def escalate(rig, source, target, day, tenant="a"):
     return rig.link(source, target, "escalated-to", tenant, created_at=f"2026-08-0{day}Z")
 
 
+def staff(rig):
+    rig.agent("clerk", escalation_path=["boss"], tools_allowed=["crm"])
+    rig.link("clerk", "crm", "depends-on", source_type="agent", target_type="tool")
+    by(rig, "clerk", "stuck")
+    by(rig, "boss", "decided")
+    escalate(rig, "stuck", "decided", 1)
+    rig.wait()
+    return rig
+
+
 @pytest.fixture
 def office(live):
-    live.agent("clerk", escalation_path=["boss"], tools_allowed=["crm"])
-    live.link("clerk", "crm", "depends-on", source_type="agent", target_type="tool")
-    by(live, "clerk", "stuck")
-    by(live, "boss", "decided")
-    escalate(live, "stuck", "decided", 1)
-    live.wait()
-    return live
+    return staff(live)
 
 
 def test_the_registry_has_nodes_per_tenant_and_makes_no_outcome(live):
@@ -113,14 +117,23 @@ def test_bad_rows_declare_and_observe_nothing_on_either_side(office):
     ] == [("agent:a:long", "An item of escalation_path is over the limit of 256 characters.")]
 
 
-@pytest.mark.parametrize("name", DAMAGE)
-def test_planted_damage_is_named_and_repaired(office, name):
-    query, table = DAMAGE[name]
-    office.cypher(query)
-    found = office.cli("verify", "--repair", "--json")
-    assert table in [finding["table"] for finding in found.json["repaired"]["listed"]]
-    assert found.code == 0
-    office.assert_graph_equals_rows()
+class TestPlantedDamage:
+    """The rows are streamed once, since each repair leaves the graph sound for the next case."""
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def office(shared):
+        shared.empty()
+        return staff(shared)
+
+    @pytest.mark.parametrize("name", DAMAGE)
+    def test_it_is_named_and_repaired(self, office, name):
+        query, table = DAMAGE[name]
+        office.cypher(query)
+        found = office.cli("verify", "--repair", "--json")
+        assert table in [finding["table"] for finding in found.json["repaired"]["listed"]]
+        assert found.code == 0
+        office.assert_graph_equals_rows()
 
 
 def test_a_rebuild_and_a_wipe_give_the_same_registry(office):

@@ -7,7 +7,8 @@ from pipeline.graph.connection import Graph
 from pipeline.reconcile import slices
 from pipeline.reconcile.sides import open_sides
 from tests.support.load import Load
-from tests.support.rig import Rig, until
+from tests.support.rig import Rig
+from tests.support.waiting import until
 
 EAGER = {"LINEAGE_SELF_CHECK_SHARE": "0.5"}
 DAMAGE = {

@@ -2,21 +2,26 @@
 
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
-from pipeline.bookkeeping import checkpoints
-from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping import checkpoints, repair_queue
 from pipeline.bookkeeping.checkpoints import Checkpoint, Identity
 from pipeline.changes.mapping import EXTRAS, REFERENCE, Extras
 from pipeline.graph import schema, stored, writer
-from pipeline.graph.connection import Graph, Occupied
+from pipeline.graph.connection import Graph
 from pipeline.graph.parameters import Columns
 from pipeline.projections.edits import Edits
 from pipeline.projections.lineage import LINKS, OUTCOMES
-from pipeline.worker.projector import Projector
+from pipeline.settings import Settings
+from pipeline.worker.fold.ahead import Ahead
+from pipeline.worker.fold.batch import Batch
+from tests.support.engine import Engine
 from tests.support.events import event, records
-from tests.support.rig import BLOCKED, Rig, until
+from tests.support.rig import BLOCKED
+from tests.support.stores import GraphDatabase
+from tests.support.waiting import until
 
 IDENTITY = Identity("t", "t.changes", 2, "topic")
 LINK = {"id": str(uuid.UUID(int=1)), "tenant_id": "a", "relation": "invoked"}
@@ -35,7 +40,7 @@ def link(op, before, after, **more):
 class Pipeline:
     def __init__(self, rig, graph):
         self.rig, self.graph = rig, graph
-        self.projector = Projector(rig.settings, REFERENCE, graph, IDENTITY)
+        self.engine = Engine(rig.settings, REFERENCE, graph, IDENTITY)
         self.at = [Checkpoint(0), Checkpoint(1)]
         rig.cypher("MATCH (n) DETACH DELETE n")
         graph.write(lambda tx: checkpoints.lock_partitions(tx, IDENTITY, [0, 1]))
@@ -44,7 +49,7 @@ class Pipeline:
         return records(events, self.at[partition].next_offset, partition), self.at[partition]
 
     def apply(self, *events, partition=0):
-        self.at[partition] = self.projector.apply(*self.part(partition, *events))
+        self.at[partition] = self.engine.apply(*self.part(partition, *events))
 
     def edges(self):
         return sorted(self.rig.cypher("MATCH (a)-->(b) RETURN a.outcome_id, b.outcome_id"))
@@ -52,7 +57,7 @@ class Pipeline:
 
 @pytest.fixture(scope="module")
 def services(stack):
-    with Rig(stack) as rig, Graph(rig.settings) as graph:
+    with GraphDatabase(stack) as rig, Graph(rig.settings) as graph:
         schema.ensure(graph)
         yield rig, graph
 
@@ -152,11 +157,11 @@ def test_a_node_that_another_worker_creates_meanwhile_is_filled_in(pipeline):
     assert pipeline.rig.node("x") == {"outcome_id": "x", "tenant_id": "a"}
 
 
-def blind(pipeline, table, *rows):
+def insert(pipeline, table, *rows):
     edits = Edits()
     for row in rows:
         edits.put(table, table.key_of(row), "a", row, inserted=True)
-    pipeline.graph.write(lambda tx: writer.write(tx, edits, derive=False, blind=True))
+    pipeline.graph.write(lambda tx: writer.write(tx, edits))
 
 
 def link_row(number, ends, **more):
@@ -167,42 +172,34 @@ AGENTS_LINK = {"relation": "depends-on", "source_type": "agent", "target_type": 
 
 
 @pytest.mark.parametrize(("ends", "more"), [("ab", {}), ("aa", {}), ("ab", AGENTS_LINK)])
-def test_a_blind_write_that_repeats_an_edge_writes_nothing(pipeline, ends, more):
-    blind(pipeline, LINKS, link_row(1, ends, **more))
-    with pytest.raises(Occupied):
-        blind(pipeline, LINKS, link_row(2, "cd", **more), link_row(1, ends, **more))
-    blind(pipeline, LINKS, link_row(3, ends, **more))  # a second link is no repeat
-    assert pipeline.rig.cypher("MATCH ()-[r]->() RETURN r.link_id AS id ORDER BY id") == [
-        ("1",),
-        ("3",),
-    ]
-
-
-@pytest.mark.parametrize("key", ["row", "placeholder"])
-def test_a_blind_write_that_meets_a_node_writes_nothing(pipeline, key):
-    pipeline.apply(outcome("row"), link("c", None, ["row", "placeholder"]))
-    before = pipeline.rig.graph()
-    with pytest.raises(Occupied):
-        blind(pipeline, OUTCOMES, *({"outcome_id": k, "tenant_id": "a"} for k in ("new", key)))
-    assert pipeline.rig.graph() == before
+def test_an_insert_that_repeats_an_edge_adds_none(pipeline, ends, more):
+    insert(pipeline, LINKS, link_row(1, ends, **more))
+    insert(pipeline, LINKS, link_row(2, "cd", **more), link_row(1, ends, **more))
+    insert(pipeline, LINKS, link_row(3, ends, **more))  # a second link is no repeat
+    ids = pipeline.rig.cypher("MATCH ()-[r]->() RETURN r.link_id AS id ORDER BY id")
+    assert ids == [("1",), ("2",), ("3",)]
 
 
 def test_partitions_that_share_a_key_or_have_moved_on_are_not_written_together(pipeline):
     ours, theirs = pipeline.part(0, outcome("x")), pipeline.part(1, outcome("x", tenant_id="b"))
-    assert pipeline.projector.apply_together([ours, theirs]) is None
+    assert pipeline.engine.apply_together([ours, theirs]) is None
     stale = pipeline.part(1, outcome("y", tenant_id="b"))
     pipeline.apply(outcome("z", tenant_id="b"), partition=1)
-    assert pipeline.projector.apply_together([ours, stale]) is None
+    assert pipeline.engine.apply_together([ours, stale]) is None
     assert pipeline.rig.checkpoints() == {0: 0, 1: 1}
-    assert (pipeline.rig.node("x"), repairs.count(pipeline.graph)) == (None, 0)
+    assert (pipeline.rig.node("x"), repair_queue.count(pipeline.graph)) == (None, 0)
 
 
 @pytest.mark.parametrize("size", [1, 2, 3])
-def test_a_batch_that_was_folded_ahead_is_used_only_if_it_comes(pipeline, size):
-    log = records([outcome(key) for key in "abcd"])
-    at = pipeline.projector.apply(log[:1], Checkpoint(0), following=log[1:3])
-    assert pipeline.projector.apply(log[1 : 1 + size], at).next_offset == 1 + size
-    assert len(pipeline.rig.graph()[0]) == 1 + size
+def test_a_batch_that_was_folded_ahead_is_used_only_if_it_comes(size):
+    log, at = records([outcome(key) for key in "bcd"], 1), Checkpoint(0, 1)
+    ahead = Ahead(partial(Batch, settings=Settings(), mapping=REFERENCE))
+    ahead.begin(log[:2], at)
+    batch = ahead.get(log[:size], at)
+    assert (batch.checkpoint.next_offset, [*batch.edits.puts[OUTCOMES]]) == (
+        1 + size,
+        [*"bcd"[:size]],
+    )
 
 
 def test_a_rewind_forgets_the_columns_but_not_the_mapping(pipeline):
@@ -212,4 +209,4 @@ def test_a_rewind_forgets_the_columns_but_not_the_mapping(pipeline):
         pipeline.rig.cypher("MATCH (r:LineageRepair) DELETE r")
         pipeline.at[0] = pipeline.graph.write(lambda tx: checkpoints.rewind(tx, IDENTITY, 0, 0))
         pipeline.apply(outcome("x", **dict.fromkeys(reasons and ["summary"], "")))
-        assert [queued.repair.reason for queued in repairs.pending(pipeline.graph)] == reasons
+        assert [queued.repair.reason for queued in repair_queue.pending(pipeline.graph)] == reasons

@@ -9,7 +9,7 @@ import pytest
 
 from pipeline.changes.routing import partition_of
 from tests.support.oracle import RELATIONS
-from tests.support.rig import until
+from tests.support.waiting import until
 
 NOON = datetime(2026, 8, 1, 12, 0, 0, 123456, UTC)
 
@@ -87,11 +87,22 @@ def test_a_toasted_value_survives_updates_beside_it_and_a_key_change(live):
 
 
 def test_update_delete_and_reinsert_keep_their_order_across_batches(live):
-    for round in range(30):
-        live.outcome("x", status=f"inserted {round}")
-        live.sql("UPDATE outcomes SET status = 'updated'; DELETE FROM outcomes")
-    live.outcome("x", status="last")
-    live.converges()
+    """Each key's history stops at another step, so no step can be left out or overtaken."""
+    steps = [
+        "INSERT INTO outcomes (outcome_id, tenant_id, status) VALUES (%s, 'a', 'inserted')",
+        "UPDATE outcomes SET status = 'updated' WHERE outcome_id = %s",
+        "DELETE FROM outcomes WHERE outcome_id = %s",
+    ]
+    for number, step in enumerate(steps * 3):
+        for key in range(number, 9):
+            live.sql(step, str(key))
+        if number % 2:
+            live.wait()
+    live.wait()
+    assert {node["outcome_id"]: node["status"] for node in live.graph()[0]} == {
+        **dict.fromkeys("036", "inserted"),
+        **dict.fromkeys("147", "updated"),
+    }
 
 
 def test_commit_order_wins_over_the_order_of_writing(live):

@@ -18,7 +18,7 @@ from pipeline.worker.run.children import Restarts
 from pipeline.worker.run.watch import watch
 from tests.support.probes import Watched
 from tests.support.proxy import Proxy
-from tests.support.rig import until
+from tests.support.waiting import until
 
 PRIVATE = "a-private-word"
 

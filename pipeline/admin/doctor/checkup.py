@@ -5,12 +5,13 @@ from pipeline.admin.doctor.findings import Checkup
 from pipeline.bookkeeping import checkpoints, workers
 from pipeline.bookkeeping.checkpoints import Identity
 from pipeline.changes.mapping import REFERENCE
-from pipeline.graph import memory_schema, schema
+from pipeline.graph import schema
 from pipeline.graph.connection import Graph
 from pipeline.postgres.connection import connect
 from pipeline.postgres.source import SourceTable
+from pipeline.projections import OPTIONAL
 from pipeline.projections.configuration import mapping_of
-from pipeline.projections.memory import MEMORY_TABLES
+from pipeline.projections.families import Family
 from pipeline.settings import Settings
 from pipeline.stream.cluster import Topic
 
@@ -29,7 +30,7 @@ def checkup(settings: Settings) -> Checkup:
         log = kafka.check(found, settings, mapping, tables)
         if log and (trouble := workers.mapping_trouble(settings, workers.running(settings))):
             found.problem("mapping", trouble)
-    if not settings.external:
+    if settings.log.ours:
         with found.asking("Kafka Connect"):
             connector.check_ours(found, settings, mapping, tables, log)
             if tables:
@@ -38,17 +39,16 @@ def checkup(settings: Settings) -> Checkup:
         with found.asking("Kafka Connect"):
             connector.check_theirs(found, settings, tables)
     with found.asking("Neo4j"), Graph(settings) as graph:
-        has_memory = any(table.table.name in MEMORY_TABLES for table in tables)
-        _check_graph(found, settings, graph, log, has_memory)
+        names = {table.table.name for table in tables}
+        optional = [family for family in OPTIONAL if names & family.tables.keys()]
+        _check_graph(found, settings, graph, log, optional)
     return found
 
 
 def _check_graph(
-    found: Checkup, settings: Settings, graph: Graph, log: Topic | None, has_memory: bool
+    found: Checkup, settings: Settings, graph: Graph, log: Topic | None, optional: list[Family]
 ) -> None:
-    missing = [f"{on}.{name}" for on, name, _ in schema.missing(graph)]
-    if has_memory:
-        missing += [f"{one.on}.{one.properties[0]}" for one in memory_schema.missing(graph)]
+    missing = [one.place for one in schema.missing(graph, optional)]
     if missing:
         more = f" and {len(missing) - 3} more" * (len(missing) > 3)
         found.problem(
@@ -59,5 +59,5 @@ def _check_graph(
     if log:
         with found.checking("checkpoints"):
             checkpoints.require(
-                graph, Identity(settings.name, settings.log, log.partitions, log.id)
+                graph, Identity(settings.name, settings.log.name, log.partitions, log.id)
             )

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pipeline.admin.doctor.findings import Checkup
 from pipeline.admin.doctor.kafka import check_version
-from pipeline.admin.setup.connector import uncaptured
+from pipeline.bookkeeping.coverage import uncaptured
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.values import UNAVAILABLE
 from pipeline.postgres.source import SourceTable

@@ -30,7 +30,7 @@ def check(
     if log is None:
         return None
     cluster.require_worker_rights()
-    for topic in sorted(settings.topics) or [settings.changes_topic]:
+    for topic in settings.log.topics:
         check_retention(found, settings, topic, cluster.topic_config(topic))
     with found.checking("records"):
         sampled = sampling.sample(settings, mapping, cluster)
@@ -42,10 +42,10 @@ def check(
                     "null-default", f"{topic}: {doubts.explain(name, settings.has_postgres)}"
                 )
         check_versions(found, sampled)
-        if settings.external and tables:
+        if not settings.log.ours and tables:
             with connect(settings) as postgres:
                 sampling.require_right_units(postgres, tables, sampled.values())
-    if settings.external:
+    if not settings.log.ours:
         with found.checking("topic"):
             require_topics(settings, mapping, [source.table.name for source in tables])
     return log
@@ -83,7 +83,7 @@ def check_retention(found: Checkup, settings: Settings, topic: str, config: dict
     policy, milliseconds = config["cleanup.policy"], int(config["retention.ms"])
     otherwise = "filled in from Postgres" if settings.has_postgres else "lost, without Postgres"
     report = found.warning if settings.has_postgres else found.loss
-    if "compact" in policy and not settings.external:
+    if "compact" in policy and settings.log.ours:
         found.loss(
             "retention",
             f"{topic} is compacted, so it refuses truncates, which have no key, and loses repair "
@@ -95,7 +95,7 @@ def check_retention(found: Checkup, settings: Settings, topic: str, config: dict
             f"{topic} is compacted, so a replay can lack old deletes and large unchanged values. "
             f"These are {otherwise}. Ask its owners for cleanup.policy=delete with long retention.",
         )
-    elif milliseconds < 0 and not settings.external:
+    elif milliseconds < 0 and settings.log.ours:
         found.warning(
             "retention", f"{topic} keeps records for ever, deleted rows too. Set retention.ms."
         )

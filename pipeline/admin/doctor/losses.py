@@ -19,11 +19,11 @@ from pipeline.stream.security import KafkaRefused
 
 def require_none(settings: Settings) -> None:
     found, mapping, cluster = Checkup(), mapping_of(settings), Cluster(settings)
-    for topic in sorted(settings.topics) or [settings.changes_topic]:
+    for topic in settings.log.topics:
         if cluster.topic(topic):
             with suppress(KafkaRefused):  # setup can do without DescribeConfigs
                 kafka.check_retention(found, settings, topic, cluster.topic_config(topic))
-    if settings.external:
+    if not settings.log.ours:
         tables, versions = _their_tables(found, settings, mapping), set()
         if settings.connect_url:
             with suppress(PipelineError):  # and without their Connect

@@ -50,7 +50,7 @@ def check(
     for table in tables:
         with found.checking("row-security"):
             catalog.require_all_rows(postgres, table)
-        if not settings.external:  # someone else's connector may capture the children too
+        if settings.log.ours:  # someone else's connector may capture the children too
             with found.checking("inheritance"):
                 catalog.require_no_children(postgres, table, settings.slot)
         if table.types.get("relation") == "enum":
@@ -64,7 +64,7 @@ def check(
             f"HTTP. Run REVOKE ALL ON {table} FROM {roles}, or guard it with row-level security.",
         )
     _wal_cap(found, postgres)
-    if settings.external:
+    if not settings.log.ours:
         for table in tables:
             check_their_replication(found, postgres, table)
     else:
@@ -77,7 +77,7 @@ def _tables(
     found: Checkup, settings: Settings, mapping: ColumnMapping, postgres: Connection
 ) -> list[SourceTable]:
     tables: list[SourceTable] = []
-    if settings.external:
+    if not settings.log.ours:
         with found.checking("mapping"):
             tables += catalog.external_tables(postgres, mapping, settings.topics).values()
         return tables
@@ -86,7 +86,7 @@ def _tables(
             if source := catalog.find(postgres, table, mapping):
                 tables.append(source)
     with found.checking("mapping"):
-        tables += catalog.memory_tables(postgres).values()
+        tables += catalog.optional_tables(postgres).values()
     return tables
 
 
@@ -121,7 +121,7 @@ def _privileges(
     found: Checkup, settings: Settings, postgres: Connection, tables: list[SourceTable]
 ) -> None:
     ours = scalar(postgres, "SELECT current_user")
-    theirs = None if settings.external else connector_login(settings, postgres)["user"]
+    theirs = connector_login(settings, postgres)["user"] if settings.log.ours else None
     if theirs == postgres.info.user:
         theirs = ours
     for name in dict.fromkeys(filter(None, (ours, theirs))):
@@ -129,7 +129,7 @@ def _privileges(
         if not scalar(postgres, "SELECT 1 FROM pg_roles WHERE rolname = %s", name):
             raise CannotRun(f"Postgres has no role {role}. Check LINEAGE_CONNECTOR_POSTGRES_URL.")
         grants = _lacking_on_tables(postgres, name, tables)
-        if not settings.external:
+        if settings.log.ours:
             grants += _lacking_on_bookkeeping(postgres, name, only_marks=name != ours)
         lacking = [f"GRANT {grant} TO {role};" for grant in dict.fromkeys(grants)]
         if name == theirs:  # ours too unless another is named, since `recover` drops the slot

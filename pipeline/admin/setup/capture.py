@@ -11,8 +11,8 @@ from pipeline.changes.marks import MARKS
 from pipeline.errors import CannotRun
 from pipeline.postgres import marks
 from pipeline.postgres.numerics import Numeric
+from pipeline.projections import TABLES
 from pipeline.projections.kinds import Table
-from pipeline.projections.memory import MEMORY_TABLES
 from pipeline.settings import TOML_FILE
 from pipeline.stream.definition import Captured
 
@@ -51,7 +51,7 @@ def captured_table(
     ids = read_as("id") - texts - keys
     # Debezium cannot cut an array, and garbles one of several dimensions.
     lists = read_as("list")
-    left_out = set() if table.name in MEMORY_TABLES else lists
+    left_out = lists if table.name in TABLES else set()
     left_out |= {name for name in columns if numerics.get(name) == "garbled"}
     unbounded = {name for name in columns if numerics.get(name) == "unbounded"}
 

@@ -2,19 +2,17 @@
 
 import re
 import time
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
 
 from pipeline.admin.setup.capture import captured_marks, captured_table
 from pipeline.admin.setup.login import connector_login
 from pipeline.changes.mapping import ColumnMapping, avro_name
 from pipeline.changes.marks import MARKS
 from pipeline.errors import CannotRun, TryLater
+from pipeline.limits import within
 from pipeline.postgres import marks
 from pipeline.postgres.connection import Connection
 from pipeline.postgres.numerics import numerics
 from pipeline.postgres.slot import confirmed_through, read_slot, wal_end
-from pipeline.postgres.source import SourceTable
 from pipeline.projections import ALL_TABLES
 from pipeline.settings import Settings
 from pipeline.stream.connect import Connector, advice_for
@@ -68,38 +66,6 @@ def _require_routable(tables: list[Captured], partitions: int, avro: bool) -> No
         )
 
 
-def uncaptured(
-    config: Mapping[str, str], tables: Iterable[SourceTable], *, ours: bool = True
-) -> list[str]:
-    """The tables, or else the columns, that we need and that this connector leaves out.
-
-    Our own may leave out arrays and numerics, which workers then read from Postgres.
-    """
-    lacking = []
-    for table in tables:
-        if _included(config, "schema", table.schema) and _included(config, "table", table.label):
-            columns = (
-                f"{table.label}.{column}"
-                for column, type_ in table.their_types.items()
-                if not (ours and (type_.startswith("_") or type_ == "numeric"))
-            )
-            lacking += [column for column in columns if not _included(config, "column", column)]
-        else:
-            lacking.append(table.label)
-    return lacking
-
-
-def _included(config: Mapping[str, str], kind: str, name: str) -> bool:
-    def listed(patterns: str) -> bool:
-        with suppress(re.error):
-            return any(re.fullmatch(p.strip(), name, re.IGNORECASE) for p in patterns.split(","))
-        return True  # only Java can read this pattern
-
-    if included := config.get(f"{kind}.include.list"):
-        return listed(included)
-    return not listed(config.get(f"{kind}.exclude.list", ""))
-
-
 def has_failed(connector: Connector) -> bool:
     status = connector.status()
     return status is not None and status.state == "FAILED"
@@ -113,36 +79,38 @@ def await_streaming(
     A connector that had `failed` runs until it meets the cause again, so it has to get past all
     that is committed now. It confirms to the slot only what Kafka has acknowledged.
     """
-    began = moved_at = stamp_at = time.monotonic()
+    began = stamp_at = time.monotonic()
     goal = wal_end(postgres) if failed else 0
-    confirmed = 0
-    while True:
-        status, waited = connector.status(), time.monotonic() - began
-        slot = read_slot(postgres, settings.slot)
-        if running := bool(status and status.state == "RUNNING" and slot and not slot.lost):
-            before, confirmed = confirmed, confirmed_through(postgres, settings.slot)
-            if not failed or confirmed > goal:
-                return
-            if confirmed != before:
-                moved_at = time.monotonic()
-            if time.monotonic() >= stamp_at:  # a quiet database gives it nothing to confirm
-                marks.stamp(postgres, settings.name)
-                stamp_at = time.monotonic() + 1
+    confirmed: int | None = None  # until it has run
+
+    def streams() -> bool:
+        nonlocal confirmed, stamp_at
+        status, slot = connector.status(), read_slot(postgres, settings.slot)
         # A task that was just restarted shows its old failure for a moment.
-        if status and status.state == "FAILED" and waited > _RESTART_SECONDS:
+        if status and status.state == "FAILED" and time.monotonic() - began > _RESTART_SECONDS:
             advice = advice_for(status.error or "", password_reference(settings))
             raise CannotRun(
                 f"The connector failed: {status.error}{advice} Mend that, and run this command "
                 "again; if it has lost its place in the WAL, run `lineage recover`."
             )
-        if time.monotonic() - moved_at > _START_SECONDS:
-            if running:
-                raise TryLater(
-                    "The connector has started again, but has not got past the place where it "
-                    "failed. It may be taking a snapshot. Follow it with `lineage status`."
-                )
-            raise TryLater(
-                "The connector has not created its slot yet. Postgres holds that up until "
-                "transactions that were already open have ended. Run this command again."
-            )
-        time.sleep(0.1)
+        if not (status and status.state == "RUNNING" and slot and not slot.lost):
+            return False
+        confirmed = confirmed_through(postgres, settings.slot)
+        if not failed or confirmed > goal:
+            return True
+        if time.monotonic() >= stamp_at:  # a quiet database gives it nothing to confirm
+            marks.stamp(postgres, settings.name)
+            stamp_at = time.monotonic() + 1
+        return False
+
+    if within(_START_SECONDS, streams, progress=lambda: confirmed):
+        return
+    if confirmed is not None:
+        raise TryLater(
+            "The connector has started again, but has not got past the place where it "
+            "failed. It may be taking a snapshot. Follow it with `lineage status`."
+        )
+    raise TryLater(
+        "The connector has not created its slot yet. Postgres holds that up until "
+        "transactions that were already open have ended. Run this command again."
+    )

@@ -8,8 +8,7 @@ from neo4j import Transaction
 from psycopg.errors import InsufficientPrivilege
 
 from pipeline.admin.setup.sampling import require_right_units, sample, unreadable
-from pipeline.bookkeeping import checkpoints
-from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping import checkpoints, repair_queue
 from pipeline.bookkeeping.checkpoints import Identity
 from pipeline.changes.mapping import REFERENCE, ColumnMapping
 from pipeline.changes.marks import Repair
@@ -55,7 +54,7 @@ def check(
     for topic, found in sampled.items():
         if found.unreadable:
             raise CannotRun(unreadable(topic, found.unreadable))
-    identity = Identity(settings.name, settings.log, log.partitions, log.id)
+    identity = Identity(settings.name, settings.log.name, log.partitions, log.id)
     return identity, [table.label for table in tables.values()]
 
 
@@ -85,7 +84,7 @@ def follow(settings: Settings, cluster: Cluster, identity: Identity) -> None:
         checkpoints.lock_partitions(tx, identity, everything)
         checkpoints.adopt(tx, identity, cluster.ends(everything))
         reason = "the topics changed, so old records may have been applied out of order"
-        repairs.enqueue(tx, Repair(reason=reason), held_at=0, due=None)
+        repair_queue.enqueue(tx, Repair(reason=reason), held_at=0, due=None)
 
     with Graph(settings) as graph:
         for stored, _ in checkpoints.read_all(graph):

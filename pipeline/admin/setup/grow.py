@@ -3,7 +3,6 @@
 Tenants move between partitions, so the old ones are drained before the connector writes to the new.
 """
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -15,14 +14,13 @@ from pydantic import BaseModel
 from pipeline.admin.setup import credentials
 from pipeline.admin.setup.connector import await_streaming, connector_config
 from pipeline.admin.setup.room import find_room
-from pipeline.bookkeeping import checkpoints
-from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping import checkpoints, repair_queue
 from pipeline.bookkeeping.checkpoints import Growing, Identity
 from pipeline.bookkeeping.freshness import read_freshness
-from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import Repair
 from pipeline.errors import CannotRun, PipelineError
 from pipeline.graph.connection import Graph
+from pipeline.limits import within
 from pipeline.postgres import marks, migrations
 from pipeline.postgres.connection import connect
 from pipeline.postgres.slot import read_slot, slot_trouble
@@ -44,22 +42,21 @@ class Growth(BaseModel):
 
 def grow(
     settings: Settings,
-    mapping: ColumnMapping | None = None,
     *,
     partitions: int,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Growth:
     """If it is interrupted, running it again finishes it."""
-    if settings.external:
+    if not settings.log.ours:
         raise CannotRun(
             "The topics of LINEAGE_TOPICS are someone else's. Once they have added partitions, "
             "run `lineage recover`."
         )
-    mapping = mapping_of(settings, mapping)
+    mapping = mapping_of(settings)
     cluster, connector = Cluster(settings), Connector(settings)
     with connect(settings) as postgres, Graph(settings) as graph:
         layout, topic = marks.require_layout(postgres, settings.name), cluster.changes()
-        old = Identity(settings.name, settings.log, topic.partitions, topic.id, layout.source)
+        old = Identity(settings.name, settings.log.name, topic.partitions, topic.id, layout.source)
         with suppress(Growing):
             checkpoints.require(graph, old)
         expected = max((one.partitions for one, _ in checkpoints.read_all(graph)), default=0)
@@ -122,24 +119,25 @@ def _stop_and_drain(
 def _drain(settings: Settings, graph: Graph, cluster: Cluster, identity: Identity) -> None:
     """Wait until the graph has all that the topic holds now."""
     ends = cluster.ends(range(identity.partitions))
-    left, moved_at = 0, time.monotonic()
-    while True:
+
+    def left() -> int:
         at = {c.partition: c.next_offset for _, c in checkpoints.read_all(graph)}
-        now_left = sum(max(end - at.get(number, 0), 0) for number, end in ends.items())
-        if not now_left:
-            return
-        if now_left != left:
-            left, moved_at = now_left, time.monotonic()
-        elif left <= len(ends) and time.monotonic() - moved_at > 1:
-            # An exactly-once connector ends on commit markers, which no checkpoint reaches.
-            last = {r.partition(): r.offset() or 0 for r in samples.latest(settings, cluster)}
-            ends = {number: min(end, last.get(number, end) + 1) for number, end in ends.items()}
-        if not cluster.members() or time.monotonic() - moved_at > _STALL_SECONDS:
-            raise CannotRun(
-                f"No worker is applying the {left:,} records that have to go first. "
-                "Start `lineage run`, or see `lineage status`, and run this again."
-            )
-        time.sleep(0.1)
+        return sum(max(end - at.get(number, 0), 0) for number, end in ends.items())
+
+    def down_to(most: int, seconds: float) -> bool:
+        within(seconds, lambda: left() <= most or not cluster.members(), progress=left)
+        return left() <= most
+
+    if down_to(len(ends), _STALL_SECONDS) and not down_to(0, 1):
+        # An exactly-once connector ends on commit markers, which no checkpoint reaches.
+        last = {r.partition(): r.offset() or 0 for r in samples.latest(settings, cluster)}
+        ends = {number: min(end, last.get(number, end) + 1) for number, end in ends.items()}
+        down_to(0, _STALL_SECONDS)
+    if unapplied := left():
+        raise CannotRun(
+            f"No worker is applying the {unapplied:,} records that have to go first. "
+            "Start `lineage run`, or see `lineage status`, and run this again."
+        )
 
 
 def _expect(tx: Transaction, cluster: Cluster, old: Identity, partitions: int) -> None:
@@ -147,4 +145,4 @@ def _expect(tx: Transaction, cluster: Cluster, old: Identity, partitions: int) -
     checkpoints.lock_partitions(tx, new, range(partitions))
     checkpoints.adopt(tx, new, cluster.ends(range(old.partitions)))
     # A replay reads a tenant's old and new partition in any order. This mark sets that right.
-    repairs.enqueue(tx, Repair(reason="partitions were added"), held_at=held_at, due=None)
+    repair_queue.enqueue(tx, Repair(reason="partitions were added"), held_at=held_at, due=None)

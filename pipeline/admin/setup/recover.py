@@ -10,8 +10,7 @@ from pydantic import BaseModel
 from pipeline.admin.setup import credentials, external
 from pipeline.admin.setup.connector import await_streaming, connector_config
 from pipeline.admin.setup.room import find_room
-from pipeline.bookkeeping import checkpoints
-from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping import checkpoints, repair_queue
 from pipeline.bookkeeping.checkpoints import Identity
 from pipeline.bookkeeping.freshness import read_freshness
 from pipeline.changes.mapping import ColumnMapping
@@ -35,14 +34,13 @@ class Recovery(BaseModel):
 
 def recover(
     settings: Settings,
-    mapping: ColumnMapping | None = None,
     *,
     partitions: int | None = None,
     force: bool = False,
 ) -> Recovery:
     """`force` accepts a Postgres database that the graph was not built from."""
-    mapping = mapping_of(settings, mapping)
-    if settings.external:
+    mapping = mapping_of(settings)
+    if not settings.log.ours:
         return _recover_external(settings, mapping, partitions)
     cluster, connector = Cluster(settings), Connector(settings)
     with connect(settings) as postgres, Graph(settings) as graph:
@@ -88,7 +86,7 @@ def recover(
             checkpoints.lock_partitions(tx, identity, range(count))
             checkpoints.adopt(tx, identity, cluster.ends(range(count)))
             # A snapshot has no deletes. This repair's mark puts them into the log for good.
-            repairs.enqueue(tx, Repair(reason="recovery"), held_at=held_at, due=None)
+            repair_queue.enqueue(tx, Repair(reason="recovery"), held_at=held_at, due=None)
 
         schema.ensure(graph)
         graph.write(adopt)

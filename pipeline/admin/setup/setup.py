@@ -4,14 +4,14 @@ from pydantic import BaseModel
 
 from pipeline.admin.setup import credentials, external
 from pipeline.admin.setup.connector import await_streaming, connector_config, has_failed
+from pipeline.admin.setup.memory import families, require_dimensions
 from pipeline.admin.setup.room import find_room
-from pipeline.bookkeeping import checkpoints
-from pipeline.bookkeeping import repair_queue as repairs
+from pipeline.bookkeeping import checkpoints, repair_queue
 from pipeline.bookkeeping.checkpoints import Identity
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import Repair
 from pipeline.errors import CannotRun
-from pipeline.graph import memory_schema, schema
+from pipeline.graph import schema
 from pipeline.graph.connection import Graph
 from pipeline.postgres import catalog, marks, migrations
 from pipeline.postgres.connection import Connection, connect
@@ -24,7 +24,6 @@ from pipeline.stream.connect import Connector
 from pipeline.stream.connector_options import masked
 
 DEFAULT_PARTITIONS = 4
-DEFAULT_DIMENSIONS = 384
 _COLUMNS = "column.include.list"
 
 
@@ -39,15 +38,14 @@ class Setup(BaseModel):
 
 def plan(
     settings: Settings,
-    mapping: ColumnMapping | None = None,
     *,
     partitions: int | None = None,
     memory: bool = False,
     dimensions: int | None = None,
 ) -> Setup:
     """What `setup` would do. For our own connector it needs no service but Postgres."""
-    mapping = mapping_of(settings, mapping)
-    if settings.external:
+    mapping = mapping_of(settings)
+    if not settings.log.ours:
         _refuse_memory(memory, dimensions)
         identity, labels = external.check(
             settings, mapping, external.cluster_for(settings, partitions)
@@ -55,8 +53,8 @@ def plan(
         return _describe_external(settings, identity, labels, external.optional_sql(settings))
     with connect(settings) as postgres:
         count = _partitions(_layout(postgres, settings), None, partitions, mapping)
-        dimensions = _dimensions(postgres, memory, dimensions)
-        planned = migrations.plan(postgres, settings, mapping, count, dimensions)
+        wanted = families(postgres, memory, dimensions)
+        planned = migrations.plan(postgres, settings, mapping, count, wanted)
         config = connector_config(settings, postgres, mapping, planned.schemas, count)
         admitted = credentials.plan(settings, postgres, config, planned.captured)
     return _describe(settings, mapping, count, planned, admitted)
@@ -64,14 +62,13 @@ def plan(
 
 def setup(
     settings: Settings,
-    mapping: ColumnMapping | None = None,
     *,
     partitions: int | None = None,
     memory: bool = False,
     dimensions: int | None = None,
 ) -> Setup:
-    mapping = mapping_of(settings, mapping)
-    if settings.external:
+    mapping = mapping_of(settings)
+    if not settings.log.ours:
         _refuse_memory(memory, dimensions)
         cluster = external.cluster_for(settings, partitions)
         identity, labels = external.check(settings, mapping, cluster)
@@ -92,24 +89,21 @@ def setup(
         if running and connector.has_position() and not (topic and slot and not slot.lost):
             gone = f"slot {settings.slot}" if topic else f"topic {settings.changes_topic}"
             raise CannotRun(f"The {gone} is gone, and changes with it. Run `lineage recover`.")
-        dimensions = _dimensions(postgres, memory, dimensions)
-        planned = migrations.plan(postgres, settings, mapping, count, dimensions)
+        wanted = families(postgres, memory, dimensions)
+        planned = migrations.plan(postgres, settings, mapping, count, wanted)
         room, failed = find_room(settings, cluster, connector, count), has_failed(connector)
         config = connector_config(settings, postgres, mapping, planned.schemas, count, room)
-        if dimensions:
-            memory_schema.require_dimensions(graph, dimensions)
+        require_dimensions(graph, wanted)
 
         existed = topic is not None and any(cluster.ends(range(count)).values())
-        applied = migrations.apply(postgres, settings, mapping, count, dimensions)
+        applied = migrations.apply(postgres, settings, mapping, count, wanted)
         # Only this comes later, since a DBA who is asked for grants needs the tables to exist.
         admitted = credentials.admit(settings, postgres, connector, config, applied.captured)
         config = admitted.config
         topic = cluster.ensure_topic(settings.changes_topic, count)
         cluster.ensure_topic(settings.dead_letter_topic, 1)
-        schema.ensure(graph)
+        schema.ensure(graph, wanted)
         schema.upgrade(graph)
-        if dimensions:
-            memory_schema.ensure(graph, dimensions)
         source = marks.require_layout(postgres, settings.name).source
         identity = Identity(settings.name, settings.changes_topic, count, topic.id, source)
         graph.write(lambda tx: checkpoints.lock_partitions(tx, identity, range(count)))
@@ -119,7 +113,7 @@ def setup(
             if running:
                 connector.stop()
             repair = Repair(reason="the connector is new, or captures other columns")
-            graph.write(lambda tx: repairs.enqueue(tx, repair, held_at=0, due=None))
+            graph.write(lambda tx: repair_queue.enqueue(tx, repair, held_at=0, due=None))
         if running != config | {"name": settings.name}:
             connector.configure(config)
         if running:
@@ -132,18 +126,6 @@ def setup(
 def _refuse_memory(memory: bool, dimensions: int | None) -> None:
     if memory or dimensions:
         raise CannotRun("Memory needs a connector of our own, so it cannot go with LINEAGE_TOPICS.")
-
-
-def _dimensions(postgres: Connection, memory: bool, wanted: int | None) -> int | None:
-    """The size of memory's vectors, or None for a pipeline without memory."""
-    existing = catalog.memory_dimensions(postgres)
-    if existing and wanted not in (None, existing):
-        raise CannotRun(
-            f"Memory was set up for vectors of {existing} dimensions, which its rows now hold."
-        )
-    if wanted and not (memory or existing):
-        raise CannotRun("--dimensions goes with --memory.")
-    return existing or ((wanted or DEFAULT_DIMENSIONS) if memory else None)
 
 
 def _layout(postgres: Connection, settings: Settings) -> marks.Layout | None:

@@ -6,8 +6,8 @@ from neo4j import Transaction
 from pydantic import BaseModel, Field
 
 from pipeline.audit.contract import Honest
+from pipeline.changes import keys
 from pipeline.graph.connection import scalar
-from pipeline.projections import keys
 from pipeline.projections.registry import LABELS, entry_key
 
 EntryType = Literal["agent", "workflow", "tool", "policy"]

@@ -48,6 +48,9 @@ class Escalation(Honest):
     hops: list[Hop]
     undeclared: list[Hop]
 
+    def is_finding(self, *, strict: bool = False) -> bool:
+        return any(agent.state == "broken" for agent in self.agents) or super().is_finding()
+
 
 def read_registry(
     tx: Transaction, tenant: str, limit: int

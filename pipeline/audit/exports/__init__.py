@@ -1,11 +1,12 @@
 """An answer in a form to hand over. Each says how fresh it is, and whether a limit cut it."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from pipeline.audit.contract import Answer
+from pipeline.audit.across.escalation import Escalation
+from pipeline.audit.contract import Answer, Honest
 from pipeline.audit.exports.mermaid import to_mermaid
-from pipeline.audit.exports.pictures import to_svg
+from pipeline.audit.exports.pictures import escalation_map, to_svg
 from pipeline.audit.exports.prov import to_prov
 from pipeline.audit.exports.table import to_csv
 
@@ -13,7 +14,7 @@ Format = Literal["json", "csv", "svg", "mermaid", "prov"]
 
 
 class Export(NamedTuple):
-    write: Callable[[Answer], str]
+    write: Callable[[Any], str]
     media_type: str
     suffix: str
 
@@ -25,3 +26,19 @@ EXPORTS: dict[Format, Export] = {
     "mermaid": Export(to_mermaid, "text/plain", "mmd"),
     "prov": Export(to_prov, "application/json", "prov.json"),
 }
+# Each also takes `captioned`.
+_PICTURES: dict[type[Honest], Callable[..., str]] = {Answer: to_svg, Escalation: escalation_map}
+
+
+def picture_of(answer: type[Honest]) -> Callable[..., str] | None:
+    return next((draw for kind, draw in _PICTURES.items() if issubclass(answer, kind)), None)
+
+
+def exports_of(answer: type[Honest]) -> dict[Format, Export]:
+    """An answer with outcomes and links has them all."""
+    if issubclass(answer, Answer):
+        return EXPORTS
+    found: dict[Format, Export] = {"json": EXPORTS["json"]}
+    if draw := picture_of(answer):
+        found["svg"] = EXPORTS["svg"]._replace(write=draw)
+    return found

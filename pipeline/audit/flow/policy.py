@@ -73,6 +73,10 @@ class PolicyAudit(Answer):
             said[violation.outcome_id].append(f"violation of {violation.denial}")
         return said
 
+    def is_finding(self, *, strict: bool = False) -> bool:
+        passing = ("clean",) if strict else ("clean", "cannot_tell")
+        return self.verdict not in passing or super().is_finding()
+
     def caveats(self) -> list[str]:
         return [f"Verdict: {self.verdict.replace('_', ' ')}.", *super().caveats()]
 

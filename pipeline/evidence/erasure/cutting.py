@@ -1,6 +1,5 @@
 """Takes erased rows out of our topics, by cutting each partition after its last such record."""
 
-import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
@@ -12,6 +11,7 @@ from pipeline.bookkeeping.waiting import pass_mark
 from pipeline.changes.envelope import Change
 from pipeline.errors import BadRecord, CannotRun, TryLater
 from pipeline.evidence.erasure.erased import Erased
+from pipeline.limits import within
 from pipeline.postgres import marks
 from pipeline.postgres.slot import confirmed_through, wal_end
 from pipeline.projections.configuration import mapping_of
@@ -49,7 +49,7 @@ class Topics:
         """Add to what was erased the rows that only the log still knows."""
         settings = self._settings
         records = self._records(
-            settings.dead_letter_topic if settings.external else settings.changes_topic
+            settings.changes_topic if settings.log.ours else settings.dead_letter_topic
         )
         try:
             self._erased.learn(one for one in map(self._read, records) if isinstance(one, Change))
@@ -146,26 +146,24 @@ class Topics:
         postgres, settings = self._sides.postgres, self._settings
         position = wal_end(postgres)
         self._progress("waiting for the connector", 0)
-        deadline = time.monotonic() + _CONNECTOR_SECONDS
-        while confirmed_through(postgres, settings.slot) < position:
-            if time.monotonic() > deadline:
-                raise TryLater("The connector has not stored its position past the deletes.")
+
+        def stored() -> bool:
             marks.stamp(postgres, settings.name)  # it stores one only with a record
-            time.sleep(0.5)
+            return confirmed_through(postgres, settings.slot) >= position
+
+        if not within(_CONNECTOR_SECONDS, stored, 0.5):
+            raise TryLater("The connector has not stored its position past the deletes.")
 
     def _await_workers(self, before: dict[int, int]) -> None:
         """A checkpoint or a group's offset before the cut would cost a repair of everything."""
-        deadline = time.monotonic() + _WORKER_SECONDS
-        while True:
-            applied = {
-                c.partition: c.next_offset for _, c in checkpoints.read_all(self._sides.graph)
-            }
-            readers = applied, self._cutter.group_offsets()
-            if all(at.get(p, 0) >= offset for at in readers for p, offset in before.items()):
-                return
-            if time.monotonic() > deadline:
-                raise TryLater("The workers have not read past these records.")
-            time.sleep(0.1)
+
+        def passed() -> bool:
+            stored = checkpoints.read_all(self._sides.graph)
+            readers = {c.partition: c.next_offset for _, c in stored}, self._cutter.group_offsets()
+            return all(at.get(p, 0) >= offset for at in readers for p, offset in before.items())
+
+        if not within(_WORKER_SECONDS, passed):
+            raise TryLater("The workers have not read past these records.")
 
 
 def _header(record: Message, name: str) -> str:

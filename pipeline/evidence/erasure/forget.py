@@ -25,15 +25,14 @@ from pipeline.projections.configuration import mapping_of
 from pipeline.projections.edits import short_id
 from pipeline.projections.kinds import Element
 from pipeline.projections.lineage import LINKS, OUTCOMES
+from pipeline.projections.memory import FAMILY
 from pipeline.projections.memory.conversations import MESSAGES, USERS
 from pipeline.reconcile.comparison import chunks
 from pipeline.reconcile.draining import drained
 from pipeline.reconcile.repair import run_repair
-from pipeline.reconcile.rewrite import mend
+from pipeline.reconcile.rewrite import rewrite
 from pipeline.reconcile.sides import Progress, Sides, no_progress, open_sides
 from pipeline.settings import Settings
-
-__all__ = ["Copies", "Forgetting", "Scope", "forget", "preview"]
 
 
 class Forgetting(BaseModel):
@@ -88,7 +87,7 @@ def forget(settings: Settings, scope: Scope, progress: Progress = no_progress) -
         if caught_up and scope.cuts and not result.rows_left:
             result.kafka = topics.cut(letter_ids)
         elif caught_up:
-            logs = sorted(settings.topics) or [settings.changes_topic]
+            logs = settings.log.topics
             result.kafka = list(map(topics.remaining, [*logs, settings.dead_letter_topic]))
     result.rows = dict(Counter(result.rows) - Counter(result.rows_left) + erasure.loosened)
     result.done, result.graph_caught_up = True, caught_up
@@ -161,7 +160,7 @@ class _Erasure:
                 run_repair(sides, repair, self._progress)
             else:
                 for name, keys in left.items():
-                    mend(sides, sides.tables[name], stored.split_strays(keys)[0])
+                    rewrite(sides, sides.tables[name], stored.split_strays(keys)[0])
             caught_up = pass_mark(sides.settings, sides.graph) is not None
             left = self._in_graph()
         self.left_in_graph = sum(map(len, left.values()))
@@ -237,7 +236,7 @@ class _Erasure:
 
 
 def _remove_bridges(sides: Sides, tenant: str) -> None:
-    if sides.dimensions:
+    if FAMILY in sides.families:
         where = sql.SQL("FROM lineage.memory_bridges WHERE tenant_id = {}").format(tenant)
         if sides.postgres.execute(sql.SQL("SELECT 1 {}").format(where)).fetchone():
             sides.postgres.execute(sql.SQL("DELETE {}").format(where))
@@ -270,5 +269,5 @@ def _counted(sides: Sides, scope: Scope) -> Forgetting:
     settings = sides.settings
     if scope.whole and catalog.installed(sides.postgres):
         found["lineage.tokens"] = len(tokens.listed(sides.postgres, settings.name, scope.tenant))
-    ours = [*[settings.changes_topic] * (not settings.external), settings.dead_letter_topic]
+    ours = [*[settings.changes_topic] * settings.log.ours, settings.dead_letter_topic]
     return Forgetting(**vars(scope), rows=+found, cuts=ours if scope.cuts else [])

@@ -6,6 +6,7 @@ from uuid import UUID
 
 from pydantic import BeforeValidator
 
+from pipeline.changes import keys
 from pipeline.errors import BadInput
 from pipeline.memory.arguments import (
     Confidence,
@@ -21,7 +22,6 @@ from pipeline.memory.arguments import (
 from pipeline.memory.curator.base import Calls, Stored, write
 from pipeline.memory.curator.rows import Row, Rows, fingerprint
 from pipeline.memory.traits import Traits
-from pipeline.projections import keys
 from pipeline.projections.memory.conversations import user_uuid
 
 Speaker = Annotated[Literal["user", "assistant", "system", "tool"], BeforeValidator(lower)]

@@ -13,11 +13,11 @@ from psycopg import errors, sql
 from psycopg.rows import dict_row
 from psycopg.types.json import Jsonb
 
+from pipeline.changes import keys
 from pipeline.errors import BadInput, NotFound, TryLater
 from pipeline.memory.arguments import subject_of
 from pipeline.postgres import erasures
 from pipeline.postgres.connection import Connection, scalar
-from pipeline.projections import keys
 
 Row = dict[str, Any]
 

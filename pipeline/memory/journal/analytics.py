@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from pipeline.changes import keys
 from pipeline.errors import BadInput, NotFound
 from pipeline.memory.arguments import Name
 from pipeline.memory.journal.base import JournalCalls, Reply, call, edges_of, nodes_of
 from pipeline.memory.journal.experience import among
 from pipeline.memory.services import Services
 from pipeline.memory.traits import Traits
-from pipeline.projections import keys
 from pipeline.projections.memory import journal
 
 MOST_NODES, MOST_RELATIONS = 250_000, 1_000_000

@@ -9,9 +9,9 @@ from typing import Any, Concatenate, Literal, LiteralString, ParamSpec, TypeVar
 from neo4j import Record
 from pydantic import BaseModel
 
+from pipeline.changes import keys
 from pipeline.memory.arguments import checked
 from pipeline.memory.curator.base import Calls
-from pipeline.projections import keys
 from pipeline.projections.memory import journal
 
 Effect = Literal["reads", "adds", "removes", "computes"]

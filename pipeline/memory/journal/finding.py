@@ -8,11 +8,11 @@ from neo4j import Record
 from neo4j.time import DateTime
 from pydantic import Field
 
-from pipeline.graph.memory_schema import JOURNAL_TEXT
 from pipeline.memory import words
 from pipeline.memory.arguments import Moment, Name, Unset, Words
 from pipeline.memory.journal.base import JournalCalls, Reply, Run, call, nodes_of, own
 from pipeline.projections.memory import journal, search
+from pipeline.projections.memory.indexes import JOURNAL_TEXT
 
 Few = Annotated[int, Field(ge=1, le=50)]
 

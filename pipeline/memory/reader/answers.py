@@ -9,7 +9,7 @@ from uuid import UUID
 from neo4j.time import DateTime
 from pydantic import BaseModel, Field
 
-from pipeline.projections import keys
+from pipeline.changes import keys
 
 
 def shown(variable: LiteralString) -> LiteralString:

@@ -7,10 +7,10 @@ from uuid import UUID
 
 from neo4j import Record, Transaction
 
+from pipeline.changes import keys
 from pipeline.errors import BadInput, NotFound
 from pipeline.memory.reader import answers
 from pipeline.memory.reader.answers import Entity, Fact, Message, Neighbour, Preference, shown
-from pipeline.projections import keys
 from pipeline.projections.memory import search
 from pipeline.projections.memory.building import node_key
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import LiteralString
 
-from pipeline.graph.memory_schema import FULL_TEXT
 from pipeline.memory import words
 from pipeline.memory.reader.answers import ITEMS, Hit, Noun
 from pipeline.memory.reader.lookups import HOLDS, ITEM_VISIBLE, Lookups
 from pipeline.projections.memory import search
+from pipeline.projections.memory.indexes import FULL_TEXT
 
 NEIGHBOURS = 10
 EXACT_VECTORS = 2_000

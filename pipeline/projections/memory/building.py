@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, LiteralString, NamedTuple
 
+from pipeline.changes import keys
 from pipeline.changes.mapping import Row
 from pipeline.changes.values import Unreadable
 from pipeline.errors import BadRecord
 from pipeline.limits import NAME_CHARACTERS
-from pipeline.projections import keys
 from pipeline.projections.kinds import (
     MARKER,
     ColumnType,
@@ -119,6 +119,7 @@ def node_table(
         project,
         key_prefix=noun,
         attached=EdgeKind(types, edge_key, (), MEMORY) if types else None,
+        must_be_sent=_owner_column(columns),
     )
 
 
@@ -146,7 +147,14 @@ def edge_table(
         return Element(_properties(values, names, derived) | own, (type_, source, target))
 
     return Table(
-        name, ("tenant_id", "id"), dict(columns), required, (kind,), project, key_prefix=noun
+        name,
+        ("tenant_id", "id"),
+        dict(columns),
+        required,
+        (kind,),
+        project,
+        key_prefix=noun,
+        must_be_sent=_owner_column(columns),
     )
 
 
@@ -175,6 +183,11 @@ def checked_values(row: Row, columns: Columns, required: tuple[str, ...]) -> Val
     if "embedding" in values:
         values["embedding"] = search.vector(values["embedding"])
     return values
+
+
+def _owner_column(columns: Columns) -> str | None:
+    """Without it, a user's row would pass for a shared one."""
+    return "user_id" if "user_id" in columns else None
 
 
 def _properties(

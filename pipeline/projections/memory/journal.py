@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from typing import LiteralString
 
+from pipeline.changes import keys
 from pipeline.changes.mapping import Row
 from pipeline.errors import BadRecord
-from pipeline.projections import keys
 from pipeline.projections.kinds import MARKER, EdgeKind, Element, Identified, NodeKind, Table
 from pipeline.projections.memory import search
 from pipeline.projections.memory.building import Columns, Values, checked_values

@@ -8,9 +8,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import LiteralString
 
+from pipeline.changes import keys
 from pipeline.errors import BadRecord
-from pipeline.projections import keys
-from pipeline.projections.memory.analysis import indexed
 
 SCOPE: LiteralString = "_scope"
 WORDS: LiteralString = "_words"
@@ -18,6 +17,8 @@ ABOUT: LiteralString = "_about"
 
 
 def properties(tenant: str, noun: str, texts: Sequence[str | None]) -> dict[str, str]:
+    from pipeline.projections.memory.analysis import indexed  # only a worker with memory loads it
+
     return {SCOPE: scope(tenant, noun), WORDS: indexed("\n".join(filter(None, texts)))}
 
 

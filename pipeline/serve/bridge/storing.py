@@ -23,13 +23,13 @@ from pipeline.memory.arguments import (
     Text,
     Unset,
     Words,
-    problems,
 )
 from pipeline.memory.curator.conversations import Speaker
 from pipeline.memory.curator.entities import Relationship
 from pipeline.memory.curator.reasoning import NewCall, NewStep
 from pipeline.memory.curator.rows import fingerprint
 from pipeline.projections.memory.knowledge import SUBTYPES
+from pipeline.text import problems
 
 Label = Annotated[Kind, AfterValidator(lambda label: label if label in SUBTYPES else "OBJECT")]
 

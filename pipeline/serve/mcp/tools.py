@@ -1,4 +1,4 @@
-"""Which role has which tools. Each is a method, whose signature is its schema."""
+"""Which role has which tools. Each is made from a question, or from a method of memory."""
 
 import inspect
 from collections import defaultdict
@@ -10,9 +10,10 @@ import anyio
 from fastmcp.server.dependencies import get_access_token
 from fastmcp.tools import Tool, ToolResult
 from mcp.types import ToolAnnotations
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from pipeline.audit import Auditor
+from pipeline.audit.questions import QUESTIONS, Question
 from pipeline.errors import PipelineError
 from pipeline.memory import Curator, Journal, Memory, Reader
 from pipeline.memory.arguments import arguments_of
@@ -21,20 +22,33 @@ from pipeline.memory.journal import CALLS
 from pipeline.memory.journal.base import Effect
 from pipeline.memory.journal.describing import RAW
 from pipeline.memory.reader import READS
-from pipeline.memory.traits import traits_of
+from pipeline.memory.traits import Traits, traits_of
 from pipeline.serve import failures
 from pipeline.serve.access import AT_ONCE
 from pipeline.serve.mcp import auditing, replies
-from pipeline.serve.mcp.auditing import Auditing
+from pipeline.serve.routes import served
 from pipeline.settings.roles import Role
 
 
 class Offer(NamedTuple):
     name: str
-    role: Role
     effect: Effect
-    method: Callable[..., Any]
-    bind: Callable[[str], object]  # from a tenant to the method's `self`
+    description: str | None
+    arguments: type[BaseModel]
+    traits: Traits
+    call: Callable[[str, dict[str, Any]], BaseModel]  # with the tenant
+
+
+def _of_method(
+    name: str, effect: Effect, method: Callable[..., Any], bind: Callable[[str], object]
+) -> Offer:
+    """`bind` leads from a tenant to the method's `self`."""
+
+    def call(tenant: str, arguments: dict[str, Any]) -> Any:
+        return method(bind(tenant), **arguments)
+
+    described = inspect.getdoc(method), arguments_of(method), traits_of(method)
+    return Offer(name, effect, *described, call)
 
 
 class _Tool(Tool):
@@ -56,34 +70,35 @@ class Toolbox:
         )
 
     def tools(self, roles: list[Role]) -> list[Tool]:
-        return [self._tool(offer) for offer in self._offers() if offer.role in roles]
+        return [self._tool(offer) for offer in self._offers() if offer.traits.role in roles]
 
     def _offers(self) -> Iterator[Offer]:
         memory, wait = self._memory, self._settings.mcp_wait
-        for name in auditing.TOOLS:
-            yield Offer(name, Role.auditor, "reads", getattr(Auditing, name), self._auditing)
+        for question in map(served, QUESTIONS):
+            described = inspect.getdoc(question), question, Traits(Role.auditor)
+            yield Offer(question.name, "reads", *described, partial(self._ask, question))
         for name, effect in CALLS.items():
             if name != RAW or RAW in self._settings.mcp_tool_policy:
                 journal = partial(memory.journal, wait=wait)
-                yield Offer(name, Role.curator, effect, getattr(Journal, name), journal)
+                yield _of_method(name, effect, getattr(Journal, name), journal)
         for name in WRITES:
             method, curator = getattr(Curator, name), partial(memory.curator, wait=wait)
             effect = "removes" if traits_of(method).destroys else "adds"
-            yield Offer(f"memory_{name}", Role.curator, effect, method, curator)
+            yield _of_method(f"memory_{name}", effect, method, curator)
         for name in READS:
             method = getattr(Reader, name)
-            yield Offer(f"memory_{name}", traits_of(method).role, "reads", method, memory.reader)
+            yield _of_method(f"memory_{name}", "reads", method, memory.reader)
 
-    def _auditing(self, tenant: str) -> Auditing:
-        return Auditing(Auditor(self._settings, self._memory.services.graph, tenant))
+    def _ask(self, question: type[Question], tenant: str, arguments: dict[str, Any]) -> BaseModel:
+        auditor = Auditor(self._settings, self._memory.services.graph, tenant)
+        return auditing.ask(question, auditor, arguments)
 
     def _tool(self, offer: Offer) -> Tool:
-        namespace, method = (self._settings.neo4j_namespace or "").removesuffix("-"), offer.method
-        traits = traits_of(method)
+        namespace, traits = (self._settings.neo4j_namespace or "").removesuffix("-"), offer.traits
         return _Tool(
             name=f"{namespace}-{offer.name}" if namespace else offer.name,
-            description=" ".join((inspect.getdoc(method) or "").split()),
-            parameters=arguments_of(method).model_json_schema(),
+            description=" ".join((offer.description or "").split()),
+            parameters=offer.arguments.model_json_schema(),
             annotations=ToolAnnotations(
                 read_only_hint=offer.effect in ("reads", "computes") and not traits.holds_state,
                 destructive_hint=offer.effect == "removes",
@@ -91,7 +106,9 @@ class Toolbox:
                 open_world_hint=False,
             ),
             # Not asked over stdio, where the server has only one role's tools.
-            auth=lambda asking: asking.token is not None and offer.role in asking.token.scopes,
+            auth=lambda asking: (
+                asking.token is not None and offer.traits.role in asking.token.scopes
+            ),
             answer=partial(self._answer, offer),
         )
 
@@ -102,7 +119,7 @@ class Toolbox:
 
         def answer() -> ToolResult:
             try:
-                found = offer.method(offer.bind(tenant), **arguments)
+                found = offer.call(tenant, arguments)
                 return replies.result_of(found, of_graph=offer.effect == "reads")
             except PipelineError as error:
                 return replies.refusal(failures.told(error)[1])

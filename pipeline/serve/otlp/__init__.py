@@ -17,8 +17,7 @@ from pipeline.serve.access import Access
 from pipeline.serve.guard import TRACES
 from pipeline.serve.otlp.receiver import Receiver, unpacked
 from pipeline.settings.roles import Role
-from pipeline.spans import decoded as spans
-from pipeline.spans import from_json, from_protobuf
+from pipeline.spans import decoded, from_json, from_protobuf
 from pipeline.spans.decoded import Refused, require_within
 from pipeline.spans.storing import Receipt
 from pipeline.telemetry.logs import log
@@ -80,7 +79,7 @@ async def _download(request: Request, body: IO[bytes]) -> None:
     try:
         async for part in request.stream():
             body.write(part)
-            require_within(body.tell(), spans.BODY_BYTES, "bytes for a body")
+            require_within(body.tell(), decoded.BODY_BYTES, "bytes for a body")
     except ClientDisconnect:
         raise Refused(400, "The body broke off.") from None
     body.seek(0)

@@ -14,7 +14,7 @@ from pipeline.postgres.connection import Connection
 from pipeline.projections.configuration import mapping_of
 from pipeline.projections.lineage import LINKS, OUTCOMES
 from pipeline.settings import Settings
-from pipeline.spans import decoded as spans
+from pipeline.spans import decoded
 from pipeline.spans.decoded import BadSpan, Refused, Span, require_within
 from pipeline.spans.inserting import Inserter
 from pipeline.spans.storing import Receipt, Storing
@@ -35,7 +35,7 @@ class Receiver:
         rows = Lineage(tenant, content=self._settings.otlp_content, uuids=uuids)
         receipt = Receipt()
         for count, span in enumerate(received, 1):
-            require_within(count, spans.SPANS, "spans in a request")
+            require_within(count, decoded.SPANS, "spans in a request")
             try:
                 if isinstance(span, BadSpan):
                     raise span
@@ -70,13 +70,13 @@ def unpacked(body: IO[bytes]) -> bytes:
         while piece:
             if member.eof:
                 members, member = members + 1, zlib.decompressobj(_GZIP)
-                require_within(members, spans.GZIP_MEMBERS, "gzip members")
+                require_within(members, decoded.GZIP_MEMBERS, "gzip members")
             try:
-                parts.append(member.decompress(piece, spans.BODY_BYTES + 1 - size))
+                parts.append(member.decompress(piece, decoded.BODY_BYTES + 1 - size))
             except zlib.error:
                 raise not_gzip from None
             size, piece = size + len(parts[-1]), member.unused_data
-            require_within(size, spans.BODY_BYTES, "bytes for a body once it is unpacked")
+            require_within(size, decoded.BODY_BYTES, "bytes for a body once it is unpacked")
     if not member.eof:
         raise not_gzip
     return b"".join(parts)

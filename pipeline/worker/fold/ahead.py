@@ -1,14 +1,12 @@
 """Folds a partition's next batch in a thread, while Neo4j works on the one before."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from confluent_kafka import Message
 
 from pipeline.bookkeeping.checkpoints import Checkpoint
-from pipeline.worker.fold.batch import Batch
-
-Fold = Callable[[Sequence[Message], Checkpoint], Batch]
+from pipeline.worker.fold.batch import Batch, Fold
 
 
 class Ahead:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Protocol
 
 from confluent_kafka import Message
 
@@ -16,7 +17,7 @@ from pipeline.projections import ALL_TABLES, doubts
 from pipeline.projections.checks import tenant_of
 from pipeline.projections.edits import Edits, Rejection
 from pipeline.settings import Settings
-from pipeline.worker.fold.keyed import KeyedRows, Lookup
+from pipeline.worker.fold.keyed import Held, KeyedRows, Lookup
 from pipeline.worker.fold.reshaped import Columns
 from pipeline.worker.fold.unsent import Unsent
 
@@ -48,7 +49,7 @@ class Batch:
         lookup: Lookup = lambda _: {},
     ) -> None:
         self.records, self.start = records, start
-        self.edits = Edits()
+        self.edits = Edits(settings.log.ordered_by)
         self.failures: list[tuple[Message, Rejection]] = []
         self.counts: Counter[tuple[str, str, str]] = Counter()  # table, operation, result
         self.source: str | None = None
@@ -57,21 +58,24 @@ class Batch:
         self.repairs: list[tuple[Repair, int | None]] = []
         self.warnings: set[tuple[str, str]] = set()  # what happened, and to which table
         self.floods: set[str] = set()  # tables whose dead letters in a row passed the limit here
-        self.keyed: KeyedRows | None = None
-        self._settings = settings
-        self._mapping = mapping
+        self._unsure: defaultdict[str, set[str]] = defaultdict(set)  # keys to read from Postgres
+        # The keys of rows that came in part, and what the graph held of them.
+        self.partial: Mapping[str, list[str]] = {}
+        self.held: Held = {}
+        self._settings, self._carries_marks = settings, settings.log.carries_marks
         self._claim, self._mark, self._snapshot = start.complete_through, start.mark, start.snapshot
         self._streaks = dict(start.streaks)
         self._columns = Columns(mapping, start.columns)
         self._misread = misread
         self._unsent = Unsent(mapping)
-        self._unsure: defaultdict[str, set[str]] = defaultdict(set)
 
-        decoder = decoder or Decoder(mapping, external=settings.external)
+        decoder = decoder or Decoder(mapping, ours=settings.log.ours)
         changes: Iterable[Change | Passed | BadRecord] = (_decoded(decoder, r) for r in records)
-        if settings.external:
+        self._keyed = None
+        if self.edits.authority == "key":
             changes = list(changes)
-            self.keyed = KeyedRows(self.edits, changes, lookup)
+            self._keyed = KeyedRows(self.edits, changes, lookup, mapping)
+            self.partial, self.held = self._keyed.partial, self._keyed.held
         self._next_offset = start.next_offset
         for record, change in zip(records, changes, strict=True):
             offset = record.offset() or 0
@@ -84,7 +88,7 @@ class Batch:
         self.checkpoint = replace(
             start,
             next_offset=self._next_offset,
-            complete_through=start.complete_through if self.keyed else self._claim,
+            complete_through=self._claim if self._carries_marks else start.complete_through,
             mark=self._mark,
             snapshot=self._snapshot,
             streaks=self._streaks,
@@ -118,13 +122,13 @@ class Batch:
     def _take_change(self, change: Change, refusal: BadRecord | None) -> Rejection | None:
         self._follow_log(change)
         if change.table == MARKS:
-            if not self.keyed:
+            if self._carries_marks:
                 self._take_mark(change)
             return None
         if change.operation == "truncate":
             self._take_truncate(change.table)
             return None
-        if self.keyed and self._misread(change):  # even its key may be another column's value
+        if self._misread(change):  # even its key may be another column's value
             self.warnings.add((_MISREAD, change.table))
             self._request(Repair(reason="the connector misread the table", table=change.table))
             return None
@@ -134,9 +138,14 @@ class Batch:
                 self._request(Repair(reason=what, table=change.table))
         if change.doubtful and (names := doubts.in_doubt(change)):
             self._doubt(change, names)
-        if self.keyed:
-            return self._take_keyed_row(self.keyed, change, refusal)
-        return self._take_row(change, refusal)
+        if self._keyed is None:
+            return self._take_row(change, refusal)
+        key, rejection, unsure = self._keyed.take(change, refusal)
+        if unsure and self._settings.has_postgres:
+            self._unsure[change.table].add(key)
+        elif unsure == "moves":
+            self.warnings.add((_WIDE_KEY, change.table))
+        return rejection
 
     def _doubt(self, change: Change, names: list[str]) -> None:
         has_postgres = self._settings.has_postgres
@@ -154,26 +163,6 @@ class Batch:
                 "the worker has repaired the table."
             )
         self._request(Repair(reason="the table was truncated", table=table))
-
-    def _take_keyed_row(
-        self, keyed: KeyedRows, change: Change, refusal: BadRecord | None
-    ) -> Rejection | None:
-        key, rejection = keyed.take(change, refusal)
-        # A row that moves within a partitioned table is deleted and created under two Kafka keys.
-        mapping, table = self._mapping.by_name[change.table], ALL_TABLES[change.table]
-        if change.key_columns and change.key_columns > len(mapping.columns(table.key)):
-            if self._settings.has_postgres:
-                self._unsure[change.table].add(key)
-            else:
-                self.warnings.add((_WIDE_KEY, change.table))
-        if self._settings.has_postgres:
-            if rejection and rejection.code == "incomplete":
-                self._unsure[change.table].add(key)
-            # If the topic is partitioned by tenant after all, the row's history is elsewhere.
-            old_tenant = tenant_of(change.before)
-            if change.after and old_tenant not in (None, tenant_of(change.after)):
-                self._unsure[change.table].add(key)
-        return rejection
 
     def _take_row(self, change: Change, refusal: BadRecord | None) -> Rejection | None:
         table, before, after = ALL_TABLES[change.table], change.before, change.after
@@ -244,6 +233,18 @@ class Batch:
         self._streaks[table] = self._streaks.get(table, 0) + 1
         if self._streaks[table] == self._settings.dead_letter_limit + 1:
             self.floods.add(table)
+
+
+class Fold(Protocol):
+    """`Batch`, with all that stays the same filled in."""
+
+    def __call__(
+        self,
+        records: Sequence[Message],
+        start: Checkpoint,
+        *,
+        refused: Mapping[int, BadRecord] | None = None,
+    ) -> Batch: ...
 
 
 def _decoded(decoder: Decoder, record: Message) -> Change | Passed | BadRecord:

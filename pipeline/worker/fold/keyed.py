@@ -1,10 +1,11 @@
-"""Folds the rows of external topics, where a key's changes are in order and may be partial."""
+"""Folds the rows of a log in which only a key's changes are in order and may be partial."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from typing import Literal
 
 from pipeline.changes.envelope import Change
-from pipeline.changes.mapping import EXTRAS, Extras, Row, extras_of
+from pipeline.changes.mapping import EXTRAS, ColumnMapping, Extras, Row, extras_of
 from pipeline.changes.values import is_unavailable
 from pipeline.errors import BadRecord
 from pipeline.projections import TABLES
@@ -23,8 +24,10 @@ _UNKNOWN = BadRecord(
 class KeyedRows:
     """`lookup` gives what the graph holds. It is asked once, and only for partial rows."""
 
-    def __init__(self, edits: Edits, changes: Iterable[object], lookup: Lookup) -> None:
-        self._edits = edits
+    def __init__(
+        self, edits: Edits, changes: Iterable[object], lookup: Lookup, mapping: ColumnMapping
+    ) -> None:
+        self._edits, self._mapping = edits, mapping
         self._rows: dict[tuple[str, str], Row | None] = {}
         self.partial: defaultdict[str, list[str]] = defaultdict(list)
         for change in changes:
@@ -34,8 +37,21 @@ class KeyedRows:
                     self.partial[table.name].append(key)
         self.held = lookup(self.partial) if self.partial else {}
 
-    def take(self, change: Change, refusal: BadRecord | None) -> tuple[str, Rejection | None]:
-        """Returns the row's key, and why it has no projection if that is so."""
+    def take(
+        self, change: Change, refusal: BadRecord | None
+    ) -> tuple[str, Rejection | None, Literal["moves", "unknown", None]]:
+        """Returns the row's key, why it has no projection, and why only Postgres can be sure."""
+        key, rejection = self._take(change, refusal)
+        # A row that moves within a partitioned table is deleted and created under two Kafka keys.
+        own_key = TABLES[change.table].key
+        if change.key_columns > len(self._mapping.by_name[change.table].columns(own_key)):
+            return key, rejection, "moves"
+        # If the topic is partitioned by tenant after all, the row's history is elsewhere.
+        elsewhere = change.after and tenant_of(change.before) not in (None, tenant_of(change.after))
+        incomplete = rejection and rejection.code == "incomplete"
+        return key, rejection, "unknown" if elsewhere or incomplete else None
+
+    def _take(self, change: Change, refusal: BadRecord | None) -> tuple[str, Rejection | None]:
         table, row = TABLES[change.table], change.after
         key = _key(table, change)
         if not key:

@@ -1,17 +1,17 @@
 """Tells the rows of which our connector has left a column out."""
 
 from pipeline.changes.mapping import ColumnMapping, Row, extras_of
-from pipeline.projections import TABLES
-from pipeline.projections.memory.knowledge import ENTITIES, FACTS, RELATIONS
+from pipeline.projections import ALL_TABLES, TABLES
 
 _MAY_BE_LEFT_OUT = ("list", "decimal", "float")
 
 
 class Unsent:
     def __init__(self, mapping: ColumnMapping) -> None:
-        # A record from before a user was sent must not pass for a shared row.
         self._wanted: dict[str, tuple[set[str], set[str]]] = {
-            table.name: ({"user_id"}, set()) for table in (ENTITIES, FACTS, RELATIONS)
+            name: ({table.must_be_sent}, set())
+            for name, table in ALL_TABLES.items()
+            if table.must_be_sent
         }
         for name, table in TABLES.items():
             theirs = mapping.by_name[name]

@@ -3,11 +3,12 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 
-from pipeline.admin.setup.connector import uncaptured
 from pipeline.bookkeeping import checkpoints
 from pipeline.bookkeeping.checkpoints import Identity, Mismatch
+from pipeline.bookkeeping.coverage import uncaptured
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.errors import CannotRun, PipelineError, TryLater
 from pipeline.graph.connection import Graph
@@ -17,13 +18,14 @@ from pipeline.postgres.fitting import INTEGER_BITS
 from pipeline.postgres.source import SourceTable
 from pipeline.reconcile.sides import open_source
 from pipeline.settings import Settings
+from pipeline.settings.guarantees import Log
 from pipeline.settings.interpreter import tune_for_bulk
 from pipeline.stream.cluster import Cluster
 from pipeline.stream.connect import Connector
 from pipeline.telemetry.health import Pulse
 from pipeline.telemetry.logs import log
-from pipeline.worker.loop import Worker
 from pipeline.worker.repairing import run_queued_repairs
+from pipeline.worker.run.assembly import assemble
 from pipeline.worker.self_check import SelfCheck
 
 
@@ -39,8 +41,7 @@ def work(
             return
         with _beside(settings, mapping, graph, stop) as crashes:
             while found:
-                identity, in_turns = found
-                worker = Worker(settings, mapping, graph, identity, in_turns=in_turns, pulse=pulse)
+                worker = assemble(settings, mapping, graph, *found, pulse)
                 with closing(worker), suppress(Mismatch):
                     while not stop.is_set():
                         worker.step()
@@ -83,9 +84,9 @@ def _beside(
 
 def _await_identity(
     settings: Settings, mapping: ColumnMapping, graph: Graph, stop: threading.Event, pulse: Pulse
-) -> tuple[Identity, bool] | None:
-    """With whether writers have to go in turns. None if stopped."""
-    recorded, in_turns = _check_source(settings, mapping)
+) -> tuple[Identity, Log] | None:
+    """None if stopped."""
+    recorded, guarantees = _check_source(settings, mapping)
     cluster = Cluster(settings)
     while not stop.is_set():
         pulse.beat()
@@ -94,13 +95,15 @@ def _await_identity(
             topic = cluster.changes()
             cluster.require_worker_rights()
             if recorded and recorded.partitions != topic.partitions:
-                recorded, in_turns = _check_source(settings, mapping)
+                recorded, guarantees = _check_source(settings, mapping)
             source = recorded.source if recorded else None
-            identity = Identity(settings.name, settings.log, topic.partitions, topic.id, source)
+            identity = Identity(
+                settings.name, settings.log.name, topic.partitions, topic.id, source
+            )
             checkpoints.require(graph, identity)
             if recorded and (mismatch := checkpoints.mismatch(recorded, identity)):
                 raise CannotRun(mismatch)
-            return identity, in_turns
+            return identity, guarantees
         except TryLater as error:
             if str(error) != pulse.unready:
                 pulse.unready = str(error)
@@ -109,17 +112,18 @@ def _await_identity(
     return None
 
 
-def _check_source(settings: Settings, mapping: ColumnMapping) -> tuple[Identity | None, bool]:
-    """What Postgres has recorded, and whether one tenant's rows may lie in several partitions.
+def _check_source(settings: Settings, mapping: ColumnMapping) -> tuple[Identity | None, Log]:
+    """What Postgres has recorded, and what the log guarantees for its tables.
 
     Only repairs need Postgres, so its absence does not keep us from what Kafka holds.
     """
+    unsure = replace(settings.log, one_writer_per_tenant=False)
     try:
-        if settings.external:
+        if not settings.log.ours:
             if settings.has_postgres:
                 with connect(settings) as postgres:
                     catalog.external_tables(postgres, mapping, settings.topics)
-            return None, True
+            return None, unsure
         with open_source(settings, mapping) as source:
             for table in source.tables.values():
                 # Every new partition lacks it at first.
@@ -134,10 +138,10 @@ def _check_source(settings: Settings, mapping: ColumnMapping) -> tuple[Identity 
                 _require_captured(settings, source.tables.values())
             # Debezium routes the number 7 and the text "7" to different partitions.
             spellings = {INTEGER_BITS.get(t.types["tenant_id"]) for t in source.tables.values()}
-            return source.identity, len(spellings) > 1
+            return source.identity, unsure if len(spellings) > 1 else settings.log
     except TryLater as error:
         log.warning("starting without Postgres; repairs will wait for it", why=str(error))
-        return None, True
+        return None, unsure
 
 
 def _require_captured(settings: Settings, tables: Iterable[SourceTable]) -> None:

@@ -4,7 +4,6 @@ import threading
 from functools import partial
 
 from pipeline.bookkeeping.waiting import wait_until_projected
-from pipeline.changes.mapping import ColumnMapping
 from pipeline.graph.connection import Graph
 from pipeline.projections.configuration import mapping_of
 from pipeline.settings import Settings
@@ -20,7 +19,6 @@ _START_SECONDS = 60
 
 def run(
     settings: Settings,
-    mapping: ColumnMapping | None = None,
     *,
     workers: int = 1,
     until_caught_up: bool = False,
@@ -30,7 +28,7 @@ def run(
 
     Returns False if it was to catch up and has not.
     """
-    mapping = mapping_of(settings, mapping)
+    mapping = mapping_of(settings)
     stop, caught_up = threading.Event(), threading.Event()
     failures: list[Exception] = []
 

@@ -4,10 +4,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from pipeline.bookkeeping import letters, verifications
-from pipeline.bookkeeping import repair_queue as repairs
-from pipeline.bookkeeping import self_check_state as self_check
+from pipeline.bookkeeping import repair_queue, self_check_state, verifications
 from pipeline.bookkeeping.freshness import read_freshness
+from pipeline.bookkeeping.letter_states import LetterStates
 from pipeline.errors import PipelineError
 from pipeline.graph.connection import Graph
 from pipeline.postgres import dismissals
@@ -34,12 +33,12 @@ def watch(settings: Settings, stop: threading.Event) -> None:
     with suppress(PipelineError), Graph(settings) as graph:
         cluster = Cluster(settings)
         while not stop.is_set():
-            dismissed = None if settings.has_postgres else set[tuple[str, str]]()
+            states = None if settings.has_postgres else LetterStates()
             if settings.has_postgres:
                 with _asking("postgres", metrics.RETAINED_WAL, metrics.SLOT_USABLE):
-                    dismissed = _ask_postgres(settings)
+                    states = _ask_postgres(settings)
             with _asking("neo4j", *_OF_THE_GRAPH):
-                _ask_graph(settings, graph, dismissed)
+                _ask_graph(settings, graph, states)
             with _asking("kafka", metrics.PARTITIONS):
                 metrics.PARTITIONS.value = cluster.changes().partitions
             stop.wait(SECONDS)
@@ -58,24 +57,22 @@ def _asking(service: str, *readings: metrics.Reading) -> Iterator[None]:
         metrics.SERVICE_UP.labels(service).set(1)
 
 
-def _ask_postgres(settings: Settings) -> set[tuple[str, str]]:
+def _ask_postgres(settings: Settings) -> LetterStates:
     with connect(settings) as postgres:
-        if not settings.external:
+        if settings.log.ours:
             slot = read_slot(postgres, settings.slot)
             metrics.RETAINED_WAL.value = slot.retained_bytes if slot else None
             metrics.SLOT_USABLE.value = float(slot is not None and not slot.lost)
-        return dismissals.dismissed(postgres, settings.name)
+        return LetterStates(dismissals.dismissed(postgres, settings.name))
 
 
-def _ask_graph(settings: Settings, graph: Graph, dismissed: set[tuple[str, str]] | None) -> None:
-    if not settings.external:
+def _ask_graph(settings: Settings, graph: Graph, states: LetterStates | None) -> None:
+    if settings.log.carries_marks:
         with graph.reading() as tx:
             metrics.COMPLETE_THROUGH.value = read_freshness(tx).through / 1e6
-    metrics.PENDING_REPAIRS.value = repairs.count(graph)
-    metrics.OPEN_DEAD_LETTERS.value = (
-        None if dismissed is None else letters.count_open(graph, dismissed)
-    )
-    checked = self_check.read(graph)
+    metrics.PENDING_REPAIRS.value = repair_queue.count(graph)
+    metrics.OPEN_DEAD_LETTERS.value = states.count_open(graph) if states else None
+    checked = self_check_state.read(graph)
     metrics.SELF_CHECK_ROUND.value = (checked[0].round_at or 0) / 1e6 if checked else 0
     verified = verifications.last(graph)
     metrics.LAST_VERIFY.value = verified.ended_at / 1e6 if verified else 0

@@ -7,9 +7,10 @@ from pipeline.errors import CannotRun
 from pipeline.postgres import catalog, connector_role
 from tests.admin.doctor.proxies import OtherPids
 from tests.support.events import event
-from tests.support.rig import free_port, until
+from tests.support.rig import free_port
 from tests.support.servers import pgbouncer, replica, server
 from tests.support.theirs import FLATTENED, config_for, start_connector
+from tests.support.waiting import until
 
 
 def findings(rig, **env):

@@ -12,7 +12,8 @@ from pipeline.graph.connection import Graph
 from pipeline.reconcile.sides import open_sides
 from pipeline.stream.cluster import Cluster
 from tests.support.load import Load
-from tests.support.rig import TENANTS, until
+from tests.support.stores import TENANTS
+from tests.support.waiting import until
 
 
 def outcome_events(rig, partition):

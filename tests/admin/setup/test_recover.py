@@ -3,7 +3,7 @@
 import pytest
 from confluent_kafka.admin import NewPartitions, NewTopic
 
-from tests.support.rig import until
+from tests.support.waiting import until
 
 
 def problems(rig):

@@ -6,7 +6,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from pipeline.changes.mapping import REFERENCE
 from pipeline.limits import ID_CHARACTERS, JSON_DEPTH
-from pipeline.postgres.rows import inventory
+from pipeline.postgres.rows import scan_keys
 from pipeline.reconcile.sides import open_source
 
 
@@ -148,4 +148,5 @@ def test_a_partitioned_table_streams_and_is_read_by_key(bare):
     bare.sql("ALTER TABLE outcomes DETACH PARTITION late")
     bare.converges()
     with open_source(bare.settings, REFERENCE) as source:
-        assert list(inventory(source.postgres, source.tables["outcomes"])) == [("b", "b", None)]
+        listed = [*scan_keys(source.postgres, source.tables["outcomes"])]
+    assert listed == [{"outcome_id": "b", "tenant_id": "b"}]

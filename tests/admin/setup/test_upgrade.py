@@ -113,6 +113,7 @@ def test_memory_that_was_stored_with_a_user_becomes_private_and_keeps_its_ids(ba
     trace = bare.insert(
         "lineage.memory_traces", "id", tenant_id="a", session_id="s1", task="insulin"
     )
+    assert "Run `lineage setup`" in bare.cli("verify").err
     bare.setup()
     bare.start_worker()
     with Memory.open(bare.settings) as memory:

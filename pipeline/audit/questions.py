@@ -1,0 +1,177 @@
+"""Every question, declared once. Its command, route, MCP tool and JSON Schema follow from this.
+
+To add one, give `Auditor` a method that answers it, declare it here, and list it in QUESTIONS.
+Its fields are the flags, the query's parameters and the tool's arguments. The first paragraph of
+its docstring is the command's help, and all of it describes the route and the tool. Text for the
+terminal is optional, and goes in `cli/answers.py`.
+"""
+
+from abc import abstractmethod
+from typing import Annotated, ClassVar, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from pipeline.audit.across.dependencies import Dependencies, Entry, EntryType
+from pipeline.audit.across.escalation import Escalation
+from pipeline.audit.across.flows import CURSOR, LISTED, MOST_LISTED, Flows
+from pipeline.audit.auditor import Auditor
+from pipeline.audit.contract import (
+    DEPTH,
+    MAX_EDGES,
+    STRICT,
+    AllFlows,
+    AuditRequest,
+    Depth,
+    Direction,
+    Honest,
+    Id,
+    Options,
+    TimeRange,
+    Wait,
+)
+from pipeline.audit.flow.explanation import Explanation
+from pipeline.audit.flow.policy import PolicyAudit
+from pipeline.audit.flow.summary import RunSummary
+from pipeline.audit.flow.trace import Trace
+
+
+class Question(BaseModel):
+    model_config = STRICT
+    name: ClassVar[str]
+    answer: ClassVar[type[Honest]]
+    positional: ClassVar[tuple[str, ...]] = ()  # the command takes these without a flag
+    finding: ClassVar[str] = ""  # when the command exits with 1, for its help
+
+    wait: Wait = None
+
+    @abstractmethod
+    def ask(self, auditor: Auditor, max_edges: int = MAX_EDGES) -> Honest:
+        """`max_edges` is how many links the caller has room for."""
+
+
+class OfFlow(Question):
+    """One of the four queries of `AuditRequest`, which share the route `POST /v1/audit`.
+
+    A new question about a flow is a plain `Question`, and so gets a route of its own.
+    """
+
+    entity_id: Id | None = Field(None, description="The outcome.")
+    workflow_id: Id | None = Field(None, description="Only outcomes of this workflow.")
+    time_range: TimeRange | None = Field(None, description="Only outcomes created in this range.")
+    depth: Depth = DEPTH
+    all_flows: AllFlows = False
+
+    def ask(self, auditor: Auditor, max_edges: int = MAX_EDGES) -> Honest:
+        given = dict(self) | {"query_type": self.name, "max_edges": max_edges}
+        request, options = (
+            {name: value for name, value in given.items() if name in model.model_fields}
+            for model in (AuditRequest, Options)
+        )
+        return auditor.answer(AuditRequest(**request), Options(**options))
+
+
+Flow = Annotated[Id, Field(description="The flow: the id that all outcomes of one run share.")]
+
+
+class TraceFlow(OfFlow):
+    """What led to an outcome or followed from it; without one, the whole flow.
+
+    The answer has `subgraph_nodes`, and `edges` from cause to effect."""
+
+    name = "lineage_trace"
+    answer = Trace
+    correlation_id: Flow
+    direction: Direction = Field("upstream", description="Causes, effects, or both.")
+
+
+class Explain(OfFlow):
+    """Why an outcome happened; without one, the flow's last.
+
+    The answer has its root causes, policies and escalations, also told as `sentences`."""
+
+    name = "decision_explanation"
+    answer = Explanation
+    correlation_id: Flow
+
+
+class AuditPolicies(OfFlow):
+    """Whether anything in a flow or a workflow went against a policy.
+
+    The `verdict` is violation, cannot_tell or clean. It comes with the `violations`, the `doubts`,
+    what is `to_review`, and what a policy `governed`."""
+
+    name = "policy_audit"
+    answer = PolicyAudit
+    finding = "on a violation"
+    correlation_id: Id | None = Field(None, description="The flow.")
+    workflow_id: Id | None = Field(None, description="Audit this workflow, in all flows.")
+
+    @model_validator(mode="after")
+    def _names_one(self) -> Self:
+        if not (self.correlation_id or self.workflow_id):
+            raise ValueError("Give correlation_id or workflow_id")
+        return self
+
+
+class Summarise(OfFlow):
+    """Counts, duration, critical path and first failure of a flow.
+
+    Begin here if you have only the flow's id."""
+
+    name = "run_summary"
+    answer = RunSummary
+    correlation_id: Flow
+
+
+class ListFlows(Question):
+    """List or search the tenant's flows, latest first."""
+
+    name = "flows"
+    answer = Flows
+    search: str | None = Field(
+        None, max_length=1024, description="Text in an id, source, status or summary."
+    )
+    cursor: str | None = Field(None, pattern=CURSOR, description="An earlier `next_cursor`.")
+    limit: int = Field(LISTED, ge=1, le=MOST_LISTED, description="The most to list.")
+    failed: bool = Field(False, description="Only flows with a failure that stands.")
+    recovered: bool = Field(False, description="Only flows that overcame their failures.")
+
+    def ask(self, auditor: Auditor, max_edges: int = MAX_EDGES) -> Flows:
+        return auditor.flows(**dict(self))
+
+
+class FollowEscalation(Question):
+    """Whether each agent's escalation path is broken, sound or walked.
+
+    The answer also has the escalations that happened though nobody declared them."""
+
+    name = "escalation"
+    answer = Escalation
+    finding = "if one is broken"
+
+    def ask(self, auditor: Auditor, max_edges: int = MAX_EDGES) -> Escalation:
+        return auditor.escalation(wait=self.wait)
+
+
+class FindDependents(Question):
+    """What depends on an agent, workflow, tool or policy, and what replaced it."""
+
+    name = "dependencies"
+    answer = Dependencies
+    positional = ("type", "id")
+    type: EntryType = Field(description="agent, workflow, tool or policy.")
+    id: Id = Field(description="Its id.")
+
+    def ask(self, auditor: Auditor, max_edges: int = MAX_EDGES) -> Dependencies:
+        return auditor.dependencies(Entry(type=self.type, id=self.id), wait=self.wait)
+
+
+QUESTIONS: tuple[type[Question], ...] = (
+    TraceFlow,
+    Explain,
+    AuditPolicies,
+    Summarise,
+    ListFlows,
+    FollowEscalation,
+    FindDependents,
+)
