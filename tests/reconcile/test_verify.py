@@ -6,6 +6,7 @@ import pytest
 from pipeline.errors import TryLater
 from pipeline.reconcile.verify import verify
 from tests.support.load import Load
+from tests.support.waiting import until
 
 FOREIGN = """MATCH (n) WHERE n.theirs OPTIONAL MATCH (n)-[r]->(m)
     RETURN labels(n), properties(n), type(r), m.outcome_id ORDER BY n.theirs"""
@@ -185,10 +186,16 @@ def test_writes_raise_no_false_alarm_and_hide_no_damage(live, rate, runs):
     live.fill(2000)
     live.outcome("untouched")
     with Load(live, seed=2, keys=50, per_second=rate):
-        verified = [live.ok("verify", "--json") for _ in range(runs)]
-        assert any("checking again" in one.err for one in verified)  # so it did meet the writes
-        tenants = [both for one in verified for both in one.json["tenants"]]
-        assert all(both["postgres"] == both["graph"] for both in tenants)
+
+        def met_a_write():
+            stages = []
+            report = verify(live.settings, progress=lambda stage, _: stages.append(stage))
+            assert report.ok, report
+            assert all(both.postgres == both.graph for both in report.tenants)
+            return "checking again" in stages
+
+        for _ in range(runs):  # each has to pass, but only one that met a write counts
+            until(met_a_write)
         live.cypher("MATCH (n:Outcome {outcome_id: 'untouched'}) SET n.status = 'forged'")
         assert [f["key"] for f in live.cli("verify", "--json").json["findings"]] == ["untouched"]
         live.ok("rebuild")
