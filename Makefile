@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PROGRAMS := tests/agents/programs
 ROUNDS ?= 102
 SEED ?= 0
 # Tests start many processes, and each would compile every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick test-extra test-long test-latest chaos bench lint install lock schemas
+.PHONY: demo test quick test-extra test-long test-latest chaos bench lint install frameworks lock schemas
 
 demo: $(INSTALLED)
 	$(BIN)/lineage demo
@@ -17,7 +18,7 @@ test: lint
 quick: $(INSTALLED)
 	$(BIN)/pytest -q -m "not extra and not services"
 
-test-extra: $(INSTALLED)
+test-extra: $(INSTALLED) frameworks
 	$(BIN)/pytest -m "extra and not long" $(ARGS)
 
 test-long: $(INSTALLED)
@@ -40,6 +41,8 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
+frameworks: $(PROGRAMS)/.venv/installed $(PROGRAMS)/node_modules/.package-lock.json
+
 schemas: $(INSTALLED)
 	$(BIN)/python -m pipeline.audit.schemas schemas/audit
 
@@ -51,7 +54,18 @@ $(INSTALLED): pyproject.toml requirements-dev.lock
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
+# Apart from our own packages, whose versions they need not agree with.
+$(PROGRAMS)/.venv/installed: $(PROGRAMS)/requirements.lock
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --no-deps -r $<
+	touch $@
+
+$(PROGRAMS)/node_modules/.package-lock.json: $(PROGRAMS)/package-lock.json
+	cd $(PROGRAMS) && npm ci --silent --ignore-scripts
+
 # Needs uv. The result holds names and versions, and no URL.
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
 		pyproject.toml -o requirements-dev.lock
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		$(PROGRAMS)/requirements.in -o $(PROGRAMS)/requirements.lock

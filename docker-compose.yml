@@ -132,7 +132,7 @@ services:
   api:
     <<: *lineage
     command: [serve, --host, 0.0.0.0]
-    ports: ["127.0.0.1:8642:8642"]
+    ports: ["127.0.0.1:8642:8642", "127.0.0.1:4317:4317"]
     depends_on:
       setup: {condition: service_completed_successfully}
     restart: unless-stopped

@@ -20,6 +20,6 @@ ENV LINEAGE_METRICS_HOST=0.0.0.0
 # A number, so that Kubernetes can tell that it is not root.
 USER 10001:10001
 WORKDIR /home/lineage
-EXPOSE 8642 9464
+EXPOSE 4317 8642 9464
 ENTRYPOINT ["lineage"]
 CMD ["run"]

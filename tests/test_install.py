@@ -80,6 +80,7 @@ def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
     try:
         output = lineage("demo", "--keep")
         assert "refund/payout  [failed]" in output
+        assert "had the results of order_lookup and policy_check (denied)." in output
         assert "left in the graph: 0." in output
         assert IDENTICAL in output
         kept = stack.env() | {"LINEAGE_NAME": "lineage"}

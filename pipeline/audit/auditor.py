@@ -25,11 +25,13 @@ from pipeline.audit.contract import (
     QueryType,
 )
 from pipeline.audit.flow import grounds
+from pipeline.audit.flow.details import Details, details
 from pipeline.audit.flow.explanation import Explanation, explain
 from pipeline.audit.flow.grounds import Grounds
 from pipeline.audit.flow.order import in_order
 from pipeline.audit.flow.policy import PolicyAudit, audit_policies
 from pipeline.audit.flow.recovery import FlowResult, Recovery
+from pipeline.audit.flow.reliance import is_agents_run, main_event
 from pipeline.audit.flow.store import Scope, Store
 from pipeline.audit.flow.subgraph import Subgraph
 from pipeline.audit.flow.summary import RunSummary, summarise
@@ -108,7 +110,7 @@ class Auditor:
             wanted: dict[FlowResult, bool] = {"failed": failed, "recovered": recovered}
             only = [result for result, asked in wanted.items() if asked]
             found = flows.recent_flows(
-                reading.tx, self.tenant, self._settings.results, search, cursor, limit + 1, only
+                reading.tx, self.tenant, self._settings, search, cursor, limit + 1, only
             )
             more = len(found) > limit
             return Flows(
@@ -116,6 +118,12 @@ class Auditor:
                 flows=found[:limit],
                 next_cursor=flows.cursor_after(found[limit - 1]) if more else None,
             )
+
+    def details(self, outcome_id: str, *, wait: float | None = None) -> Details:
+        """The only answer that also reads Postgres."""
+        with self._reading("details", wait) as reading:
+            (node,) = self._starts(reading, Scope(), outcome_id, _DEFAULTS, whole=False)
+        return details(self._settings, reading.honest, node)
 
     def escalation(self, *, wait: float | None = None) -> Escalation:
         terminals = self._settings.escalation_terminals
@@ -158,15 +166,17 @@ class Auditor:
     def _explain(
         self, reading: _Reading, scope: Scope, id_: str | None, options: Options
     ) -> Explanation:
-        """With no outcome named, it is the one at which the flow ended."""
+        """With no outcome named, it is the one at which the flow ended, or an agent's last act."""
         if id_ is None:
             flow = self._summarise(reading, scope, None, options)
             id_ = next(i for i in reversed(flow.critical_path) if i not in flow.placeholders)
+            if is_agents_run(flow.subgraph_nodes, flow.edges):
+                id_ = main_event(flow.subgraph_nodes, Recovery(reading.store)).outcome_id
         starts = self._starts(reading, scope, id_, options, whole=False)
         graph = _walk(reading, starts, scope, options, "both", escalations=True)
         found = self._shown(reading, graph, "decision_explanation", scope, id_, options)
         Grounds(reading.store).add_flows(n for n in graph.nodes.values() if n.result == "failure")
-        return _measured(explain(found, id_, graph, Recovery(reading.store)))
+        return _measured(explain(found, id_, graph, reading.store))
 
     def _summarise(
         self, reading: _Reading, scope: Scope, id_: str | None, options: Options
@@ -268,7 +278,7 @@ class Auditor:
                 read_through=freshness.read_through,
                 caught_up=caught_up,
             )
-            yield _Reading(tx, honest, Store(tx, self.tenant, self._settings.results))
+            yield _Reading(tx, honest, Store(tx, self.tenant, self._settings))
 
     def _note_letters(self, reading: _Reading, **concerning: Any) -> None:
         found = letters.concerning(reading.tx, self.tenant, _LETTERS_READ, **concerning)

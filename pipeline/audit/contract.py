@@ -29,6 +29,7 @@ QueryType = Literal["lineage_trace", "decision_explanation", "policy_audit", "ru
 Direction = Literal["upstream", "downstream", "both"]
 Limit = Literal["depth", "edges", "nodes", "branches", "text", "dead_letters", "flows"]
 Bound = Literal["flow", "workflow", "time"]
+Evidence = Literal["declared", "observed", "inferred"]
 
 LIMIT_MEANINGS: dict[Limit, str] = {
     "depth": "there is more beyond this depth",
@@ -143,9 +144,19 @@ class Edge(BaseModel):
     source: str
     target: str
     relation: str
+    evidence: Evidence = Field(
+        "declared",
+        description="How it is known: from whoever recorded it, from the same id, message or "
+        "value on both sides, or from order alone.",
+    )
+    via: str = Field("", description="What a derived link was found by, such as `call` or `value`.")
     correlation_id: str | None = None
     context: str | None = None
     created_at: datetime | None = None
+
+    @property
+    def label(self) -> str:
+        return self.relation if self.evidence == "declared" else f"{self.relation}, {self.evidence}"
 
 
 class Crossing(Edge):

@@ -29,6 +29,7 @@ from pipeline.audit.contract import (
     TimeRange,
     Wait,
 )
+from pipeline.audit.flow.details import Details
 from pipeline.audit.flow.explanation import Explanation
 from pipeline.audit.flow.policy import PolicyAudit
 from pipeline.audit.flow.summary import RunSummary
@@ -85,7 +86,7 @@ class TraceFlow(OfFlow):
 
 
 class Explain(OfFlow):
-    """Why an outcome happened; without one, the flow's last.
+    """Why an outcome happened; without one, the flow's failure or last action.
 
     The answer has its root causes, policies and escalations, also told as `sentences`."""
 
@@ -121,6 +122,20 @@ class Summarise(OfFlow):
     name = "run_summary"
     answer = RunSummary
     correlation_id: Flow
+
+
+class ShowDetails(Question):
+    """A span's version, session, user, tokens, documents and kind of error.
+
+    Where the operator keeps content, the answer also has its input, output and error text."""
+
+    name = "details"
+    answer = Details
+    positional = ("id",)
+    id: Id = Field(description="The outcome.")
+
+    def ask(self, auditor: Auditor, max_edges: int = MAX_EDGES) -> Details:
+        return auditor.details(self.id, wait=self.wait)
 
 
 class ListFlows(Question):
@@ -171,6 +186,7 @@ QUESTIONS: tuple[type[Question], ...] = (
     Explain,
     AuditPolicies,
     Summarise,
+    ShowDetails,
     ListFlows,
     FollowEscalation,
     FindDependents,

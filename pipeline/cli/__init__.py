@@ -15,6 +15,7 @@ from pipeline.cli import (
     doctor,
     forget,
     grow,
+    importing,
     init,
     local,
     mcp,
@@ -42,7 +43,7 @@ app = typer.Typer(
 _PANELS: dict[str, list[Callable[..., None] | typer.Typer]] = {
     "Try it": [demo.demo, local.app],
     "Set up": [init.init, setup.setup, doctor.doctor, grow.grow],
-    "Run": [run.run, status.status, wait.wait, serve.serve, mcp.mcp, token.app],
+    "Run": [run.run, status.status, wait.wait, serve.serve, mcp.mcp, token.app, importing.import_],
     "Ask": [trace.trace, check.check, audit.app],
     "Prove, mend and erase": [
         *(verify.verify, verify.rebuild, replay.replay, recover.recover),
@@ -54,7 +55,7 @@ for panel, commands in _PANELS.items():
         if isinstance(command, typer.Typer):
             app.add_typer(command, rich_help_panel=panel)
         else:
-            app.command(rich_help_panel=panel)(command)
+            app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
 
 
 def _print_version(asked: bool) -> None:

@@ -8,6 +8,7 @@ from pipeline.audit.across.dependencies import Dependencies
 from pipeline.audit.across.escalation import Escalation
 from pipeline.audit.across.flows import Flows
 from pipeline.audit.contract import Honest, Node
+from pipeline.audit.flow.details import Details
 from pipeline.audit.flow.explanation import Explanation
 from pipeline.audit.flow.policy import PolicyAudit
 from pipeline.audit.flow.summary import RunSummary
@@ -34,7 +35,23 @@ def _show_explanation(explanation: Explanation) -> None:
 
 
 @show.register
+def _show_details(found: Details) -> None:
+    node = found.outcome
+    facts = found.model_dump(
+        exclude={*Honest.model_fields, "truncated", "outcome", "content_shown"}
+    )
+    for name, value in ({"outcome": _named(node), "status": node.status} | facts).items():
+        if value is not None:
+            say(
+                f"{name.replace('_', ' '):<14} {_some(value) if isinstance(value, list) else value}"
+            )
+    if not found.content_shown:
+        say("Input, output and error text are kept and shown only with LINEAGE_OTLP_CONTENT.")
+
+
+@show.register
 def _show_policies(audit: PolicyAudit) -> None:
+    names = {node.outcome_id: node.who for node in audit.subgraph_nodes}
     say(f"Governed: {plural(len(audit.governed), 'outcome')}")
     if audit.governed:
         say_table(
@@ -59,7 +76,11 @@ def _show_policies(audit: PolicyAudit) -> None:
     if audit.to_review:
         say()
         say_table(
-            ("to review", "after the denial"), [(r.outcome_id, r.denial) for r in audit.to_review]
+            ("to review", "by", "after the denial", "by"),
+            [
+                (r.outcome_id, names.get(r.outcome_id), r.denial, names.get(r.denial))
+                for r in audit.to_review
+            ],
         )
     for doubt in audit.doubts:
         say()

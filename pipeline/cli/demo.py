@@ -13,6 +13,7 @@ from pipeline.cli.trace import show_trace
 from pipeline.cli.verify import show_digests
 
 if TYPE_CHECKING:
+    from pipeline.audit import Auditor
     from pipeline.settings import Settings
 
 
@@ -53,12 +54,16 @@ def _play(settings: "Settings") -> None:
     from pipeline.reconcile.replay import replay
     from pipeline.reconcile.verify import verify
     from pipeline.record import Recorder
+    from pipeline.spans.importing import import_files
 
     setup(settings)
     _heading("Recording what two tenants' agents did")
     with connect(settings) as postgres:
         story.register(postgres)
         say(f"Committed {story.tell(Recorder(postgres))} outcomes and their links to Postgres.")
+    _heading("Importing the spans that the OpenAI Agents SDK sent for a refund")
+    imported = import_files(settings, story.AGENTS_TENANT, [story.SPANS], lambda *_: None)
+    say(f"Stored {imported.stored} spans, and kept none of their prompts or results.")
     catch_up(settings)
 
     _heading(f"Why did {story.TRACED} fail?")
@@ -66,6 +71,7 @@ def _play(settings: "Settings") -> None:
         found = Auditor(settings, graph, story.TENANT).trace(story.TRACED)
         show_trace(found)
         show_caveats(found)
+        _explain_refund(Auditor(settings, graph, story.AGENTS_TENANT))
         _heading("Comparing the graph with Postgres")
         before = verify(settings)
         show_digests(before)
@@ -83,6 +89,15 @@ def _play(settings: "Settings") -> None:
         say("The graph did NOT come back identical and equal to Postgres. Run `lineage verify`.")
         raise typer.Exit(FINDING)
     say("The graph came back identical, and it equals Postgres.")
+
+
+def _explain_refund(auditor: "Auditor") -> None:
+    from pipeline.audit import AuditRequest
+    from pipeline.cli.answers import show
+
+    _heading("Why did the agent pay that refund?")
+    flow = auditor.flows().flows[0].correlation_id
+    show(auditor.answer(AuditRequest(query_type="decision_explanation", correlation_id=flow)))
 
 
 def _suggest(link: str) -> None:

@@ -10,6 +10,10 @@ def serve(
         str, typer.Option(callback=options.text, help="Off loopback, put TLS in front of it.")
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8642,
+    grpc_port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, help="For spans over gRPC. By default 4317, if it is free."),
+    ] = None,
     metrics_port: options.MetricsPort = None,
     bridge_tenant: Annotated[
         str | None,
@@ -24,4 +28,4 @@ def serve(
     from pipeline.serve.app import serve
 
     with options.service(metrics_port=metrics_port) as settings:
-        serve(settings, host, port, bridge_tenant, bridge_port)
+        serve(settings, host, port, bridge_tenant, bridge_port, grpc_port)

@@ -67,7 +67,7 @@ def _show_tree(found: "Trace", roots: list[str], upstream: bool) -> None:
     beyond: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
     for edge in found.edges:
         near, far = (edge.target, edge.source) if upstream else (edge.source, edge.target)
-        beyond[near].append((edge.relation, far))
+        beyond[near].append((edge.label, far))
     unseen = {near: [far for _, far in sorted(steps)] for near, steps in beyond.items()}
     shown: set[str] = set()
 

@@ -1,6 +1,10 @@
-"""The demo's rows: a dispute and a refund for one tenant and a release for another."""
+"""The demo's rows: a dispute and a refund for one tenant, and a release for another.
+
+A third tenant has the spans of `tests/agents/programs/openai_agents.py bypass`.
+"""
 
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from uuid import UUID
 
 from pipeline.postgres.connection import Connection
@@ -8,6 +12,7 @@ from pipeline.record import Cause, Outcome, Recorder, Relation
 
 TENANT, TRACED = "acme", "refund/payout"
 OTHER_TENANT, OTHER_TRACED = "globex", "release/rollback"
+AGENTS_TENANT, SPANS = "shop", Path(__file__).with_name("refund_spans.json")
 
 _BEGIN = datetime(2026, 8, 3, 9, 0, tzinfo=UTC)
 # Name, who did it, status, summary, and the earlier steps that led to it.

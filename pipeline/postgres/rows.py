@@ -52,6 +52,19 @@ def whole(
     return _stream(connection, query.format(key, source.identifier, where))
 
 
+def column_of(
+    connection: Connection, source: SourceTable, key: str, ours: str, where: sql.Composable
+) -> Any:
+    """A value of one row that is not projected. None if there is no such row or column."""
+    keyed, given = _keyed(source, [key])
+    query = sql.SQL("SELECT to_jsonb(whole_row) -> {} FROM {} whole_row WHERE {} AND {}")
+    with psycopg.RawCursor(connection) as cursor:
+        found = cursor.execute(
+            query.format(ours, source.identifier, keyed, where), given
+        ).fetchone()
+    return found and found[0]
+
+
 def delete(
     connection: Connection, source: SourceTable, keys: list[str], where: sql.Composable
 ) -> int:

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
 
+from pipeline.record import reads
 from pipeline.record.steps import Step
 
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
@@ -34,6 +35,14 @@ _INNERMOST: ContextVar[_Level | None] = ContextVar("step", default=None)
 
 def enclosing() -> Step | None:
     return next((level.step for level in _levels() if level.is_running()), None)
+
+
+def note_read(tenant: str, memories: list[str]) -> None:
+    """Tells the step that is running, and whoever records a graph."""
+    if step := enclosing():
+        step.reads.add(memories if step.tenant_id == tenant else ())
+    if listener := reads.listener():
+        listener(tenant, memories)
 
 
 @contextmanager

@@ -81,6 +81,10 @@ class Planner:
         outcome, causes = step.outcome(), [*filter(_can_be_stored, step.causes)]
         if len(causes) < len(step.causes):
             log.error("%s is recorded without a cause that is no id", step.source_id)
+        for read, cause in step.reads.of(outcome):
+            with suppress(psycopg.IntegrityError, psycopg.DataError):  # a table may have no room
+                yield from self.record(read, [], apart=not begun.joined)
+                causes.append(cause)
         try:
             step.outcome_id = yield from self._end(outcome, causes, begun)
         except Exception as error:
@@ -89,6 +93,7 @@ class Planner:
             log.error("%s is recorded without its summary and payload: %s", step.source_id, error)
             bare = replace(outcome, status=outcome.status or "unknown", summary=None, payload=None)
             step.outcome_id = yield from self._end(bare, causes, begun)
+        step.offer()
 
     def _end(self, outcome: Outcome, causes: list[Cause], begun: Begun) -> Plan[str]:
         tables = yield from self._tables()

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any, TypedDict, Unpack, get_args
 
-from pipeline.record import storable
+from pipeline.record import storable, values, verdicts
 from pipeline.record.outcomes import Cause, Outcome, Relation
+from pipeline.record.reads import Reads
 from pipeline.record.statuses import result_of
 
 
@@ -18,11 +19,15 @@ class About(TypedDict, total=False):
     workflow_id: str
     summary: str
     payload: Any
+    arguments: Any
     causes: Iterable[Cause]
 
 
 class Step:
-    """Set `status`, `summary` or `payload` on it while it runs."""
+    """Set `status`, `summary`, `payload` or `result` on it while it runs.
+
+    Its `arguments` and its `result` are not stored. They link it to other steps of its flow.
+    """
 
     def __init__(self, source_id: str, parent: "Step | None", /, **about: Unpack[About]) -> None:
         if unknown := about.keys() - About.__annotations__.keys():
@@ -47,6 +52,21 @@ class Step:
         self._invoker = parent.outcome_id if parent else None
         self.causes = [*([Cause(parent.outcome_id)] if parent else []), *about.get("causes", ())]
         self._began = datetime.now(UTC)
+        self.result: Any = None
+        self.reads = Reads()
+        self._took = values.in_arguments(storable.json(about.get("arguments")))
+        # A step sees what steps beside it gave, and beside those around it.
+        self._scopes: list[values.Holders] = [values.Holders(), *(parent._scopes if parent else ())]
+        self.causes += [
+            Cause(holder, "contributed-to", {"evidence": "observed", "via": "value"})
+            for holder in next(filter(None, (one.of(self._took) for one in self._scopes)), ())
+        ]
+
+    def offer(self) -> None:
+        """Once it is recorded, later steps can be linked to its result."""
+        if self.result is not None and len(self._scopes) > 1:
+            gave = values.in_result(storable.json(self.result)).without(self._took)
+            self._scopes[1].add(self.outcome_id, gave)
 
     def caused_by(self, cause: "Step | str", relation: Relation = "contributed-to") -> None:
         """Another step, or any outcome's id."""
@@ -67,6 +87,12 @@ class Step:
     def outcome(self) -> Outcome:
         # That a policy ran does not say what it decided.
         usual = None if self.source_type == "policy" else "success"
+        if self.result is not None and self.source_type in ("policy", "tool"):
+            result = storable.json(self.result)
+            said = (
+                verdicts.of_result(result, self.source_id) if usual else verdicts.of_policy(result)
+            )
+            usual = said or usual
         return Outcome(
             self.outcome_id,
             self.tenant_id,

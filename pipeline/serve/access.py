@@ -37,8 +37,11 @@ class Access:
         self._lock = threading.Lock()
 
     def bearer(self, request: Request) -> Token:
-        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         address = request.client.host if request.client else ""
+        return self.authorized(request.headers.get("authorization", ""), address)
+
+    def authorized(self, header: str, address: str) -> Token:
+        scheme, _, secret = header.partition(" ")
         return self.identify(secret.strip() if scheme.lower() == "bearer" else None, address)
 
     def identify(self, secret: str | None, address: str) -> Token:

@@ -1,7 +1,7 @@
 """`lineage serve`: puts the routes, the page and the bridge together."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
@@ -19,26 +19,38 @@ from pipeline.serve import bridge, listening, memory, otlp, probes
 from pipeline.serve.access import Access
 from pipeline.serve.failures import HANDLERS
 from pipeline.serve.guard import Guard
+from pipeline.serve.otlp import over_grpc
 from pipeline.serve.routes import router
 from pipeline.settings import Settings
+from pipeline.spans.intake import Intake
 from pipeline.telemetry import metrics
 from pipeline.telemetry.logs import log
 
 
-def create_app(settings: Settings, listener: bridge.Listener | None = None) -> FastAPI:
+def create_app(
+    settings: Settings, listener: bridge.Listener | None = None, grpc_address: str | None = None
+) -> FastAPI:
     embedder = configured_embedder(settings)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         with Memory.open(settings, embedder) as opened:
             services = opened.services
-            with bridge.reported(services, listener) if listener else nullcontext():
+            access = Access(settings, services.lend)
+            receiver = otlp.Receiver(Intake(settings, services.lend))
+            async with AsyncExitStack() as beside:
+                if listener:
+                    beside.enter_context(bridge.reported(services, listener))
+                if grpc_address:
+                    await beside.enter_async_context(
+                        over_grpc.serving(grpc_address, access, receiver)
+                    )
                 yield {
                     "settings": settings,
                     "graph": services.graph,
                     "memory": opened,
-                    "access": Access(settings, services.lend),
-                    "receiver": otlp.Receiver(settings, services.lend),
+                    "access": access,
+                    "receiver": receiver,
                     "readiness": probes.Readiness(services.graph, services.lend),
                 }
 
@@ -68,6 +80,7 @@ def serve(
     port: int,
     bridge_tenant: str | None = None,
     bridge_port: int = bridge.PORT,
+    grpc_port: int | None = None,
 ) -> None:
     """Until SIGTERM or SIGINT. A service that is away makes requests fail, and not the start."""
     _check(settings, needs_memory=bridge_tenant is not None)
@@ -75,9 +88,10 @@ def serve(
     if bridge_tenant is not None:
         sockets.append(listening.listen(bridge.HOST, bridge_port, "--bridge-port"))
         listener = bridge.Listener(tenant_name(bridge_tenant), sockets[1].getsockname()[1])
-    app = create_app(settings, listener)
+    grpc_address = over_grpc.address_for(host, 0 if grpc_port is None and not port else grpc_port)
+    app = create_app(settings, listener, grpc_address)
     metrics.serve(settings.metrics_host, settings.metrics_port, metrics.REGISTRY)
-    log.info("serving", url=f"{listening.url_of(host, sockets[0])}/")
+    log.info("serving", url=f"{listening.url_of(host, sockets[0])}/", grpc=grpc_address)
     if listener:
         log.warning(
             "the bridge lets every process on this machine write and read memory",

@@ -29,11 +29,14 @@ from pydantic_settings import (
 from pipeline.errors import CannotRun
 from pipeline.record.statuses import USUAL, Result, word
 from pipeline.settings.guarantees import Log, log_of
+from pipeline.settings.policies import Policies
 from pipeline.settings.sources import OBJECTS, Sources, misspelt, unwrapped
 from pipeline.settings.sources import TOML_FILE as TOML_FILE
 from pipeline.settings.sources import variable as variable
+from pipeline.text import problems
 
 _KNOWN_RESULTS: tuple[Result, ...] = ("success", "failure", "denial")
+_POLICY = "Give each policy a heading [policies.NAME], with any of verdict, allows and denies."
 
 
 def _neo4j(name: str, default: Any, **bounds: Any) -> Any:
@@ -144,6 +147,8 @@ class Settings(BaseSettings):
 
     embedder: str | None = None
     otlp_content: bool = False
+    policies: Policies = Field(default_factory=dict)
+    parent_links: bool = False
 
     mcp_tool_policy: Names = frozenset()
     mcp_tenant: str | None = None
@@ -271,9 +276,13 @@ def load_settings(**flags: Any) -> Settings:
         return Settings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
+        if problem["loc"][0] == "policies":
+            raise CannotRun(f"{TOML_FILE}: {problems([problem])} {_POLICY}") from None
         raise CannotRun(f"{variable(str(problem['loc'][0]))}: {problem['msg']}.") from None
     except SettingsError as error:
-        field = next((name for name in OBJECTS if f'"{name}"' in str(error)), "tables")
+        field = next(
+            (name for name in (*OBJECTS, "policies") if f'"{name}"' in str(error)), "tables"
+        )
         raise CannotRun(f"{variable(field)} must be a JSON object.") from None
     except (OSError, UnicodeError) as error:
         raise CannotRun(f".env cannot be read as UTF-8 text: {error}") from None

@@ -51,6 +51,18 @@ class Link(NamedTuple):
     attributes: Attributes
 
 
+class Origin(NamedTuple):
+    """The service that sent a span, and the library that made it."""
+
+    service: Any = None
+    version: Any = None
+    library: str = ""
+
+    @classmethod
+    def of(cls, resource: Attributes, library: str) -> "Origin":
+        return cls(resource.get("service.name"), resource.get("service.version"), library)
+
+
 @dataclass(slots=True)
 class Span:
     """Ids are in lower-case hex, and times in nanoseconds."""
@@ -66,4 +78,9 @@ class Span:
     attributes: Attributes
     links: list[Link]
     events: list[dict[str, Any]]
-    service: str | None
+    origin: Origin
+    cut: bool = False  # the SDK has dropped attributes of it
+
+    @property
+    def has_parent(self) -> bool:
+        return bool(self.parent_id.strip("0"))

@@ -1,5 +1,6 @@
 """Spans from OTLP's JSON, in which ids are hex, 64-bit numbers may be text, and null is unset."""
 
+import base64
 import codecs
 import re
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ from pipeline.spans.decoded import (
     Attributes,
     BadSpan,
     Link,
+    Origin,
     Refused,
     Span,
     require_within,
@@ -77,6 +79,7 @@ class _Span(_Link, _Event, total=False):
     startTimeUnixNano: _Time | None
     endTimeUnixNano: _Time | None
     status: _Status | None
+    droppedAttributesCount: Any
     links: Annotated[list[_Link], _First] | None
     events: Annotated[list[_Event], _First] | None
 
@@ -96,6 +99,7 @@ _SpanOrWhy = Annotated[_Span | Annotated[Any, AfterValidator(_why_not)], _Else]
 
 @with_config(_OPEN)
 class _Scope(TypedDict, total=False):
+    scope: Any
     spans: Annotated[list[_SpanOrWhy], Field(max_length=decoded.SPANS + 1)] | None
 
 
@@ -112,6 +116,7 @@ class _Request(TypedDict, total=False):
 
 _HIGH, _LOW = rb"\\ud[89ab][0-9a-f]{2}", rb"\\ud[c-f][0-9a-f]{2}"
 _HALF = re.compile(rb"(?i)%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))
+_BASE64 = re.compile(r"[\w+/-]{11}=|[\w+/-]{22}==", re.ASCII)
 _REQUEST = TypeAdapter(_Request)
 
 
@@ -126,10 +131,12 @@ def read(body: bytes) -> Iterator[Span | BadSpan]:
             require_within(decoded.SPANS + 1, decoded.SPANS, "spans in a request")
         raise Refused(400, problems(errors, "body")) from None
     for group in _under(request, "resourceSpans"):
-        service = _attributes((group.get("resource") or {}).get("attributes")).get("service.name")
+        resource = _attributes((group.get("resource") or {}).get("attributes"))
         for scope in _under(group, "scopeSpans", beside="resource"):
+            library = scope["scope"].get("name") if isinstance(scope.get("scope"), dict) else ""
+            origin = Origin.of(resource, str(library))
             for span in _under(scope, "spans", beside="scope"):
-                yield span if isinstance(span, BadSpan) else _span(span, service)
+                yield span if isinstance(span, BadSpan) else _span(span, origin)
 
 
 def _parts(body: bytes) -> int:
@@ -160,11 +167,11 @@ def _whole_characters(body: bytes) -> bytes:
     return _HALF.sub(rb"\\ufffd", body.replace(b"\\\\", b"\\u005c"))
 
 
-def _span(span: _Span, service: Any) -> Span:
+def _span(span: _Span, origin: Origin) -> Span:
     status = span.get("status") or {}
     return Span(
         *_ids(span),
-        (span.get("parentSpanId") or "").lower(),
+        _hex(span.get("parentSpanId")),
         storable(span.get("name") or ""),
         span.get("startTimeUnixNano") or 0,
         span.get("endTimeUnixNano") or 0,
@@ -179,12 +186,20 @@ def _span(span: _Span, service: Any) -> Span:
             }
             for one in span.get("events") or ()
         ],
-        service,
+        origin,
+        span.get("droppedAttributesCount") not in (None, 0, "0"),
     )
 
 
 def _ids(one: _Link) -> tuple[str, str]:
-    return (one.get("traceId") or "").lower(), (one.get("spanId") or "").lower()
+    return _hex(one.get("traceId")), _hex(one.get("spanId"))
+
+
+def _hex(id_: str | None) -> str:
+    """Protobuf's own JSON, which Tempo and many scripts write, has ids in base64."""
+    if id_ and _BASE64.fullmatch(id_):
+        return base64.urlsafe_b64decode(id_).hex()
+    return (id_ or "").lower()
 
 
 def _attributes(pairs: list[_Pair] | None, depth: int = 0) -> Attributes:

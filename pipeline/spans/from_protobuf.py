@@ -14,6 +14,7 @@ from pipeline.spans.decoded import (
     Attributes,
     BadSpan,
     Link,
+    Origin,
     Refused,
     Span,
     require_within,
@@ -28,32 +29,38 @@ _ATTRIBUTE, _EVENT = 9, 11
 _SMALL = 4_096
 
 
-def read(body: bytes) -> Iterator[Span | BadSpan]:
-    reader = _Reader()
+def read(body: bytes, *, limited: bool = True) -> Iterator[Span | BadSpan]:
+    """A file is not `limited` to what one request may hold."""
+    reader = _Reader(1 if limited else 1_000)
     try:
         for group in reader.under(memoryview(body), 1, known=()):
-            service = None
+            described: Attributes = {}
             for resource in reader.fields(group, 1):
                 require_within(len(resource), decoded.SPAN_BYTES, "bytes for a resource")
-                found = reader.attributes(Resource.FromString(bytes(resource)).attributes)
-                service = found.get("service.name")
+                described = reader.attributes(Resource.FromString(bytes(resource)).attributes)
             for scope in reader.under(group, 2, _KNOWN_AROUND):
+                origin = Origin.of(described, reader.library(scope))
                 yield from (
-                    reader.span(one, service) for one in reader.under(scope, 2, _KNOWN_AROUND)
+                    reader.span(one, origin) for one in reader.under(scope, 2, _KNOWN_AROUND)
                 )
     except (DecodeError, IndexError, KeyError):
         raise Refused(400, "The body is not an ExportTraceServiceRequest in protobuf.") from None
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, requests: int) -> None:
         self._fields = self._parts = 0
+        self._most_fields, self._most_parts = requests * _FIELDS, requests * decoded.PARTS
 
     def fields(self, message: memoryview, number: int) -> Iterator[memoryview]:
         """The contents of each field with this number, unparsed."""
         return (
             inner for own, inner, _ in self._all(message) if own == number and inner is not None
         )
+
+    def library(self, scope: memoryview) -> str:
+        names = (name for one in self.fields(scope, 1) for name in self.fields(one, 1))
+        return bytes(next(names, b"")[:200]).decode(errors="replace")
 
     def under(self, message: memoryview, number: int, known: Collection[int]) -> list[memoryview]:
         """Protobuf has unknown fields ignored, but not where the spans must be in one."""
@@ -68,7 +75,7 @@ class _Reader:
         at = 0
         while (begin := at) < len(message):
             self._fields += 1
-            require_within(self._fields, _FIELDS, "fields around the spans")
+            require_within(self._fields, self._most_fields, "fields around the spans")
             tag, at = _varint(message, at)
             if tag & 7 == _VARINT:
                 size, at = 0, _varint(message, at)[1]
@@ -85,7 +92,7 @@ class _Reader:
                 message[begin:at],
             )
 
-    def span(self, encoded: memoryview, service: Any) -> Span | BadSpan:
+    def span(self, encoded: memoryview, origin: Origin) -> Span | BadSpan:
         """A large one goes without its large attributes and events."""
         kept, left_out = [encoded], 0
         try:
@@ -95,14 +102,14 @@ class _Reader:
                 left_out = len(fields) - len(kept)
             if sum(map(len, kept)) > decoded.SPAN_BYTES:
                 return BadSpan(f"The limit is {decoded.SPAN_BYTES:,} bytes for a span.")
-            found = self._span(trace_pb2.Span.FromString(b"".join(kept)), service)
+            found = self._span(trace_pb2.Span.FromString(b"".join(kept)), origin)
         except (DecodeError, IndexError, KeyError):
             return BadSpan("A span is not valid protobuf, or has text that is not UTF-8.")
         if left_out:
             found.attributes[decoded.LEFT_OUT] = left_out
         return found
 
-    def _span(self, span: trace_pb2.Span, service: Any) -> Span:
+    def _span(self, span: trace_pb2.Span, origin: Origin) -> Span:
         links, events = span.links, span.events
         self._count(10 * (len(links) + len(events)))
         return Span(
@@ -120,7 +127,8 @@ class _Reader:
                 {"name": storable(e.name), "attributes": self.attributes(e.attributes)}
                 for e in events
             ],
-            service,
+            origin,
+            span.dropped_attributes_count > 0,
         )
 
     def attributes(self, pairs: Sequence[KeyValue], depth: int = 0) -> Attributes:
@@ -144,7 +152,9 @@ class _Reader:
 
     def _count(self, parts: int) -> None:
         self._parts += parts
-        require_within(self._parts, decoded.PARTS, "attribute values, a link or event counting ten")
+        require_within(
+            self._parts, self._most_parts, "attribute values, a link or event counting ten"
+        )
 
 
 def _varint(data: memoryview, at: int) -> tuple[int, int]:

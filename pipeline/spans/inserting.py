@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
+from typing import LiteralString
 
 import orjson
 import psycopg
 from psycopg import sql
 
 from pipeline.changes.mapping import Row
+from pipeline.postgres import rows as stored_rows
 from pipeline.postgres.connection import Connection, scalar
 from pipeline.postgres.source import SourceTable
-from pipeline.record.statuses import Result
+from pipeline.record.statuses import Result, result_of
 from pipeline.spans.unmapping import Unmapping
 
 _AT_ONCE = 1_000
@@ -25,7 +27,7 @@ class Inserter:
         ours: Sequence[str],
         results: Mapping[str, Result],
     ) -> None:
-        self.source, self._key = source, source.table.key[0]
+        self.source, self._key, self._ours = source, source.table.key[0], ours
         self.unmapping = Unmapping(connection, source, ours, results)
         self._has_trigger = scalar(
             connection,
@@ -34,21 +36,11 @@ class Inserter:
         )
         columns, key = self.unmapping.columns, source.mapping.column(self._key)
         self._changed = [name for name in columns if name not in (key, "tenant_id")]
-        parts = {
-            "table": source.identifier,
-            "key": sql.Identifier(key),
-            "names": sql.SQL(", ").join(map(sql.Identifier, columns)),
-            "changed": sql.SQL(", ").join(map(sql.Identifier, self._changed)),
-            "status": source.as_text("status"),
-        }
-        self._insert = sql.SQL(
+        self._insert = self._statement(
             f"""WITH new AS (INSERT INTO {{table}} ({{names}}) SELECT {{names}} FROM {_GIVEN}
-            ON CONFLICT DO NOTHING RETURNING {{key}}) SELECT array_agg({{key}}::text) FROM new"""
-        ).format(**parts)
-        self._update = sql.SQL(
-            f"""UPDATE {{table}} SET ({{changed}}) = (SELECT {{changed}} FROM {_GIVEN})
-            WHERE {{key}} = $2 AND {{status}} = $3"""
-        ).format(**parts)
+            ON CONFLICT DO NOTHING RETURNING {{key}}) SELECT array_agg({{key}}::text) FROM new""",
+            columns,
+        )
 
     def insert(self, connection: Connection, rows: list[Row], left_out: set[str]) -> set[str]:
         """Returns the keys of the new ones. A row whose key is there already changes nothing."""
@@ -60,19 +52,44 @@ class Inserter:
                 added.update(cursor.execute(self._insert, [given]).fetchall()[0][0] or ())
         return added
 
-    def finish(self, connection: Connection, row: Row, status: str) -> bool:
+    def finish(
+        self, connection: Connection, row: Row, status: str, changed: Sequence[str] = ()
+    ) -> bool:
         """Replaces the outcome that has this unfinished status, if this role can."""
+        changed = [*changed] or self._changed
         if self._has_trigger:
             query = "SELECT set_config('lineage.finishing', %s::text[]::text, true)"
-            connection.execute(query, [self._changed])
+            connection.execute(query, [changed])
             self.insert(connection, [row], set())
             return bool(scalar(connection, "SELECT current_setting('lineage.finishing') = 'done'"))
+        update = self._statement(
+            f"""UPDATE {{table}} SET ({{names}}) = (SELECT {{names}} FROM {_GIVEN})
+            WHERE {{key}} = $2 AND {{status}} = $3""",
+            changed,
+        )
         try:
             with connection.transaction(), psycopg.RawCursor(connection) as cursor:
                 given = self._json([row], set()), row[self._key], status
-                return cursor.execute(self._update, given).rowcount > 0
+                return cursor.execute(update, given).rowcount > 0
         except (psycopg.ProgrammingError, psycopg.IntegrityError, psycopg.NotSupportedError):
             return False  # it lacks the right, or a trigger forbids updates
+
+    def set_status(self, connection: Connection, id_: str, old: str, new: str) -> None:
+        """Finishes an outcome, and leaves its other values as they are."""
+        status = self.source.mapping.source("status")
+        stored = [*stored_rows.read(connection, self.source, [id_])] if not status.path else []
+        for row in stored:
+            if result_of(row.get("status")) == result_of(old):
+                given = dict.fromkeys(self._ours) | {n: row[n] for n in (self._key, "tenant_id")}
+                self.finish(connection, given | {"status": new}, row["status"], status.columns)
+
+    def _statement(self, text: LiteralString, columns: Sequence[str]) -> sql.Composed:
+        return sql.SQL(text).format(
+            table=self.source.identifier,
+            key=self.source.column(self._key),
+            names=sql.SQL(", ").join(map(sql.Identifier, columns)),
+            status=self.source.as_text("status"),
+        )
 
     def _json(self, rows: list[Row], left_out: set[str]) -> str:
         return orjson.dumps([self.unmapping.theirs(row, left_out) for row in rows]).decode()

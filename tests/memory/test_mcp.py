@@ -215,7 +215,7 @@ def test_the_auditor_and_the_reflector_have_their_own_tools_and_no_others(rig, m
 
     uri = {"NEO4J_URI": "", "NEO4J_URL": rig.env["NEO4J_URI"]}
     with over_stdio(rig, "--tenant", "ours", "--role", "os-agt-008", **uri) as auditor:
-        assert auditor.tools().keys() == {*AUDITS, "flows", "escalation", "dependencies"}
+        assert auditor.tools().keys() == {*AUDITS, "details", "flows", "escalation", "dependencies"}
         for name in AUDITS:
             assert auditor(name, correlation_id="ours")["placeholders"] == ["ours-a"]
             assert auditor.trust["complete_through"]
@@ -244,7 +244,7 @@ def test_over_the_network_a_token_gives_the_tenant_and_the_role(rig, transport, 
     with connect(url.rstrip("/"), token(rig, "other", "curator")) as agent:
         assert agent("find_memories_by_name", names=[day])["entities"] == []
     with connect(url, token(rig, transport, "auditor")) as agent:
-        assert agent.tools().keys() == {*AUDITS, "flows", "escalation", "dependencies"}
+        assert agent.tools().keys() == {*AUDITS, "details", "flows", "escalation", "dependencies"}
         assert "Unknown tool" in agent.refused("navigate_genesis")
 
     bearer = {"Authorization": f"Bearer {ours}"}

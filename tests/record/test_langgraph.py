@@ -2,6 +2,7 @@ import operator
 import runpy
 import uuid
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, TypedDict
 
@@ -10,7 +11,7 @@ import pytest
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode
+from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, Send, interrupt
 from pydantic import TypeAdapter
 
@@ -366,3 +367,28 @@ def test_a_tool_that_a_denial_was_routed_to_is_not_governed_by_it(routed, ok, re
     else:
         builder.add_edge("limit", "send")
     assert f"limit {relation} send" in run(builder.compile(InMemorySaver()), {"said": []})
+
+
+def test_a_tool_is_linked_to_the_result_that_its_argument_came_from_and_gives_its_verdict():
+    def find() -> str:
+        """Finds."""
+        return '{"customer_id": "C-4711"}'
+
+    def check(customer_id: str) -> str:
+        """Checks."""
+        return "denied"
+
+    calls = iter([("find", {}), ("check", {"customer_id": "C-4711"})])
+
+    def agent(_):
+        asked = [{"id": "c", "name": name, "args": args} for name, args in islice(calls, 1)]
+        return {"messages": [AIMessage("", tool_calls=asked)]}
+
+    builder = StateGraph(MessagesState).add_node(agent).add_node(ToolNode([find, check]))
+    builder.add_edge(START, "agent").add_edge("tools", "agent")
+    builder.add_conditional_edges("agent", tools_condition)
+    graph, notes = builder.compile(InMemorySaver()), Notes()
+    with recording(graph, CONFIG, notes, "a"):
+        graph.invoke({"messages": []}, CONFIG)
+    assert "find contributed-to check" in notes.links()
+    assert notes.statuses("check") == ["denied"]

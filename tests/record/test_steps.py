@@ -302,3 +302,22 @@ def test_a_context_manager_and_an_async_generators_tasks_do_nest_and_a_late_task
         pass
     flows = recorded(database, "correlation_id")
     assert flows["task"] == flows["stream"] != flows["request"] == flows["inner"]
+
+
+def test_a_steps_arguments_link_it_to_the_result_that_held_them_and_neither_is_stored(postgres):
+    recorder = Recorder(postgres)
+    with recorder.step("desk", tenant_id="a"):
+        with recorder.step("elsewhere"), recorder.step("hidden", source_type="tool") as hidden:
+            hidden.result = {"card": "X-555"}
+        with recorder.step("lookup", source_type="tool", arguments={"id": "7731"}) as lookup:
+            lookup.result = {"id": "7731", "customer": "C-4711"}
+        with recorder.step("check", source_type="tool", arguments={"id": "7731"}) as check:
+            check.result = {"allowed": False}
+        with recorder.step("pay", arguments={"to": "C-4711", "card": "X-555"}) as pay:
+            pass
+    query = (
+        "SELECT source_id, target_id FROM lineage.agent_lineage_links WHERE context ? 'evidence'"
+    )
+    assert postgres.execute(query).fetchall() == [(lookup.outcome_id, pay.outcome_id)]
+    stored = str(postgres.execute("SELECT * FROM lineage.outcomes").fetchall())
+    assert ("'denied'" in stored, "C-4711" in stored) == (True, False)

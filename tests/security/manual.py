@@ -29,3 +29,8 @@ def rights():
         name = commands.partition(",")[0].strip("`").removeprefix("The ").replace(" ", "_")
         found[name] = Rights([line for right in postgres for line in sql[right]], *kafka)
     return found
+
+
+def rights_for(name):
+    """The SQL of one right, for the role r."""
+    return re.findall("`(GRANT.*?)`", dict(_table("Right | SQL"))[name])

@@ -25,6 +25,7 @@ ROUTES = {
     "/v1/flows": "get",
     "/v1/escalation": "get",
     "/v1/dependencies": "get",
+    "/v1/details": "get",
     "/v1/token": "get",
 }
 
@@ -82,6 +83,7 @@ def test_another_tenants_ids_answer_exactly_like_ids_that_do_not_exist(served):
             client.get("/v1/flows", params={"search": "secret"}),
             client.get("/v1/flows", params={"failed": True}),
             client.get("/v1/escalation"),
+            *(client.get("/v1/details", params={"id": id_}) for id_ in ("secret", "seen")),
             client.get("/v1/dependencies", params={"type": "agent", "id": "secret"}),
         ]
         return [(reply.status_code, timeless(reply.text)) for reply in replies]

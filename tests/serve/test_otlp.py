@@ -1,8 +1,10 @@
 import gzip
 import json
 
+import grpc
 import pytest
 from google.rpc.status_pb2 import Status
+from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
@@ -204,7 +206,7 @@ def test_both_encodings_give_the_same_rows_and_content_is_kept_if_asked_for():
     rows = Lineage("a", content=True, uuids=True)
     for each in found:
         rows.add(each)
-    first, second = rows.outcomes
+    first, second = (one.outcome for one in rows.settled())
     assert first == second
     assert first["payload"]["attributes"] == {"prompt": {"k": [5, "text"]}}
     assert len(first["outcome_id"]) == 36
@@ -243,7 +245,7 @@ ENDED = BEGUN | {"endTimeUnixNano": 10**18 + 5_000}
 def test_a_spans_status_is_how_it_ended(given, status):
     rows = Lineage("a", content=False, uuids=False)
     rows.add(*from_json.read(json.dumps(request(span(1, **given))).encode()))
-    assert rows.outcomes[0]["status"] == status
+    assert rows.settled()[0].outcome["status"] == status
 
 
 @pytest.mark.parametrize("at_once", [True, False])
@@ -290,3 +292,36 @@ def test_the_sdks_default_batch_of_long_prompts_is_stored_also_past_the_rate_lim
     )
     assert exporter.export(kept.get_finished_spans()) == SpanExportResult.SUCCESS
     assert counts(live) == [1024, 0]
+
+
+def test_grpc_takes_the_sdks_spans_and_refuses_as_http_does(live, server):
+    recorder, provider = server.token("a", "--role", "recorder"), TracerProvider()
+    exporter = over_grpc.OTLPSpanExporter(
+        server.grpc,
+        insecure=True,
+        headers={"authorization": f"Bearer {recorder}"},
+        compression=grpc.Compression.Gzip,
+        timeout=60,
+    )
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    start = provider.get_tracer("test").start_as_current_span
+    with start("outer"), start("inner"):
+        pass
+    assert counts(live) == [2, 1]
+
+    good = as_protobuf(3).SerializeToString()
+    with grpc.insecure_channel(server.grpc) as channel:
+        export = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")
+        for token, body, code in [
+            ("lin_x", good, "UNAUTHENTICATED"),
+            (server.token("a"), good, "PERMISSION_DENIED"),
+            (recorder, b"\xff" * 20, "INVALID_ARGUMENT"),
+            (recorder, as_protobuf(SPANS + 1).SerializeToString(), "RESOURCE_EXHAUSTED"),
+            (recorder, bytes(BODY_BYTES + 1), "RESOURCE_EXHAUSTED"),
+        ]:
+            with pytest.raises(grpc.RpcError) as refused:
+                export(body, metadata=[("authorization", f"Bearer {token}")], timeout=60)
+            assert refused.value.code().name == code
+        assert counts(live) == [2, 1]
+        reply = export(good, metadata=[("authorization", f"Bearer {recorder}")], timeout=60)
+    assert otlp.ExportTraceServiceResponse.FromString(reply).partial_success.rejected_spans == 1

@@ -175,7 +175,7 @@ class Rig(Database, GraphDatabase):
 
     def empty(self):
         self.sql("DELETE FROM agent_lineage_links; DELETE FROM outcomes; DELETE FROM agents")
-        self.sql("DELETE FROM lineage.dismissals")
+        self.sql("DELETE FROM lineage.dismissals; DELETE FROM lineage.traces")
         self.wait()
         self.cypher("MATCH (n) WHERE NOT n:LineageCheckpoint DETACH DELETE n")
 

@@ -12,6 +12,7 @@ class Served:
             "serve", "--port", "0", "--metrics-port", str(self.metrics_port), **env
         )
         self.url = self.process.says(r"http://127.0.0.1:\d+")
+        self.grpc = self.process.says(r'(?<="grpc": ")[^"]+')
 
     def token(self, tenant="a", *flags):
         return self.rig.ok("token", "create", "--tenant", tenant, *flags).out.strip()

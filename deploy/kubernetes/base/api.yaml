@@ -15,6 +15,7 @@ spec:
           args: [serve, --host, 0.0.0.0]
           ports:
             - {name: http, containerPort: 8642}
+            - {name: grpc-otlp, containerPort: 4317}
             - {name: metrics, containerPort: 9464}
           startupProbe:
             httpGet: {path: /livez, port: http}
@@ -44,6 +45,7 @@ spec:
   selector: {app.kubernetes.io/component: api}
   ports:
     - {name: http, port: 8642, targetPort: http}
+    - {name: grpc-otlp, port: 4317, targetPort: grpc-otlp}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

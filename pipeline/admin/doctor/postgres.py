@@ -12,7 +12,7 @@ from pipeline.postgres.slot import read_slot, slot_trouble
 from pipeline.postgres.source import SourceTable
 from pipeline.projections import TABLES
 from pipeline.projections.configuration import RELATIONS
-from pipeline.projections.lineage import OUTCOMES
+from pipeline.projections.lineage import LINKS, OUTCOMES
 from pipeline.record.statuses import result_of
 from pipeline.settings import TOML_FILE, Settings
 
@@ -57,6 +57,8 @@ def check(
             _relations(found, postgres, table)
         if table.table is OUTCOMES and "status" in table.types:
             _statuses(found, settings, postgres, table)
+    with found.checking("privileges"):
+        _parents(found, settings, postgres, {table.table.name: table for table in tables})
     for table, roles in postgres.execute(_EXPOSED, {"oids": [table.oid for table in tables]}):
         found.problem(
             "exposed",
@@ -114,6 +116,23 @@ def _statuses(found: Checkup, settings: Settings, postgres: Connection, table: S
             f"No status in the first rows of {table.label} counts as a failure, and these have no "
             f"meaning: {', '.join(unknown)}. Set failure_statuses, success_statuses and "
             f"denial_statuses at the top of {TOML_FILE}.",
+        )
+
+
+def _parents(
+    found: Checkup, settings: Settings, postgres: Connection, tables: dict[str, SourceTable]
+) -> None:
+    outcomes, links = tables.get(OUTCOMES.name), tables.get(LINKS.name)
+    if settings.parent_links or not outcomes or "causation_id" not in outcomes.types:
+        return
+    linked = links and rows.some_values(postgres, links.identifier, links.as_text("relation"))
+    if not linked and rows.some_values(
+        postgres, outcomes.identifier, outcomes.as_text("causation_id")
+    ):
+        found.problem(
+            "parents",
+            f"Rows of {outcomes.label} name their causes, but there are no links, so every trace "
+            f"is empty. Put `parent_links = true` at the top of {TOML_FILE}.",
         )
 
 

@@ -24,6 +24,10 @@ _HEAD = """\
 # A value may also be several columns, ["run", "step"]; a constant, { value = "acme" };
 # or lie inside JSON, { column = "data", path = "result.status" }.
 """
+_PARENTS = """\
+# No table holds links, so answers follow the column {} from each outcome to its cause.
+parent_links = true
+"""
 _FLAGS = {"outcomes": "--outcomes", "agent_lineage_links": "--links", "agents": "--agents"}
 
 
@@ -56,6 +60,10 @@ def starter(settings: Settings, named: Mapping[str, str | None]) -> Starter:
         if unknown := _unknown_statuses(settings, postgres, chosen.get(lineage.OUTCOMES.name)):
             sections.insert(0, _statuses(settings, unknown))
             doubts.append(f"These statuses have no meaning yet: {', '.join(map(repr, unknown))}.")
+        outcomes = chosen.get(lineage.OUTCOMES.name)
+        parent = outcomes and columns_of(lineage.OUTCOMES, outcomes).get("causation_id")
+        if parent and lineage.LINKS.name not in chosen and not settings.parent_links:
+            sections.insert(0, _PARENTS.format(_quoted(parent[0])))
     return Starter("\n".join([_HEAD, *sections]), questions, doubts)
 
 

@@ -18,6 +18,7 @@ from pipeline.changes.times import EARLIEST, to_microseconds
 from pipeline.errors import CannotRun
 from pipeline.graph.cypher import microseconds
 from pipeline.record.statuses import Result, result_of
+from pipeline.settings import Settings
 
 LISTED = 50
 MOST_LISTED = 500
@@ -83,7 +84,7 @@ def _place(cursor: str) -> tuple[int, str]:
 def recent_flows(
     tx: Transaction,
     tenant: str,
-    results: Mapping[str, Result],
+    settings: Settings,
     search: str | None,
     cursor: str | None,
     limit: int,
@@ -94,7 +95,7 @@ def recent_flows(
     `only` may name `failed` and `recovered`.
     """
     text = (search or "").strip().lower() or None
-    failures = None
+    results, failures = settings.results, None
     if only:  # as they are spelled, since Cypher cannot fold case as we do
         seen = tx.run(_STATUSES, tenant=tenant)
         failures = [status for (status,) in seen if result_of(status, results) == "failure"]
@@ -106,7 +107,7 @@ def recent_flows(
         rows = tx.run(_RECENT, given, tenant=tenant, never=EARLIEST, limit=size).values()
         page = [_flow(results, *row) for row in rows]
         for some in _in_doubt(page):
-            _judge(Store(tx, tenant, results), some)
+            _judge(Store(tx, tenant, settings), some)
         flows += [flow for flow in page if flow.result in only or not only]
         if len(flows) >= limit or len(page) < size:
             return flows[:limit]

@@ -16,7 +16,7 @@ def to_mermaid(answer: Answer) -> str:
         tone = "absent" if node.placeholder or node.outcome_id in outside else node.result
         lines.append(f'  {names[node.outcome_id]}["{_label(node)}"]:::{tone}')
     for arrow, links in ("-->", answer.edges), ("-.->", answer.crossings):
-        lines += [f'  {names[e.source]} {arrow}|"{e.relation}"| {names[e.target]}' for e in links]
+        lines += [f'  {names[e.source]} {arrow}|"{e.label}"| {names[e.target]}' for e in links]
     lines.append(f'  about["{"<br/>".join(map(_escaped, answer.caveats()))}"]:::absent')
     lines += [
         f"  classDef {tone} fill:{fill},stroke:{stroke},color:#1b2230"

@@ -46,6 +46,7 @@ def to_prov(answer: Answer) -> str:
                     "prov:informant": _outcome(edge.source),
                     "prov:informed": _outcome(edge.target),
                     "prov:type": {"$": f"lineage:{edge.relation}", "type": "xsd:QName"},
+                    "lineage:evidence": edge.evidence,
                     "lineage:context": edge.context,
                 }
             )

@@ -29,6 +29,7 @@ _COLUMNS = (
     "complete_through",
     "truncated_by",
     "verdict",
+    "evidence",
 )
 
 

@@ -1,12 +1,15 @@
 """`decision_explanation`: why an outcome happened, as data and as sentences."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from pipeline.audit.contract import Answer, Edge, Node
+from pipeline.audit.contract import Answer, Edge, Evidence, Node
 from pipeline.audit.flow.order import NEVER, first_failure, following, ranks, reach
-from pipeline.audit.flow.recovery import Recovery, encloses
+from pipeline.audit.flow.recovery import PLUMBING, Recovery, encloses
+from pipeline.audit.flow.reliance import Input, Reliance, is_agents_run, name_of
+from pipeline.audit.flow.store import Store
 from pipeline.audit.flow.subgraph import Subgraph
 from pipeline.text import clip, plural
 
@@ -24,6 +27,7 @@ _VERBS = {
 class Step(BaseModel):
     link_id: str
     relation: str
+    evidence: Evidence
     cause: Node
     effect: Node
     direct: bool = Field(description="Whether one of its ends is the outcome that is explained.")
@@ -35,7 +39,12 @@ class Explanation(Answer):
 
     query_type: Literal["decision_explanation"]
     outcome: Node
-    root_causes: list[Node] = Field(description="Its causes that have none themselves.")
+    root_causes: list[Node] = Field(
+        description="Its causes that have none themselves. In an agent's run: where a failure "
+        "began, or else what it relied on."
+    )
+    asked_by: Node | None = Field(None, description="In an agent's run, the agent that it was for.")
+    relied_on: list[Input] = Field([], description="The results, documents, memories and checks.")
     first_failure: Node | None = Field(
         None, description="Of it and its causes, the first failure that no retry overcame."
     )
@@ -55,7 +64,8 @@ class Explanation(Answer):
         return said
 
 
-def explain(found: Answer, subject: str, graph: Subgraph, recovery: Recovery) -> Explanation:
+def explain(found: Answer, subject: str, graph: Subgraph, store: Store) -> Explanation:
+    recovery = Recovery(store)
     nodes = {node.outcome_id: node for node in found.subgraph_nodes}
     place = {id_: number for number, id_ in enumerate(nodes)}
     before = {subject, *reach([subject], following((e.target, e.source) for e in found.edges))}
@@ -117,6 +127,13 @@ def explain(found: Answer, subject: str, graph: Subgraph, recovery: Recovery) ->
         )
         told_first.append(f"{start} {_named(node)}{_quoted(node)}")
 
+    reliance = Reliance(store, nodes[subject])
+    sentences = _story(found, _headline(nodes[subject]), subject, told_first, steps)
+    if in_run := is_agents_run(nodes.values(), found.edges):
+        steps = [*_without_plumbing(steps, reliance)]
+        failure = within[-1] if within else failure
+        roots, sentences = _of_agents_run(found, reliance, within, steps)
+
     def of(relation: str) -> list[Step]:
         return [step for step in steps if step.relation == relation]
 
@@ -124,23 +141,78 @@ def explain(found: Answer, subject: str, graph: Subgraph, recovery: Recovery) ->
         **dict(found),
         outcome=nodes[subject],
         root_causes=roots,
+        asked_by=reliance.agent if in_run else None,
+        relied_on=reliance.inputs,
         first_failure=failure,
         failed_within=within,
         invoked_by=of("invoked"),
         contributed=of("contributed-to"),
         policies=of("governed-by"),
         escalations=of("escalated-to"),
-        sentences=_story(found, nodes[subject], told_first, steps),
+        sentences=sentences,
     )
 
 
-def _story(found: Answer, subject: Node, opening: list[str], steps: list[Step]) -> list[str]:
-    partial = bool({"depth", "edges"} & {*found.truncated_by})
-    partial |= found.caught_up is False or not (found.complete_through or found.read_through)
+def _without_plumbing(steps: list[Step], reliance: Reliance) -> Iterator[Step]:
+    for step in steps:
+        cause = reliance.unfolded(step.cause)
+        if cause.source_type != PLUMBING:
+            sentence = step.sentence.replace(
+                _named(step.cause) + _quoted(step.cause), _named(cause) + _quoted(cause)
+            )
+            yield step.model_copy(update={"cause": cause, "sentence": sentence})
+
+
+def _of_agents_run(
+    found: Answer, reliance: Reliance, within: list[Node], steps: list[Step]
+) -> tuple[list[Node], list[str]]:
+    """Its root causes and its sentences. Where nothing failed, no input is blamed."""
+    subject = reliance.subject
+    told = [f"{name_of(subject)} {_verdict(subject)}."]
+    roots = within[-1:] or [subject] * (subject.result in ("failure", "denial"))
+    if within:
+        through = "".join(f", within {name_of(node)}" for node in within[-2::-1])
+        told.append(f"The failure began in {name_of(within[-1])}{through}.")
+    told += reliance.sentences()
+    for step in steps[:_MOST_SENTENCES]:
+        cause, effect = (f"{name_of(one)} ({one.status})" for one in (step.cause, step.effect))
+        if step.relation == "governed-by":
+            told.append(f"{cause} governed {name_of(step.effect)}.")
+        elif step.relation == "escalated-to":
+            who = f"a person ({step.effect.status})" if step.effect.by("human") else effect
+            told.append(f"{name_of(step.cause)} was escalated to {who}.")
+        elif step.relation == "contributed-to" and step.evidence == "declared":
+            told.append(f"It drew on {name_of(step.cause)}.")
+    for link in found.crossings:
+        if (link.via, link.leaves, link.source) == (
+            "conversation",
+            "flow",
+            link.outside.outcome_id,
+        ):
+            told.append(
+                f"The conversation began in an earlier flow, {link.outside.correlation_id}. Ask "
+                "across all flows to see that too."
+            )
+            break
+    if _is_partial(found):
+        told.append("It may have relied on more than this answer sees.")
+    inputs = [one.outcome for one in reliance.inputs]
+    return roots or inputs or [*filter(None, [reliance.agent])], told
+
+
+def _is_partial(found: Answer) -> bool:
+    cut = bool({"depth", "edges"} & {*found.truncated_by})
+    return cut or found.caught_up is False or not (found.complete_through or found.read_through)
+
+
+def _story(
+    found: Answer, headline: str, subject: str, opening: list[str], steps: list[Step]
+) -> list[str]:
+    partial = _is_partial(found)
     told = [*opening, *(step.sentence for step in steps)]
     if (more := len(told) - _MOST_SENTENCES) > 0:
         told[_MOST_SENTENCES:] = [f"The data has {plural(more, 'more step')}."]
-    if not (opening or any(step.effect.outcome_id == subject.outcome_id for step in steps)):
+    if not (opening or any(step.effect.outcome_id == subject for step in steps)):
         told.append(
             "No cause was reached."
             if partial or found.dead_letters
@@ -153,7 +225,7 @@ def _story(found: Answer, subject: Node, opening: list[str], steps: list[Step]) 
         told.append(f"No policy governed it, or anything before it{proviso}")
     if "escalated-to" not in relations:
         told.append(f"Nobody escalated it, its causes or its effects{proviso}")
-    return [_headline(subject), *told]
+    return [headline, *told]
 
 
 def _headline(node: Node) -> str:
@@ -180,6 +252,7 @@ def _step(edge: Edge, cause: Node, effect: Node, subject: str) -> Step:
     return Step(
         link_id=edge.link_id,
         relation=edge.relation,
+        evidence=edge.evidence,
         cause=cause,
         effect=effect,
         direct=subject in (edge.source, edge.target),

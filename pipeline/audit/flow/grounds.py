@@ -22,6 +22,9 @@ class Grounds:
         """Reads the flows of these outcomes, with the links into them."""
         for ids in self._batches(nodes, are_whole):
             self.store.links("upstream", ids, self._room)
+            # A pause may be answered in a later flow.
+            paused = [id_ for id_ in ids if self.members[id_].result == "paused"]
+            self.store.links("downstream", paused, self._room)
 
     def add_with_causes(self, nodes: Iterable[Node], *, are_whole: bool = False) -> None:
         """Also reads all their causes, in any flow and to any depth."""

@@ -3,9 +3,9 @@
 import json
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Literal
 
@@ -16,6 +16,8 @@ from pipeline.record.statuses import word
 
 FlowResult = Literal["failed", "unfinished", "waiting", "recovered", "finished"]
 
+PLUMBING = "plumbing"  # a framework's own steps, which neither act nor overcome anything
+_ROUNDING = timedelta(milliseconds=1)
 _OPEN = ("unfinished", "paused")
 
 
@@ -48,19 +50,28 @@ class Recovery:
         return found
 
     def result(self, flow: Collection[Node]) -> FlowResult:
-        failures = [node for node in flow if node.result == "failure"]
-        # A failure within another outcome is that one's to overcome, or to share.
-        if any(f.outcome_id not in self.retried and not any(self._around(f)) for f in failures):
+        if self.standing(flow):
             return "failed"
         if still := {node.result for node in flow if self.is_open(node)}:
             return "waiting" if "paused" in still else "unfinished"
-        return "recovered" if failures else "finished"
+        return "recovered" if any(node.result == "failure" for node in flow) else "finished"
+
+    def standing(self, flow: Iterable[Node]) -> list[Node]:
+        """A failure within another outcome is that one's to overcome, or to share."""
+        failures = (node for node in flow if node.result == "failure")
+        return [
+            f for f in failures if f.outcome_id not in self.retried and not any(self._around(f))
+        ]
 
     def is_open(self, node: Node) -> bool:
         """Whether it is unfinished or paused, and nothing has answered or gone on from it."""
         return node.result in _OPEN and not (
             any(
-                (marked(edge, "finishes") or edge.relation == "escalated-to")
+                (
+                    marked(edge, "finishes")
+                    or edge.relation == "escalated-to"
+                    or edge.via == "resume"
+                )
                 and not self._store.nodes[edge.target].placeholder
                 for edge in self._store.out_of.get(node.outcome_id, ())
             )
@@ -73,18 +84,35 @@ class Recovery:
         while node.result == "failure" and (
             inner := [
                 child
-                for edge in self._store.out_of.get(node.outcome_id, ())
-                if (child := self._store.nodes[edge.target]).result == "failure"
-                and edge.relation == "invoked"
-                and encloses(node, child)
+                for child in self._within(node)
+                if child.result == "failure"
                 and child.outcome_id not in chain
-                and not self._retry(child)
+                and not (self._retry(child) or self._was_handled(child))
             ]
         ):
             # It outlived the earlier ones, and those that were cancelled followed from another.
             node = max(inner, key=lambda n: (not word(n.status).startswith("cancel"), _ended(n)))
             chain[node.outcome_id] = node
-        return [*chain.values()][1:]
+        found = [*chain.values()][1:]
+        return [one for one in found if one.source_type != PLUMBING or one is found[-1]]
+
+    def _within(self, node: Node) -> Iterator[Node]:
+        """What it invoked and enclosed, also through plumbing that says nothing of a failure."""
+        outer, seen = [node], {node.outcome_id}
+        for one in outer:
+            for edge in self._store.out_of.get(one.outcome_id, ()):
+                child = self._store.nodes[edge.target]
+                if _is_nesting(edge) and edge.target not in seen and encloses(one, child):
+                    seen.add(edge.target)
+                    outer += [child] * _is_silent(child)
+                    yield child
+
+    def _was_handled(self, failure: Node) -> bool:
+        """A model was told of it, and went on."""
+        return any(
+            edge.via == "result" and self._store.nodes[edge.target].result == "success"
+            for edge in self._store.out_of.get(failure.outcome_id, ())
+        )
 
     def _retry(self, failure: Node) -> Node | None:
         seen, tries = {failure.outcome_id}, [failure]
@@ -118,16 +146,34 @@ class Recovery:
         return work, invokers, named
 
     def _around(self, node: Node) -> Iterator[Node]:
-        for edge in self._store.into.get(node.outcome_id, ()):
-            parent = self._store.nodes[edge.source]
-            if edge.relation == "invoked" and parent is not node and encloses(parent, node):
-                yield parent
+        inner, seen = [node], {node.outcome_id}
+        for one in inner:
+            for edge in self._store.into.get(one.outcome_id, ()):
+                parent = self._store.nodes[edge.source]
+                if _is_nesting(edge) and edge.source not in seen and encloses(parent, one):
+                    seen.add(edge.source)
+                    if _is_silent(parent):
+                        inner.append(parent)
+                    else:
+                        yield parent
+
+
+def _is_nesting(edge: Edge) -> bool:
+    """A model that streams may still be writing while the tool that it asked for runs."""
+    return edge.relation == "invoked" and not edge.via
+
+
+def _is_silent(node: Node) -> bool:
+    return node.source_type == PLUMBING and node.result != "failure"
 
 
 def encloses(outer: Node, inner: Node) -> bool:
     if outer.ended_at is None:
         return outer.result == "unfinished"
-    return _began(inner) < outer.ended_at >= _ended(inner) and _began(outer) <= _began(inner)
+    # JavaScript gives a span's start in whole milliseconds, and its end from there.
+    slack = _ROUNDING if inner.causation_id == outer.outcome_id else timedelta()
+    ends_within = inner.finished_at is not None and inner.finished_at - outer.ended_at <= slack
+    return _began(outer) <= _began(inner) < outer.ended_at and ends_within
 
 
 def _began(node: Node) -> datetime:

@@ -1,7 +1,9 @@
 """Reads one tenant's outcomes and links, each once, and knows whose links it has all of."""
 
+import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, LiteralString
@@ -13,7 +15,8 @@ from pipeline.changes.times import to_datetime
 from pipeline.graph.connection import scalar
 from pipeline.graph.cypher import any_type, microseconds
 from pipeline.projections.lineage import LINK
-from pipeline.record.statuses import Result, result_of
+from pipeline.record.statuses import result_of
+from pipeline.settings import Settings
 
 Way = Literal["upstream", "downstream", "escalated"]
 
@@ -69,6 +72,25 @@ _LEVEL = {
     "escalated": _level("(near:Outcome)-[r:`escalated-to`]->(n)"),
 }
 
+_DERIVED = ("observed", "inferred")
+# With `parent_links`, a causation_id counts as a link, unless a row says the same.
+_AS_LINK = """AND NOT EXISTS {
+        (:Outcome {outcome_id: child.causation_id})-[:invoked {tenant_id: $tenant}]->(child) }
+    WITH id, child, n ORDER BY child.outcome_id LIMIT $limit"""
+_PARENT_LINK = f"""'invoked', 'parent of ' + child.outcome_id, toStringOrNull(child.correlation_id),
+    null, {microseconds("child.created_at")}"""
+_BY_PARENT = {
+    "upstream": f"""UNWIND $ids AS id MATCH (child:Outcome {{outcome_id: id}})
+        OPTIONAL MATCH (n:Outcome {{outcome_id: child.causation_id}})
+        WITH id, child, n WHERE child.tenant_id = $tenant AND child.causation_id > '' {_AS_LINK}
+        RETURN collect([id, child.causation_id, coalesce({_NODE}, child.causation_id),
+            {_PARENT_LINK}])""",
+    "downstream": f"""UNWIND $ids AS id MATCH (child:Outcome)
+        USING INDEX child:Outcome(causation_id) WHERE child.causation_id = id
+        WITH id, child, child AS n WHERE child.tenant_id = $tenant {_AS_LINK}
+        RETURN collect([id, n.outcome_id, {_NODE}, {_PARENT_LINK}])""",
+}
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -91,7 +113,7 @@ class Scope:
 
 
 class Store:
-    def __init__(self, tx: Transaction, tenant: str, results: Mapping[str, Result]) -> None:
+    def __init__(self, tx: Transaction, tenant: str, settings: Settings) -> None:
         self.nodes: dict[str, Node] = {}
         self.edges: dict[str, Edge] = {}
         self.into: dict[str, list[Edge]] = defaultdict(list)
@@ -100,7 +122,7 @@ class Store:
         self.shortened: set[str] = set()  # the outcomes and links whose text was cut
         self._tx = tx
         self._given = {"tenant": tenant, "text": MAX_TEXT}
-        self._results = results
+        self._results, self._parents = settings.results, settings.parent_links
 
     def find(self, outcome_id: str) -> Node | None:
         found = scalar(self._tx, _ONE, id=outcome_id, **self._given)
@@ -126,9 +148,10 @@ class Store:
         if unread := [id_ for id_ in ids if id_ not in self.read[way]]:
             other: Way = "downstream" if way == "upstream" else "upstream"
             known = [id_ for id_ in unread if id_ in self.read[other]]
-            found = scalar(
-                self._tx, _LEVEL[way], ids=unread, known=known, limit=limit + 1, **self._given
-            )
+            given = self._given | {"ids": unread, "known": known, "limit": limit + 1}
+            found = scalar(self._tx, _LEVEL[way], **given)
+            if self._parents and way != "escalated":
+                found += scalar(self._tx, _BY_PARENT[way], **given)
             for near, far, values, relation, link_id, *rest in found:
                 if far not in self.nodes:
                     self._node(values)
@@ -169,6 +192,7 @@ class Store:
             source=source,
             target=target,
             relation=relation,
+            **_how_known(context),
             correlation_id=flow,
             context=self._text(link_id, context),
             created_at=as_time(created_at),
@@ -181,6 +205,18 @@ class Store:
             self.shortened.add(id_)
             return text[:MAX_TEXT]
         return text
+
+
+def _how_known(context: str | None) -> dict[str, Any]:
+    """A link that says nothing of it is declared."""
+    with suppress(ValueError, TypeError, KeyError):
+        if (
+            context
+            and '"evidence"' in context
+            and (said := json.loads(context))["evidence"] in _DERIVED
+        ):
+            return {"evidence": said["evidence"], "via": str(said.get("via", ""))}
+    return {}
 
 
 def as_time(microseconds: object) -> datetime | None:

@@ -14,6 +14,7 @@ from pipeline.bookkeeping.letters import Letter
 from pipeline.bookkeeping.waiting import pass_mark
 from pipeline.changes.marks import Repair
 from pipeline.errors import CannotRun
+from pipeline.evidence.erasure import fingerprints
 from pipeline.evidence.erasure.cutting import Copies, Topics
 from pipeline.evidence.erasure.erased import Erased, existing
 from pipeline.evidence.scopes import Scope, among
@@ -108,6 +109,7 @@ class _Erasure:
         scope, postgres = self._scope, self._postgres
         # These fail before anything is deleted, if this role may not.
         dismissals.require_right(postgres)
+        fingerprints.require_rights(postgres, scope)
         erasures.note(postgres)
         if scope.whole:  # first, so that no more rows come in
             tokens.remove_all(postgres, self._name, scope.tenant)
@@ -117,6 +119,8 @@ class _Erasure:
             cascades = source.table is MESSAGES or (scope.user and source.table is not USERS)
             for where in () if cascades else conditions:
                 self._delete(source, where)
+        outcomes = self._sides.tables.get(OUTCOMES.name)
+        fingerprints.erase(postgres, scope, outcomes)
         self._unlinked = set(self.erased.keys[OUTCOMES.name])
 
     def _delete(self, source: SourceTable, where: sql.Composable) -> int:

@@ -25,6 +25,7 @@ from pipeline.memory.reader.lookups import ALSO_TOUCHED, Lookups
 from pipeline.memory.reader.recall import NEIGHBOURS, Recall
 from pipeline.memory.services import Services
 from pipeline.memory.traits import Traits
+from pipeline.record import nesting
 from pipeline.settings.roles import Role
 
 Limit = Annotated[int, Field(ge=1, le=1_000)]
@@ -50,6 +51,7 @@ def read(method: Callable[Concatenate["Reader", P], A]) -> Callable[Concatenate[
         answer = method(self, *positional, **named)
         answer.tenant_id, answer.complete_through = self.tenant, through
         answer.caught_up = caught_up
+        nesting.note_read(self.tenant, answer.memories())
         return answer
 
     return checked(call)

@@ -1,13 +1,14 @@
 """What reads return."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal, LiteralString, Self
 from uuid import UUID
 
 from neo4j.time import DateTime
 from pydantic import BaseModel, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from pipeline.changes import keys
 
@@ -142,6 +143,18 @@ class Answer(BaseModel):
     caught_up: bool | None = Field(None, description="Whether the wait ended in time, if any.")
     truncated: bool = False
 
+    def memories(self) -> list[str]:
+        """The kind and id of each that it shows."""
+        return [f"{item.kind}:{item.id}" for item in _items(self)]
+
+
+def _items(value: object) -> Iterator[Item]:
+    if isinstance(value, Item):
+        yield value
+    elif isinstance(value, BaseModel | list):
+        for one in value if isinstance(value, list) else vars(value).values():
+            yield from _items(one)
+
 
 class EntityAnswer(Answer):
     entity: Entity
@@ -195,6 +208,7 @@ class Context(Answer):
     entities_used: int
     reasoning_traces: int
     token_estimate: int = Field(description="Characters ÷ 4.")
+    used: SkipJsonSchema[list[Item]] = Field([], exclude=True)
 
 
 class Pair(BaseModel):

@@ -28,6 +28,7 @@ def assemble(
         (("recent", Hit(item=item)) for item in recent),
     )
     sections: dict[str, list[str]] = {name: [] for name in _HEADINGS}
+    used = []
     left, truncated = max_tokens * CHARACTERS_PER_TOKEN, False
     for name, hit in (one for row in offered for one in row if one):
         # One line each, so that stored text cannot pose as a heading.
@@ -40,6 +41,7 @@ def assemble(
         if cost <= left:
             left -= cost
             sections[name].append(line)
+            used.append(hit.item)
     sections["recent"].reverse()
     text = "\n\n".join(
         "\n".join([f"## {_HEADINGS[name]}", *lines]) for name, lines in sections.items() if lines
@@ -50,6 +52,7 @@ def assemble(
         reasoning_traces=len(sections["trace"]),
         token_estimate=len(text) // CHARACTERS_PER_TOKEN,
         truncated=truncated,
+        used=used,
     )
 
 

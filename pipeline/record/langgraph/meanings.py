@@ -6,25 +6,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, ToolMessage
 
+from pipeline.record import verdicts
 from pipeline.record.langgraph.history import Writes
-from pipeline.record.statuses import APPROVING, result_of, word
-
-_YES = {*APPROVING, "accept", "allow", "allowed", "confirm", "confirmed", "ok", "true", "y", "yes"}
-_NO = {"false", "n", "no", "decline", "cancel"}
-_VERDICT_KEYS = ("approved", "approve", "decision", "decisions", "action", "type", "status")
-
-
-def of_answer(value: object) -> str:
-    """A person's answer to an interrupt: `approved`, `rejected`, or else only `answered`."""
-    if isinstance(value, Mapping):
-        value = [value[key] for key in _VERDICT_KEYS if key in value][:1]
-    if isinstance(value, list | tuple):
-        meant = {of_answer(one) for one in value}
-        return meant.pop() if len(meant) == 1 else "answered"
-    said = word(str(value)) if isinstance(value, str | bool) else ""
-    if said in _NO or result_of(said) == "denial":
-        return "rejected"
-    return "approved" if said in _YES else "answered"
 
 
 def of_key(value: object) -> str | None:
@@ -42,11 +25,12 @@ def of_error(error: object) -> str:
 def tools_run(writes: Writes) -> list[tuple[str | None, str]]:
     """The name and status of each, if the task's only messages are tools' results."""
     found: list[tuple[str | None, str]] = []
-    for one in _items(value for _, value in writes):
+    for one in items(value for _, value in writes):
         if isinstance(one, ToolMessage):
-            one = {"role": "tool", "name": one.name, "status": one.status}
+            one = {"role": "tool", "name": one.name, "status": one.status, "content": one.content}
         if isinstance(one, dict) and one.get("role") == "tool":
-            found.append((one.get("name"), "failed" if one.get("status") == "error" else "success"))
+            said = verdicts.of_result(one.get("content"), one.get("name") or "") or "success"
+            found.append((one.get("name"), "failed" if one.get("status") == "error" else said))
         elif hasattr(one, "content") or (isinstance(one, dict) and "role" in one):
             return []
     return found
@@ -56,13 +40,13 @@ def tool_asked(given: Any) -> str | None:
     """The one tool that a state, or a `Send`, asks for."""
     if isinstance(given, Mapping) and "tool_call" in given:
         given = [given["tool_call"]]
-    items = [*_items(given.values() if isinstance(given, Mapping) else [given])]
-    asking = next((one for one in reversed(items) if isinstance(one, AIMessage)), None)
-    calls = asking.tool_calls if asking else items
+    state = [*items(given.values() if isinstance(given, Mapping) else [given])]
+    asking = next((one for one in reversed(state) if isinstance(one, AIMessage)), None)
+    calls = asking.tool_calls if asking else state
     names = {one.get("name") for one in calls if isinstance(one, dict) and "args" in one}
     return names.pop() if len(names) == 1 else None
 
 
-def _items(values: Any) -> Iterator[Any]:
+def items(values: Any) -> Iterator[Any]:
     for value in values:
         yield from value if isinstance(value, list | tuple) else [value]

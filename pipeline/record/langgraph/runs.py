@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from itertools import zip_longest
@@ -13,7 +14,7 @@ from langgraph.constants import START, TASKS
 from langgraph.prebuilt import ToolNode
 from langgraph.types import PregelTask
 
-from pipeline.record import Cause, Outcome, Relation
+from pipeline.record import Cause, Outcome, Relation, verdicts
 from pipeline.record.langgraph import meanings
 from pipeline.record.langgraph.history import (
     COMMAND,
@@ -30,6 +31,8 @@ from pipeline.record.langgraph.history import (
     id_of,
     time_of,
 )
+from pipeline.record.langgraph.messages import Messages
+from pipeline.record.reads import Reads
 from pipeline.record.statuses import result_of
 
 # How the call that made the run ended, if that is known.
@@ -52,6 +55,7 @@ class Done:
 class Run:
     thread: Thread
     common: Outcome
+    reads: Mapping[str, Reads]  # of memory, by task
     found: dict[str, tuple[Outcome, list[Cause]]] = field(default_factory=dict)
 
     def follow(
@@ -86,6 +90,19 @@ class Run:
         if not any((one.outcome_id, one.relation) == (cause, relation) for one in causes):
             causes.append(Cause(cause, relation))
 
+    def observe(self, cause: str, via: str, effect: str) -> None:
+        """Where the graph's edges have given no link."""
+        causes = self.found[effect][1]
+        if all(one.outcome_id != cause for one in causes):
+            relation: Relation = "invoked" if via == "call" else "contributed-to"
+            causes.append(Cause(cause, relation, {"evidence": "observed", "via": via}))
+
+    def add_reads(self, task_id: str, reader: str) -> None:
+        outcome, causes = self.found[reader]
+        for read, cause in self.reads.get(task_id, Reads()).of(outcome):
+            self.found[read.outcome_id] = read, []
+            causes.append(cause)
+
     def id(self, task_id: str, part: str = "") -> str:
         return str(uuid.uuid5(_IDS, json.dumps([self.common.tenant_id, task_id, part])))
 
@@ -110,6 +127,7 @@ class _Walk:
         self._workflow: str | None = None
         self._status = "success"
         self._times = run.common
+        self._messages = Messages()
         self._ran: set[str] = set()  # the nodes of the superstep before
 
     def superstep(self, saved: CheckpointTuple, following: CheckpointTuple | None) -> None:
@@ -136,7 +154,7 @@ class _Walk:
             if at_breakpoint:
                 pauses.append(self._pause(own, run.id(task.id, "breakpoint"), causes))
                 if writes:
-                    said = [meanings.of_answer(v) for name, v in command if name == RESUME]
+                    said = [verdicts.of_answer(v) for name, v in command if name == RESUME]
                     answer = self._answer(pauses[-1], task.id, "go on", *said or ["resumed"])
                     causes = [*causes, answer]
             done, failure = self._task(saved, task, own, writes, causes, len(tasks), not following)
@@ -206,7 +224,7 @@ class _Walk:
             ):
                 pause = self._pause(own, run.id(task.id, f"interrupt {turn}"), causes)
                 if turn < len(answers):
-                    status = meanings.of_answer(answers[turn])
+                    status = verdicts.of_answer(answers[turn])
                     causes = [*causes, self._answer(pause, task.id, f"resume {turn}", status)]
         failure = self._failure(own, task.id, written[ERROR], causes) if ERROR in written else None
         if not writes and is_last and self._inner and self._stop == "returned":
@@ -232,6 +250,13 @@ class _Walk:
             run.add(draft, run.id(task.id, f"tool {n}" if n else ""), status, causes, writes)
             for n, (draft, status) in enumerate(results)
         ]
+        if results[0][0].source_type == "tool":
+            for link in self._messages.answering([one.outcome_id for one in done], writes):
+                run.observe(*link)
+        else:
+            self._messages.asking(done[0].outcome_id, writes)
+        for one in done:
+            run.add_reads(task.id, one.outcome_id)
         if task.name == START:
             self._workflow = done[0].outcome_id
         for one, (_, ending) in zip(done, results, strict=True):

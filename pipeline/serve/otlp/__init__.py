@@ -12,15 +12,14 @@ from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from starlette.requests import ClientDisconnect
 
-from pipeline.errors import PipelineError, TryLater
+from pipeline.errors import PipelineError
 from pipeline.serve.access import Access
 from pipeline.serve.guard import TRACES
-from pipeline.serve.otlp.receiver import Receiver, unpacked
+from pipeline.serve.otlp.packing import unpacked
+from pipeline.serve.otlp.receiver import Receiver, refusal
 from pipeline.settings.roles import Role
 from pipeline.spans import decoded, from_json, from_protobuf
 from pipeline.spans.decoded import Refused, require_within
-from pipeline.spans.storing import Receipt
-from pipeline.telemetry.logs import log
 
 __all__ = ["Receiver", "router"]
 
@@ -39,15 +38,11 @@ async def traces(request: Request) -> Response:
         return _reply(kind, 200, await _receive(request, kind))
     except HTTPException as error:
         return _reply(kind, error.status_code, Status(message=error.detail), error.headers)
-    except Refused as error:
-        return _reply(kind, error.status, Status(message=str(error)))
-    except PipelineError as error:
-        log.warning("spans were not stored", why=str(error))
-        status = Status(message="Nothing was stored. The server's log has the cause.")
+    except (Refused, PipelineError) as error:
+        refused = error if isinstance(error, Refused) else refusal(error)
         # Exporters try again after a 503, and not after a 500.
-        if isinstance(error, TryLater):
-            return _reply(kind, 503, status, {"Retry-After": "2"})
-        return _reply(kind, 500, status)
+        headers = {"Retry-After": "2"} if refused.status == 503 else None
+        return _reply(kind, refused.status, Status(message=str(refused)), headers)
 
 
 async def _receive(request: Request, kind: str) -> ExportTraceServiceResponse:
@@ -60,19 +55,10 @@ async def _receive(request: Request, kind: str) -> ExportTraceServiceResponse:
             raise Refused(415, f"Send {_PROTOBUF} or {_JSON}, plain or as gzip.")
         with SpooledTemporaryFile(_IN_MEMORY) as body:
             await _download(request, body)
-
-            def store() -> Receipt:
-                data = unpacked(body) if encoding == "gzip" else body.read()
-                return receiver.store(token.tenant_id, _READERS[kind](data))
-
-            receipt = await anyio.to_thread.run_sync(store, limiter=receiver.turns)
-    reply = ExportTraceServiceResponse()
-    if said := " ".join([*receipt.rejected[:1], *sorted(receipt.left_out)]):
-        # Many exporters ignore the reply.
-        log.warning("spans were not stored whole", rejected=len(receipt.rejected), why=said)
-        reply.partial_success.rejected_spans = len(receipt.rejected)
-        reply.partial_success.error_message = said
-    return reply
+            return await receiver.receive(
+                token.tenant_id,
+                lambda: _READERS[kind](unpacked(body) if encoding == "gzip" else body.read()),
+            )
 
 
 async def _download(request: Request, body: IO[bytes]) -> None:

@@ -1,0 +1,126 @@
+"""Finds the verdict in what a check returned, or in what a person answered."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from pipeline.record.statuses import APPROVING, USUAL, result_of, word
+from pipeline.record.values import parsed
+
+_ALLOWING = {*APPROVING, "allow", "allowed", "permit", "permitted", "pass", "passed"}
+_KNOWN = _ALLOWING | {one for one, result in USUAL.items() if result == "denial"}
+# What `true` means under each key. A lookup may return the others as data among more data.
+_SURE = dict.fromkeys(("allowed", "allow", "permitted", "verdict", "decision"), True) | {
+    "denied": False,
+    "tripwire_triggered": False,
+}
+_MAYBE = dict.fromkeys(
+    ("approved", "authorized", "authorised", "safe", "passed", "eligible", "compliant"), True
+) | dict.fromkeys(("blocked", "flagged", "rejected", "unsafe", "violation"), False)
+_WITH_A_WORD = ("status", "result", "outcome", "action")
+_REMARKS = {"reason", "reasons", "reasoning", "message", "explanation", "detail", "details"} | {
+    *("score", "confidence", "policy", "rule", "limit", "code", "category", "categories")
+}
+# If block_card returns "blocked", it has done its work.
+_DOES_SO = re.compile(r"(?i)(^|[\W_])(block|reject|deny|decline|refuse|flag)(?-i:$|[\W_A-Z])")
+_OPENING = re.compile(r"\W{0,3}((?:not[ _])?[a-z]+)\s*($|[:.,;!(\u2013\u2014]|- )", re.IGNORECASE)
+_PRINTED = re.compile(r"\b(\w+)=(True|False|'\w+')")
+
+_YES = {*APPROVING, "accept", "allow", "allowed", "confirm", "confirmed", "ok", "true", "y", "yes"}
+_NO = {"false", "n", "no", "decline", "cancel"}
+_ANSWER_KEYS = ("approved", "approve", "decision", "decisions", "action", "type", "status")
+
+
+def of_result(result: Any, name: str = "", *, alone: bool = False) -> str | None:
+    """The status that a step's result amounts to, if it is plainly a verdict.
+
+    With `alone`, only remarks may stand beside it: a graph's node may return its whole state.
+    """
+    result = _readable(result)
+    if isinstance(result, str):
+        found = _of_text(result)
+    elif isinstance(result, Mapping):
+        keys = {_key(one): value for one, value in result.items()} if len(result) < 50 else {}
+        only = not keys.keys() - _REMARKS - _SURE.keys() - _MAYBE.keys() - {*_WITH_A_WORD}
+        found = _under(keys, _SURE) if only or not alone else None
+        if only and not found:
+            found = _under(keys, _MAYBE | dict.fromkeys(_WITH_A_WORD))
+    else:
+        return None
+    return None if found and result_of(found) == "denial" and _DOES_SO.search(name) else found
+
+
+def of_policy(
+    result: Any, path: str = "", allows: Collection[object] = (), denies: Collection[object] = ()
+) -> str | None:
+    """The same for what is known to be a policy, with its verdict at this dotted path."""
+    result, key = _readable(result), ""
+    for key in filter(None, path.split(".")):
+        if isinstance(result, list) and key.isdecimal() and int(key) < len(result):
+            result = _readable(result[int(key)])
+        else:
+            result = _readable(result.get(key)) if isinstance(result, Mapping) else None
+    if result is None:
+        return None
+    said = word(str(result)) if isinstance(result, str | int | float) else None
+    for status, given in ("denied", denies), ("allowed", allows):
+        if said in {word(str(one)) for one in given}:
+            return status
+    if said in ("true", "false", "yes", "no"):
+        agrees = said in ("true", "yes")
+        if flipped := {word(str(one)) for one in (*allows, *denies)} & {"true", "false"}:
+            return "allowed" if flipped & {word(str(one)) for one in denies} else "denied"
+        return "allowed" if agrees == (_SURE | _MAYBE).get(_key(key), True) else "denied"
+    if isinstance(result, Mapping):
+        keys = {_key(one): value for one, value in result.items()}
+        return _under(keys, _SURE) or _under(keys, _MAYBE | dict.fromkeys(_WITH_A_WORD))
+    if said in ("fail", "failed"):
+        return "denied"
+    return _of_text(result) if isinstance(result, str) else None
+
+
+def of_answer(value: object) -> str:
+    """A person's answer to an interrupt: `approved`, `rejected`, or else only `answered`."""
+    if isinstance(value, Mapping):
+        value = [value[key] for key in _ANSWER_KEYS if key in value][:1]
+    if isinstance(value, list | tuple):
+        meant = {of_answer(one) for one in value}
+        return meant.pop() if len(meant) == 1 else "answered"
+    said = word(str(value)) if isinstance(value, str | bool) else ""
+    if said in _NO or result_of(said) == "denial":
+        return "rejected"
+    return "approved" if said in _YES else "answered"
+
+
+def _readable(result: Any) -> Any:
+    """Some frameworks send what Python prints for a model: `allowed=False reason='…'`."""
+    result = parsed(result)
+    if isinstance(result, str) and "=" in result[:80] and len(result) < 2_000:
+        printed = _PRINTED.findall(result) if re.match(r"(\w+\()?\w+=", result) else ()
+        named = dict.fromkeys(re.findall(r"(?:^|[ (])(\w+)=", result))
+        return named | {key: _printed(text) for key, text in printed} if printed else result
+    return result
+
+
+def _printed(text: str) -> bool | str:
+    return text.strip("'") if text.startswith("'") else text == "True"
+
+
+def _of_text(text: str) -> str | None:
+    found = _OPENING.match(text[:40].strip())
+    return said if found and (said := word(found[1])) in _KNOWN else None
+
+
+def _under(keys: Mapping[str, Any], meanings: Mapping[str, bool | None]) -> str | None:
+    """Where two keys disagree, the denial counts."""
+    found = []
+    for key in sorted(keys.keys() & meanings.keys()):
+        if isinstance(value := keys[key], bool) and meanings[key] is not None:
+            found.append("allowed" if value == meanings[key] else "denied")
+        elif isinstance(value, str) and (said := _of_text(value)):
+            found.append(said)
+    return max(found, key=lambda one: result_of(one) == "denial", default=None)
+
+
+def _key(name: object) -> str:
+    return str(name).lower().removeprefix("is_")
