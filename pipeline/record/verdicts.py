@@ -62,15 +62,16 @@ def of_policy(
             result = _readable(result.get(key)) if isinstance(result, Mapping) else None
     if result is None:
         return None
-    said = word(str(result)) if isinstance(result, str | int | float) else None
-    for status, given in ("denied", denies), ("allowed", allows):
-        if said in {word(str(one)) for one in given}:
-            return status
-    if said in ("true", "false", "yes", "no"):
-        agrees = said in ("true", "yes")
-        if flipped := {word(str(one)) for one in (*allows, *denies)} & {"true", "false"}:
-            return "allowed" if flipped & {word(str(one)) for one in denies} else "denied"
-        return "allowed" if agrees == (_SURE | _MAYBE).get(_key(key), True) else "denied"
+    said = _spelled(result) if isinstance(result, str | int | float) else None
+    named = {_spelled(one): "allowed" for one in allows} | {
+        _spelled(one): "denied" for one in denies
+    }
+    if said in named:
+        return named[said]
+    if said in ("true", "false"):
+        if opposite := named.get("false" if said == "true" else "true"):
+            return "allowed" if opposite == "denied" else "denied"
+        return "allowed" if (said == "true") == (_SURE | _MAYBE).get(_key(key), True) else "denied"
     if isinstance(result, Mapping):
         keys = {_key(one): value for one, value in result.items()}
         return _under(keys, _SURE) or _under(keys, _MAYBE | dict.fromkeys(_WITH_A_WORD))
@@ -90,6 +91,11 @@ def of_answer(value: object) -> str:
     if said in _NO or result_of(said) == "denial":
         return "rejected"
     return "approved" if said in _YES else "answered"
+
+
+def _spelled(value: object) -> str:
+    said = word(str(value))
+    return {"yes": "true", "no": "false"}.get(said, said)
 
 
 def _readable(result: Any) -> Any:

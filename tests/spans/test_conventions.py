@@ -118,6 +118,9 @@ def test_openais_guardrails_get_their_verdicts_from_the_span_around_them():
         ({}, "Looks fine to me", None),
         ({"verdict": "risk.flagged"}, {"risk": {"flagged": True}}, "denied"),
         ({"verdict": "hit", "denies": True}, {"hit": False}, "allowed"),
+        ({"verdict": "hit", "denies": True}, {"hit": "Yes"}, "denied"),
+        ({"verdict": "hit", "denies": "yes"}, {"hit": "no"}, "allowed"),
+        ({"verdict": "hit", "allows": False}, {"hit": "no"}, "allowed"),
         (
             {"verdict": "0.level", "allows": "low", "denies": ["high"]},
             [{"level": "HIGH"}],
