@@ -14,9 +14,7 @@ from pipeline.errors import BadInput
 from pipeline.spans import from_json, from_protobuf
 from pipeline.spans.decoded import BadSpan, Refused, Span
 
-DOCUMENT_BYTES = (
-    512 * 1024 * 1024
-)  # of protobuf, or of one JSON value; lines have no limit together
+DOCUMENT_BYTES = 512 * 1024 * 1024  # of protobuf, of one line, or of JSON that is not in lines
 _SPANS_AT_ONCE = 1_000
 # Tempo's names, those of OTLP before 0.15, and protobuf's own.
 _RENAMED = {

@@ -118,22 +118,27 @@ def _stop_and_drain(
 
 def _drain(settings: Settings, graph: Graph, cluster: Cluster, identity: Identity) -> None:
     """Wait until the graph has all that the topic holds now."""
-    ends = cluster.ends(range(identity.partitions))
+    ends, unapplied = cluster.ends(range(identity.partitions)), 0
 
     def left() -> int:
         at = {c.partition: c.next_offset for _, c in checkpoints.read_all(graph)}
         return sum(max(end - at.get(number, 0), 0) for number, end in ends.items())
 
     def down_to(most: int, seconds: float) -> bool:
-        within(seconds, lambda: left() <= most or not cluster.members(), progress=left)
-        return left() <= most
+        def over() -> bool:
+            nonlocal unapplied
+            unapplied = left()
+            return unapplied <= most or not cluster.members()
+
+        within(seconds, over, progress=lambda: unapplied)
+        return unapplied <= most
 
     if down_to(len(ends), _STALL_SECONDS) and not down_to(0, 1):
         # An exactly-once connector ends on commit markers, which no checkpoint reaches.
         last = {r.partition(): r.offset() or 0 for r in samples.latest(settings, cluster)}
         ends = {number: min(end, last.get(number, end) + 1) for number, end in ends.items()}
         down_to(0, _STALL_SECONDS)
-    if unapplied := left():
+    if unapplied := left():  # a worker may have finished just as it left
         raise CannotRun(
             f"No worker is applying the {unapplied:,} records that have to go first. "
             "Start `lineage run`, or see `lineage status`, and run this again."

@@ -1,13 +1,12 @@
 """`decision_explanation`: why an outcome happened, as data and as sentences."""
 
-from collections.abc import Iterator
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from pipeline.audit.contract import Answer, Edge, Evidence, Node
 from pipeline.audit.flow.order import NEVER, first_failure, following, ranks, reach
-from pipeline.audit.flow.recovery import PLUMBING, Recovery, encloses
+from pipeline.audit.flow.recovery import Recovery, encloses
 from pipeline.audit.flow.reliance import Input, Reliance, is_agents_run, name_of
 from pipeline.audit.flow.store import Store
 from pipeline.audit.flow.subgraph import Subgraph
@@ -80,7 +79,13 @@ def explain(found: Answer, subject: str, graph: Subgraph, store: Store) -> Expla
         filter(told, [*found.edges, *found.crossings]),
         key=lambda e: (place.get(e.target, len(place)), place.get(e.source, -1), e.link_id),
     )
-    steps = [_step(edge, known[edge.source], known[edge.target], subject) for edge in links]
+    reliance = Reliance(store, nodes[subject])
+    in_run = is_agents_run(nodes.values(), found.edges)
+    steps = [
+        _step(edge, cause, known[edge.target], subject)
+        for edge in links
+        if (cause := reliance.unfolded(known[edge.source]) if in_run else known[edge.source])
+    ]
     end = nodes[subject].finished_at or NEVER
     overcome = {
         id_
@@ -127,12 +132,11 @@ def explain(found: Answer, subject: str, graph: Subgraph, store: Store) -> Expla
         )
         told_first.append(f"{start} {_named(node)}{_quoted(node)}")
 
-    reliance = Reliance(store, nodes[subject])
-    sentences = _story(found, _headline(nodes[subject]), subject, told_first, steps)
-    if in_run := is_agents_run(nodes.values(), found.edges):
-        steps = [*_without_plumbing(steps, reliance)]
+    if in_run:
         failure = within[-1] if within else failure
         roots, sentences = _of_agents_run(found, reliance, within, steps)
+    else:
+        sentences = _story(found, nodes[subject], told_first, steps)
 
     def of(relation: str) -> list[Step]:
         return [step for step in steps if step.relation == relation]
@@ -151,16 +155,6 @@ def explain(found: Answer, subject: str, graph: Subgraph, store: Store) -> Expla
         escalations=of("escalated-to"),
         sentences=sentences,
     )
-
-
-def _without_plumbing(steps: list[Step], reliance: Reliance) -> Iterator[Step]:
-    for step in steps:
-        cause = reliance.unfolded(step.cause)
-        if cause.source_type != PLUMBING:
-            sentence = step.sentence.replace(
-                _named(step.cause) + _quoted(step.cause), _named(cause) + _quoted(cause)
-            )
-            yield step.model_copy(update={"cause": cause, "sentence": sentence})
 
 
 def _of_agents_run(
@@ -205,14 +199,12 @@ def _is_partial(found: Answer) -> bool:
     return cut or found.caught_up is False or not (found.complete_through or found.read_through)
 
 
-def _story(
-    found: Answer, headline: str, subject: str, opening: list[str], steps: list[Step]
-) -> list[str]:
+def _story(found: Answer, subject: Node, opening: list[str], steps: list[Step]) -> list[str]:
     partial = _is_partial(found)
     told = [*opening, *(step.sentence for step in steps)]
     if (more := len(told) - _MOST_SENTENCES) > 0:
         told[_MOST_SENTENCES:] = [f"The data has {plural(more, 'more step')}."]
-    if not (opening or any(step.effect.outcome_id == subject for step in steps)):
+    if not (opening or any(step.effect.outcome_id == subject.outcome_id for step in steps)):
         told.append(
             "No cause was reached."
             if partial or found.dead_letters
@@ -225,7 +217,7 @@ def _story(
         told.append(f"No policy governed it, or anything before it{proviso}")
     if "escalated-to" not in relations:
         told.append(f"Nobody escalated it, its causes or its effects{proviso}")
-    return [headline, *told]
+    return [_headline(subject), *told]
 
 
 def _headline(node: Node) -> str:

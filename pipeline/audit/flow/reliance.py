@@ -56,9 +56,9 @@ class Reliance:
         self.inputs = [*self._inputs().values()]
         self.inputs.sort(key=lambda one: (one.outcome.created_at or NEVER, one.outcome.outcome_id))
 
-    def unfolded(self, node: Node) -> Node:
-        """The nearest around it that is no plumbing, or else the outermost."""
-        return next((one for one in self._around(node) if one.source_type != PLUMBING), node)
+    def unfolded(self, node: Node) -> Node | None:
+        """Itself, or the nearest around it that is no plumbing."""
+        return next((one for one in self._around(node) if one.source_type != PLUMBING), None)
 
     def sentences(self) -> Iterator[str]:
         it, had = name_of(self.subject), self._listed(*_RESULTS, "reply")

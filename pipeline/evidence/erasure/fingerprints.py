@@ -16,29 +16,26 @@ def require_rights(postgres: Connection, scope: Scope) -> None:
 
 def erase(postgres: Connection, scope: Scope, outcomes: SourceTable | None) -> None:
     """Once the outcomes are deleted. A trace that has none left goes, however it lost them."""
-    for table in _holding(postgres, scope):
+    if tables := _holding(postgres, scope):
         where = [sql.SQL("t.tenant_id = {}").format(scope.tenant)]
-        if scope.flow is not None:
-            where.append(sql.SQL("t.flow = {}").format(scope.flow))
         if outcomes and not scope.whole:
-            flows = sql.SQL("SELECT {} AS flow FROM {} WHERE {}").format(
-                _flow(outcomes), outcomes.identifier, scope.of_tenant(outcomes)
-            )
-            if scope.flow is not None and outcomes.types["correlation_id"] == "uuid":
-                where[-1] = sql.SQL("t.flow = {}").format(scope.flow.replace("-", ""))
-            where.append(
-                sql.SQL("NOT EXISTS (SELECT FROM ({}) o WHERE o.flow = t.flow)").format(flows)
-            )
-        postgres.execute(
-            sql.SQL("DELETE FROM {} t WHERE {}").format(table, sql.SQL(" AND ").join(where))
+            where += _emptied(scope, outcomes)
+        for table in tables:
+            delete = sql.SQL("DELETE FROM {} t WHERE {}")
+            postgres.execute(delete.format(table, sql.SQL(" AND ").join(where)))
+
+
+def _emptied(scope: Scope, outcomes: SourceTable) -> list[sql.Composed]:
+    column, flow = outcomes.as_text("correlation_id"), scope.flow
+    if outcomes.types["correlation_id"] == "uuid":  # which spells a trace's id with hyphens
+        column, flow = (
+            sql.SQL("replace({}, '-', '')").format(column),
+            flow and flow.replace("-", ""),
         )
-
-
-def _flow(outcomes: SourceTable) -> sql.Composable:
-    """A trace's id, which a uuid column spells with hyphens."""
-    flow = outcomes.as_text("correlation_id")
-    is_uuid = outcomes.types["correlation_id"] == "uuid"
-    return sql.SQL("replace({}, '-', '')").format(flow) if is_uuid else flow
+    absent = sql.SQL(
+        "NOT EXISTS (SELECT FROM (SELECT {} AS flow FROM {} WHERE {}) o WHERE o.flow = t.flow)"
+    ).format(column, outcomes.identifier, scope.of_tenant(outcomes))
+    return [absent] if flow is None else [absent, sql.SQL("t.flow = {}").format(flow)]
 
 
 def _holding(postgres: Connection, scope: Scope) -> list[sql.Identifier]:

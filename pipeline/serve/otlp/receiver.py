@@ -22,14 +22,10 @@ class Receiver:
     async def receive(
         self, tenant: str, read: Callable[[], Iterable[Span | BadSpan]]
     ) -> ExportTraceServiceResponse:
-        """Raises Refused, with 503 if the exporter should try again."""
-        try:
-            async with self._shares[tenant]:
-                receipt = await anyio.to_thread.run_sync(
-                    lambda: self._intake.store(tenant, read()), limiter=self._turns
-                )
-        except PipelineError as error:
-            raise refusal(error) from None
+        async with self._shares[tenant]:
+            receipt = await anyio.to_thread.run_sync(
+                lambda: self._intake.store(tenant, read()), limiter=self._turns
+            )
         reply = ExportTraceServiceResponse()
         if said := " ".join([*receipt.rejected[:1], *sorted(receipt.left_out)]):
             # Many exporters ignore the reply.

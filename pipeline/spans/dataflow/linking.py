@@ -58,6 +58,7 @@ class _Linker:
         self._nodes: dict[str, dict[int, list[Act]]] = defaultdict(lambda: defaultdict(list))
         # By span
         self._asked: set[Act] = set()
+        self._taken_up: set[Act] = set()  # handoffs and pauses
         self._last_model_in: dict[str, Act] = {}
         self._results_in: dict[str, list[Act]] = defaultdict(list)
         self._answer_in: dict[str | None, Act] = {}
@@ -74,8 +75,8 @@ class _Linker:
         elif clue.kind in _CALLED:
             self._called(act)
         handoff = self._handoffs.nearest(act, clue.name) if clue.kind == "agent" else None
-        if handoff and not handoff.answers and handoff.flow is act.flow:
-            handoff.answers[0] = [act]
+        if handoff and handoff not in self._taken_up and handoff.flow is act.flow:
+            self._taken_up.add(handoff)
             self._link(handoff, act, "observed", "handoff", "invoked")
         if clue.call:
             self._resumed(act)
@@ -98,9 +99,10 @@ class _Linker:
 
     def _model(self, act: Act) -> None:
         clue, seen = act.clue, list[Act]()
-        before = self._by_prompt(act, seen) if clue.size else self._by_order(act, seen)
         if clue.size:
-            self._by_text(act, before, seen)
+            self._by_text(act, self._by_prompt(act, seen), seen)
+        else:
+            self._by_order(act, seen)
         self._retried(act)
         for one in seen:
             act.had = one, act.had
@@ -157,7 +159,7 @@ class _Linker:
                 self._link(giver, act, "observed", via)
                 seen.append(giver)
 
-    def _by_order(self, act: Act, seen: list[Act]) -> Act | None:
+    def _by_order(self, act: Act, seen: list[Act]) -> None:
         if before := self._model_before(act, ended=True):
             self._link(before, act, "inferred", "conversation")
             act.had = before.had
@@ -166,7 +168,6 @@ class _Linker:
                 is_check = one.clue.kind == "policy" and one not in self._asked
                 self._link(one, act, "inferred", "check" if is_check else "result")
                 seen.append(one)
-        return before
 
     def _model_before(self, act: Act, *, ended: bool) -> Act | None:
         for one in self._models.get(act.home, [])[:-50:-1]:
@@ -270,8 +271,8 @@ class _Linker:
         """A paused step runs again under the same call's id, most often in another trace."""
         clue = act.clue
         paused = self._paused.nearest(act, clue.call)
-        if paused and paused.clue.name == clue.name and not paused.answers:
-            paused.answers[0] = [act]
+        if paused and paused.clue.name == clue.name and paused not in self._taken_up:
+            self._taken_up.add(paused)
             if answer := next(filter(None, map(self._answer_in.get, act.above)), None):
                 self._link(paused, answer, "observed", "resume", "escalated-to")
                 self._link(answer, act, "observed", "resume")
