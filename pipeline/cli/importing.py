@@ -5,6 +5,7 @@ import typer
 
 from pipeline.cli import options
 from pipeline.cli.output import FINDING, note, progress, say, say_json
+from pipeline.settings.interpreter import tune_for_bulk
 from pipeline.text import plural
 
 
@@ -20,6 +21,7 @@ def import_(
     from pipeline.spans.importing import import_files
 
     settings = options.settings()
+    tune_for_bulk()
     with progress() as advance:
         done = import_files(settings, tenant, files, advance)
     if as_json:

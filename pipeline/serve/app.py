@@ -22,6 +22,7 @@ from pipeline.serve.guard import Guard
 from pipeline.serve.otlp import over_grpc
 from pipeline.serve.routes import router
 from pipeline.settings import Settings
+from pipeline.settings.interpreter import tune_for_bulk
 from pipeline.spans.intake import Intake
 from pipeline.telemetry import metrics
 from pipeline.telemetry.logs import log
@@ -98,6 +99,7 @@ def serve(
             tenant=listener.tenant,
             bridge=f"http://{bridge.HOST}:{listener.port}/memory/",
         )
+    tune_for_bulk()
     listening.run(app, sockets)
 
 
