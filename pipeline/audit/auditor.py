@@ -170,7 +170,7 @@ class Auditor:
         if id_ is None:
             flow = self._summarise(reading, scope, None, options)
             id_ = next(i for i in reversed(flow.critical_path) if i not in flow.placeholders)
-            if is_agents_run(flow.subgraph_nodes, flow.edges):
+            if is_agents_run(flow):
                 id_ = main_event(flow.subgraph_nodes, Recovery(reading.store)).outcome_id
         starts = self._starts(reading, scope, id_, options, whole=False)
         graph = _walk(reading, starts, scope, options, "both", escalations=True)
@@ -205,7 +205,7 @@ class Auditor:
         found = self._shown(reading, graph, "policy_audit", scope, id_, options)
         lettered = {outcome for letter in reading.letters for outcome in letter.outcomes[-1:]}
         reading.tx.commit()  # judging a large workflow must not count against the query's time
-        return _measured(audit_policies(found, read, scope, lettered))
+        return _measured(audit_policies(found, read, scope, lettered, self._settings.policies))
 
     def _starts(
         self, reading: _Reading, scope: Scope, id_: str | None, options: Options, *, whole: bool

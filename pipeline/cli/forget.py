@@ -29,7 +29,10 @@ def forget(
         typer.Option(callback=options.text, help="Only from before this ISO time, or age as 90d."),
     ] = None,
     user: Annotated[
-        str | None, typer.Option(callback=options.identifier, help="Only this user of memory.")
+        str | None,
+        typer.Option(
+            callback=options.identifier, help="Only this user's memory, and their details in spans."
+        ),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
     yes: options.Yes = False,
@@ -80,7 +83,7 @@ def _cutting(planned: "Forgetting") -> str:
 def _show_rows(planned: "Forgetting", write: Callable[[str], None]) -> None:
     flow = f", in the flow {planned.flow}" if planned.flow else ""
     before = f", from before {moment(planned.before)}" if planned.before else ""
-    user = f", the memory of the user {planned.user}" if planned.user else ""
+    user = f", about the user {planned.user}" if planned.user else ""
     write(f"Of the tenant {planned.tenant}{flow}{before}{user}:")
     for table, count in planned.rows.items():
         write(f"  {plural(count, 'row')} of {table}")

@@ -31,5 +31,5 @@ def import_(
             note(problem)
         stored = f"{plural(done.stored, 'span')} of {plural(done.flows, 'flow')}"
         say(f"Stored {stored}, and rejected {done.rejected:,}.")
-    if done.problems:
+    if done.rejected:
         raise typer.Exit(FINDING)

@@ -11,6 +11,7 @@ from pipeline.audit import Auditor, AuditRequest, Options
 from pipeline.audit.auditor import AnyAnswer
 from pipeline.audit.contract import QueryType
 from pipeline.audit.exports.pictures import to_svg
+from pipeline.audit.flow.store import PARENT_OF
 from pipeline.bookkeeping.waiting import wait_until_projected
 from pipeline.errors import BadRecord, CannotRun, TryLater
 from pipeline.evidence import archive, flow_rows, report
@@ -82,9 +83,11 @@ def _at_rest(sides: Sides, scope: Scope, wait: float) -> tuple[list[AnyAnswer], 
 
 def _named_in(answers: list[AnyAnswer]) -> dict[str, set[str]]:
     nodes = [n for a in answers for n in (*a.subgraph_nodes, *(c.outside for c in a.crossings))]
+    edges = [edge for a in answers for edge in (*a.edges, *a.crossings)]
     return {
         OUTCOMES.name: {node.outcome_id for node in nodes if not node.placeholder},
-        LINKS.name: {edge.link_id for a in answers for edge in (*a.edges, *a.crossings)},
+        # The child's row shows a link from its parent.
+        LINKS.name: {edge.link_id for edge in edges if edge.link_id != PARENT_OF + edge.target},
     }
 
 

@@ -76,7 +76,7 @@ def _trace(trace: Trace) -> list[str]:
         )
         for n in trace.subgraph_nodes
     ]
-    links = [(link.source, link.relation, link.target) for link in (*trace.edges, *trace.crossings)]
+    links = [(link.source, link.label, link.target) for link in (*trace.edges, *trace.crossings)]
     letters = [(letter.table, letter.key, letter.reason) for letter in trace.dead_letters]
     return [
         _tag("h2", "Outcomes and links"),

@@ -59,7 +59,7 @@ class Step:
         self._scopes: list[values.Holders] = [values.Holders(), *(parent._scopes if parent else ())]
         self.causes += [
             Cause(holder, "contributed-to", {"evidence": "observed", "via": "value"})
-            for holder in next(filter(None, (one.of(self._took) for one in self._scopes)), ())
+            for holder in self._scopes[0].of(self._took, *self._scopes[1:])
         ]
 
     def offer(self) -> None:

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from collections import ChainMap
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -126,6 +127,9 @@ class Holders:
         self._latest |= dict.fromkeys(gave.identifiers, outcome_id)
         self._only |= {one: None if one in self._only else outcome_id for one in gave.amounts}
 
-    def of(self, took: Values) -> list[str]:
-        found = {*map(self._latest.get, took.identifiers), *map(self._only.get, took.amounts)}
+    def of(self, took: Values, *outer: "Holders") -> list[str]:
+        """Each value is looked for here, and then further out."""
+        latest = ChainMap(*(one._latest for one in (self, *outer)))
+        only = ChainMap(*(one._only for one in (self, *outer)))
+        found = {*map(latest.get, took.identifiers), *map(only.get, took.amounts)}
         return sorted(filter(None, found))

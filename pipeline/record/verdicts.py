@@ -18,11 +18,23 @@ _MAYBE = dict.fromkeys(
     ("approved", "authorized", "authorised", "safe", "passed", "eligible", "compliant"), True
 ) | dict.fromkeys(("blocked", "flagged", "rejected", "unsafe", "violation"), False)
 _WITH_A_WORD = ("status", "result", "outcome", "action")
+_ANY = _SURE | _MAYBE | dict.fromkeys(_WITH_A_WORD)
 _REMARKS = {"reason", "reasons", "reasoning", "message", "explanation", "detail", "details"} | {
     *("score", "confidence", "policy", "rule", "limit", "code", "category", "categories")
 }
 # If block_card returns "blocked", it has done its work.
-_DOES_SO = re.compile(r"(?i)(^|[\W_])(block|reject|deny|decline|refuse|flag)(?-i:$|[\W_A-Z])")
+_DOES_SO = re.compile(
+    r"(?i)(^|[\W_])(block|reject|deny|decline|refuse|flag|freeze|suspend|disable|ban|lock|revoke)"
+    r"(?-i:$|[\W_A-Z])"
+)
+_CHECKS = re.compile(
+    "(?i)check|verif|valid|polic|guard|gate|auth|approv|permi|screen|moderat|review|risk|fraud"
+)
+# As a `status`, these may be said of a card or a claim, and not of the request.
+_STATES = ("blocked", "rejected", "declined", "refused")
+_ASSERTION = re.compile(
+    r"(?i)\W{0,3}([a-z_]+)\W{0,2}\s*[:=?]\W{0,4}(true|false|yes|no)(?! [a-z])\b"
+)
 _OPENING = re.compile(r"\W{0,3}((?:not[ _])?[a-z]+)\s*($|[:.,;!(\u2013\u2014]|- )", re.IGNORECASE)
 _PRINTED = re.compile(r"\b(\w+)=(True|False|'\w+')")
 
@@ -41,13 +53,13 @@ def of_result(result: Any, name: str = "", *, alone: bool = False) -> str | None
         found = _of_text(result)
     elif isinstance(result, Mapping):
         keys = {_key(one): value for one, value in result.items()} if len(result) < 50 else {}
-        only = not keys.keys() - _REMARKS - _SURE.keys() - _MAYBE.keys() - {*_WITH_A_WORD}
-        found = _under(keys, _SURE) if only or not alone else None
-        if only and not found:
-            found = _under(keys, _MAYBE | dict.fromkeys(_WITH_A_WORD))
+        only = not keys.keys() - _REMARKS - _ANY.keys()
+        found = _under(keys, _ANY) if only else None if alone else _under(keys, _SURE)
+        if found in _STATES and found == _under(keys, {"status": None}):
+            found = found if _CHECKS.search(name) else f"returned {found}"  # of unknown meaning
     else:
         return None
-    return None if found and result_of(found) == "denial" and _DOES_SO.search(name) else found
+    return None if found and found not in _ALLOWING and _DOES_SO.search(name) else found
 
 
 def of_policy(
@@ -73,8 +85,7 @@ def of_policy(
             return "allowed" if opposite == "denied" else "denied"
         return "allowed" if (said == "true") == (_SURE | _MAYBE).get(_key(key), True) else "denied"
     if isinstance(result, Mapping):
-        keys = {_key(one): value for one, value in result.items()}
-        return _under(keys, _SURE) or _under(keys, _MAYBE | dict.fromkeys(_WITH_A_WORD))
+        return _under({_key(one): value for one, value in result.items()}, _ANY)
     if said in ("fail", "failed"):
         return "denied"
     return _of_text(result) if isinstance(result, str) else None
@@ -113,6 +124,8 @@ def _printed(text: str) -> bool | str:
 
 
 def _of_text(text: str) -> str | None:
+    if stated := _ASSERTION.match(text[:40].strip()):  # such as `Allowed: no`
+        return _under({_key(stated[1]): stated[2].lower() in ("true", "yes")}, _ANY)
     found = _OPENING.match(text[:40].strip())
     return said if found and (said := word(found[1])) in _KNOWN else None
 
@@ -121,7 +134,9 @@ def _under(keys: Mapping[str, Any], meanings: Mapping[str, bool | None]) -> str 
     """Where two keys disagree, the denial counts."""
     found = []
     for key in sorted(keys.keys() & meanings.keys()):
-        if isinstance(value := keys[key], bool) and meanings[key] is not None:
+        if isinstance(value := keys[key], str) and len(value) < 6:
+            value = {"true": True, "false": False}.get(_spelled(value), value)
+        if isinstance(value, bool) and meanings[key] is not None:
             found.append("allowed" if value == meanings[key] else "denied")
         elif isinstance(value, str) and (said := _of_text(value)):
             found.append(said)

@@ -6,7 +6,7 @@ from pipeline.record import verdicts
 from pipeline.record.statuses import result_of
 from pipeline.settings.policies import Policy
 from pipeline.spans.conventions.meaning import Meaning, short
-from pipeline.spans.dataflow.guardrails import PENDING
+from pipeline.spans.dataflow.settling import PENDING
 from pipeline.spans.decoded import Span
 
 # Frameworks raise these to pause a run, to leave a subgraph, or to stop a task beside a failed one.
@@ -44,9 +44,9 @@ def status_of(
         return "running"
     if status:
         return status
+    if meaning.awaits and (kind == "tool" or meaning.kind == "policy"):
+        return PENDING
     if kind == "policy":  # that it ran does not say what it decided
-        if meaning.verdict_in_parent:
-            return PENDING
         policy = policy or Policy(verdict=meaning.verdict_at)
         return verdicts.of_policy(meaning.result, policy.verdict, policy.allows, policy.denies)
     if meaning.result is not None and (kind == "tool" or meaning.graph_step is not None):

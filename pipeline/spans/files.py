@@ -12,6 +12,7 @@ from typing import Any
 
 from pipeline.errors import BadInput
 from pipeline.spans import from_json, from_protobuf
+from pipeline.spans.conventions.messages import pick
 from pipeline.spans.decoded import BadSpan, Refused, Span
 
 DOCUMENT_BYTES = 512 * 1024 * 1024  # of protobuf, of one line, or of JSON that is not in lines
@@ -47,6 +48,8 @@ def _contents(file: io.BufferedReader) -> Found:
     # Protobuf begins with a line feed too, but soon has a control character.
     if start[0] == 0x0A and re.search(rb"[\x00-\x08\x0e-\x1f]", start):
         return _protobuf(_bounded(file.read(DOCUMENT_BYTES + 1)))
+    if start[0] < 0x09 and start[4:5] == b"\n":  # the Collector puts each request's size first
+        return _sized(file)
     encoding = json.detect_encoding(start)
     return _json(io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding))
 
@@ -56,6 +59,14 @@ def _protobuf(body: bytes) -> Found:
         yield from from_protobuf.read(body, limited=False)
     except Refused as error:
         raise BadInput(str(error).replace("The body", "It")) from None
+
+
+def _sized(file: io.BufferedReader) -> Found:
+    while head := file.read(4):
+        size = int.from_bytes(head)
+        if len(body := file.read(min(size, DOCUMENT_BYTES))) < size or len(head) < 4:
+            raise BadInput("It ends within a request, or that is too large.")
+        yield from _protobuf(body)
 
 
 def _json(text: io.TextIOWrapper) -> Found:
@@ -89,14 +100,20 @@ def _values(text: str) -> Found:
             ) from None
         except (ValueError, RecursionError):
             raise BadInput("Its JSON is nested too deeply, or has too long a number.") from None
-        for request in value if isinstance(value, list) else [value]:
-            yield from _request(request)
+        if not isinstance(value, list):
+            yield from _request(value)
+            continue
+        for number, request in enumerate(value, 1):
+            try:
+                yield from _request(request)
+            except BadInput as error:
+                yield BadSpan(f"Request {number:,}: {error}")
 
 
 def _request(request: Any) -> Found:
     """In parts, since a file may hold more than one request may."""
     request = _respelled(request, 1)
-    request = _respelled(request.get("trace", request) if isinstance(request, dict) else None, 5)
+    request = _respelled(pick(request, "trace", "result") or request, 5)  # Tempo's, and Jaeger's
     if not isinstance(request, dict) or (request and "resourceSpans" not in request):
         if request and request.keys() & {"resourceLogs", "resourceMetrics"}:
             return  # the Collector can write all three to one file

@@ -74,14 +74,17 @@ class Inserter:
         except (psycopg.ProgrammingError, psycopg.IntegrityError, psycopg.NotSupportedError):
             return False  # it lacks the right, or a trigger forbids updates
 
-    def set_status(self, connection: Connection, id_: str, old: str, new: str) -> None:
-        """Finishes an outcome, and leaves its other values as they are."""
+    def set_status(self, connection: Connection, id_: str, old: str, new: str) -> bool:
+        """Finishes an outcome, and leaves its other values as they are. False if it cannot."""
         status = self.source.mapping.source("status")
-        stored = [*stored_rows.read(connection, self.source, [id_])] if not status.path else []
-        for row in stored:
+        for row in [*stored_rows.read(connection, self.source, [id_])]:
             if result_of(row.get("status")) == result_of(old):
                 given = dict.fromkeys(self._ours) | {n: row[n] for n in (self._key, "tenant_id")}
-                self.finish(connection, given | {"status": new}, row["status"], status.columns)
+                given["status"] = new
+                return not status.path and self.finish(
+                    connection, given, row["status"], status.columns
+                )
+        return True
 
     def _statement(self, text: LiteralString, columns: Sequence[str]) -> sql.Composed:
         return sql.SQL(text).format(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import psycopg
 
 from pipeline.changes.mapping import Row
+from pipeline.changes.times import to_microseconds
 from pipeline.postgres import rows
 from pipeline.postgres.connection import Connection
 from pipeline.record.statuses import result_of
@@ -13,6 +14,7 @@ from pipeline.spans.inserting import Inserter
 from pipeline.spans.translation import SpanRows
 
 _TURNS = 12  # bounds the work on versions of one span
+_TIMES = "created_at", "ended_at"
 _UNSTORABLE = (psycopg.DataError, psycopg.IntegrityError, psycopg.errors.RaiseException)
 
 
@@ -76,7 +78,7 @@ class Storing:
                     spans.append(span)
                 elif (found := stored.get(span.id, {})).get("tenant_id") != span.tenant:
                     rejected.append(f"The outcome id {span.id} is taken.")
-                elif self._adds_nothing(span.outcome, found):
+                elif self._adds_nothing(span, found):
                     links += span.own_links
                     kept.append(span)
                 elif not _unfinished(found):
@@ -94,12 +96,16 @@ class Storing:
         found = rows.read(connection, self.outcomes.source, ids) if ids else ()
         return {row["outcome_id"]: row for row in found}
 
-    def _adds_nothing(self, new: Row, stored: Row) -> bool:
-        if _unfinished(new):
+    def _adds_nothing(self, span: SpanRows, stored: Row) -> bool:
+        if _unfinished(new := span.outcome):
             return True
         if _unfinished(stored):
             return False
-        said = self.outcomes.unmapping.read_back(new, ("status", "source_id", "summary"))
+        reread = span.by_settings and all(
+            new[name] and to_microseconds(new[name]) == stored.get(name) for name in _TIMES
+        )
+        names = ("source_id", "summary") if reread else ("source_id", "summary", "status")
+        said = self.outcomes.unmapping.read_back(new, names)
         return all(stored.get(name) == value for name, value in said.items())
 
 

@@ -14,9 +14,9 @@ from pipeline.record.statuses import result_of
 from pipeline.settings.policies import Policy
 from pipeline.spans import decoded
 from pipeline.spans.conventions import meaning_of, messages
-from pipeline.spans.conventions.meaning import first, short
-from pipeline.spans.dataflow import guardrails
-from pipeline.spans.dataflow.clues import Clue, Reader
+from pipeline.spans.conventions.meaning import Call, Meaning, first, short
+from pipeline.spans.dataflow import settling
+from pipeline.spans.dataflow.clues import Clue, Reader, tool_name
 from pipeline.spans.decoded import BadSpan, Span
 from pipeline.spans.endings import error_type, status_of
 from pipeline.spans.payloads import payload_of
@@ -39,6 +39,9 @@ class SpanRows:
     clue: Clue
     earlier: tuple[str, Row] | None = None  # the row that it stands beside, and how
     attempt: int = 1
+    by_settings: bool = (
+        False  # its status is a reading of its result, which `[policies]` can change
+    )
 
     @property
     def id(self) -> str:
@@ -109,12 +112,11 @@ class Lineage:
         self._links = 0
 
     def settled(self) -> list[SpanRows]:
-        """All that were added, and each guardrail with its verdict if its parent is among them."""
-        clues = {span.id: span.clue for span in self._spans}
-        found = {clue.id: status for clue, status in guardrails.verdicts(clues)}
+        """All that were added, with the statuses that they tell of each other."""
+        found = settling.settle(clues := {span.id: span.clue for span in self._spans})
         for span in self._spans if found else ():
-            if span.id in found and span.outcome["status"] == guardrails.PENDING:
-                span.outcome["status"] = found[span.id]
+            if span.id in found and span.clue.awaits:
+                span.outcome["status"], span.clue = found[span.id], clues[span.id]
         return self._spans
 
     def add(self, span: Span) -> None:
@@ -134,7 +136,7 @@ class Lineage:
         )
         if meaning.kind == "tool":
             meaning.result, failed = messages.tool_result(meaning.result)
-            span.failed |= failed
+            span.failed = (span.failed or failed) and not meaning.ran
         error = error_type(span) if span.failed or span.events else None
         status = status_of(span, meaning, kind, policy, error)
         result = result_of(status)
@@ -154,26 +156,44 @@ class Lineage:
             "ended_at": to_datetime(end) if end else None,
         }
         details = self._clues.details(meaning, kind, name or "")
-        clue = Clue(own, parent, kind, start, end, result, **details)
-        self._spans.append(SpanRows(outcome, [*causes], clue))
+        awaits = meaning.awaits and status == settling.PENDING
+        clue = Clue(own, parent, kind, start, end, result, awaits=awaits, **details)
+        read = meaning.result is not None and not (span.failed or "lineage.status" in attributes)
+        self._spans.append(added := SpanRows(outcome, [*causes], clue, by_settings=read))
         if meaning.answer:
-            self._add_answer(self._spans[-1], meaning.answer)
+            self._add_answer(added, meaning.answer)
+        for number, call in enumerate(meaning.refused):
+            self._add_refused(added, call, number)
 
     def _add_answer(self, run: SpanRows, status: str) -> None:
         """The person who resumed a graph has no span, but may have approved something."""
-        id_, start = _uuid(keys.join(run.id, "answer")), run.clue.start
-        outcome = run.outcome | {
-            "outcome_id": id_,
-            "causation_id": run.id,
-            "source_type": "human",
-            "source_id": "resume",
+        start = run.clue.start
+        clue = Clue(_uuid(keys.join(run.id, "answer")), run.id, "human", start, start, "")
+        self._add_spanless(run, clue, "resume", status)
+
+    def _add_refused(self, model: SpanRows, call: Call, number: int) -> None:
+        """It stands just before the call of the model that was told of it."""
+        told, name = model.clue, tool_name(call)
+        meaning = Meaning("tool", name, call_id=call.id, arguments=call.arguments)
+        details = self._clues.details(meaning, "tool", name)
+        details |= {"session": told.session, "user": told.user}
+        id_ = _uuid(keys.join(model.id, "refused", str(number)))
+        clue = Clue(id_, told.parent, "tool", told.start, told.start, "", **details)
+        self._add_spanless(model, clue, name, "rejected")
+
+    def _add_spanless(self, witness: SpanRows, clue: Clue, name: str, status: str) -> None:
+        outcome = witness.outcome | {
+            "outcome_id": clue.id,
+            "causation_id": clue.parent,
+            "source_type": clue.kind,
+            "source_id": name,
             "status": status,
             "summary": None,
             "payload": None,
-            "ended_at": run.outcome["created_at"],
+            "ended_at": witness.outcome["created_at"],
         }
-        clue = Clue(id_, run.id, "human", start, start, result_of(status))
-        self._spans.append(SpanRows(outcome, [(run.id, "invoked")], clue))
+        causes = [(clue.parent, "invoked")] if clue.parent else []
+        self._spans.append(SpanRows(outcome, causes, clue._replace(result=result_of(status))))
 
     def _causes(self, span: Span) -> Iterator[tuple[str, str]]:
         for link in span.links:
@@ -202,6 +222,11 @@ class Lineage:
             raise BadSpan(f"{whose} needs a trace id of 16 bytes and a span id of 8, not all zero.")
         id_ = f"{self._prefix}{trace_id}:{span_id}"
         return _uuid(id_) if self._uuids or len(self._prefix) > NAME_CHARACTERS else id_
+
+
+def unseen_id(model: str, call: str) -> str:
+    """For a call whose result this model had, but which sent no span. It never has a row."""
+    return _uuid(keys.join(model, "unseen", call))
 
 
 def _uuid(text: str) -> str:

@@ -1,7 +1,7 @@
 """The links that each scenario should give, written from the programs and the model's script.
 
-A call of the model goes by its number. A tool goes by its name, with `!` if it failed, `+` for the
-second order, and `twin` before it in the other agent's run.
+A call of the model goes by its number. A tool goes by its name, with `!` if it failed, `?` if it
+waits, `+` for the second order, and `twin` before it in the other agent's run.
 """
 
 LOOKUP, CHECK, REFUND = "order_lookup", "policy_check", "issue_refund"
@@ -27,7 +27,11 @@ HANDED_OVER = conversation(101, *PAID) | {
     ("handoff", "result", "101"),
     ("300", "conversation", "101"),
 }
+HELD = {("102", "call", f"{REFUND}?"), (LOOKUP, "value", f"{REFUND}?")}
 OBSERVED = {
+    "granted": conversation(100, *PAID),
+    "refused": conversation(100, *PAID),
+    "held": conversation(100, [LOOKUP], [CHECK]) | HELD,
     "ok": conversation(100, *PAID),
     "stream": conversation(100, *PAID),
     "bypass": conversation(100, *PAID),
@@ -52,11 +56,11 @@ OBSERVED = {
 def observed(framework, scenario):
     if (framework, scenario) == ("openai-agents", "bypass"):
         return HANDED_OVER
+    if framework == "openai-agents" and scenario in ("granted", "refused"):  # the wait has a span
+        return OBSERVED[scenario] | HELD | {(f"{REFUND}?", "resume", REFUND)}
     if (framework, scenario) == ("vercel-7", "turns"):  # it sends no session, to join the traces by
-        return conversation(100, [LOOKUP]) | conversation(102, [CHECK], [REFUND]) - {
-            (LOOKUP, "value", CHECK),
-            (LOOKUP, "value", REFUND),
-        }
+        both = conversation(100, [LOOKUP]) | conversation(102, [CHECK], [REFUND])
+        return {link for link in both if link[1] != "value"} | {("unseen", "result", "102")}
     return OBSERVED[scenario]
 
 
@@ -78,10 +82,11 @@ def labels(spans, rows):
         name = row["source_id"] if row["source_type"] != "handoff" else "handoff"
         if row["source_type"] == "model":
             name = str(_number(span))
-        elif row["source_type"] == "tool":
+        elif row["source_type"] == "tool" and span:
             second = "8842" in str(span.attributes)
             name = "twin " * bool(twins and in_twin(span)) + name + "+" * second
-        found[row["outcome_id"]] = name + {"failed": "!", "interrupted": "?"}.get(row["status"], "")
+        signs = {"failed": "!", "interrupted": "?", "pending": "?"}
+        found[row["outcome_id"]] = name + signs.get(row["status"], "")
     return found
 
 

@@ -9,15 +9,21 @@ from tests.agents import model
 PROGRAMS = Path(__file__).with_name("programs")
 PYTHON = PROGRAMS / ".venv/bin/python"
 USUAL = ("ok", "bypass", "denied", "retry", "parallel", "stream", "apart", "turns")
-GRAPHS = (*USUAL, "fail", "guardrail", "documents", "approval", "long")
+GRAPHS = (*USUAL, "fail", "guardrail", "documents", "approval", "review", "long")
+ASKING = (*USUAL, "granted", "refused")
 # Each with its command, its settings and the scenarios that it can play.
 FRAMEWORKS = {
-    "openai-agents": (PYTHON, "openai_agents.py", {}, (*USUAL, "fail", "guardrail", "handoff")),
-    "pydantic-ai": (PYTHON, "pydantic_agents.py", {}, (*USUAL, "fail")),
+    "openai-agents": (
+        PYTHON,
+        "openai_agents.py",
+        {},
+        (*ASKING, "held", "fail", "guardrail", "handoff"),
+    ),
+    "pydantic-ai": (PYTHON, "pydantic_agents.py", {}, (*ASKING, "fail")),
     "langgraph-openinference": (PYTHON, "graphs.py", {"INSTRUMENTATION": "openinference"}, GRAPHS),
     "langgraph-openllmetry": (PYTHON, "graphs.py", {"INSTRUMENTATION": "openllmetry"}, GRAPHS),
-    "vercel-6": ("node", "vercel.mjs", {"SDK": "6"}, USUAL),
-    "vercel-7": ("node", "vercel.mjs", {"SDK": "7"}, USUAL),
+    "vercel-6": ("node", "vercel.mjs", {"SDK": "6"}, ASKING),
+    "vercel-7": ("node", "vercel.mjs", {"SDK": "7"}, ASKING),
 }
 NO_TELEMETRY = {
     "LANGSMITH_TRACING": "false",

@@ -31,6 +31,8 @@ def decide(messages, tools):
         return "I found it. Shall I refund it?"
     if "policy_check" not in made:
         return [("policy_check", {"amount": int(re.search(r"C-4711\D+(\d+)", results)[1])})]
+    if scenario == "review" and "8842" not in said:
+        return [("order_lookup", {"order_id": "8842"})]
     if "issue_refund" not in made and scenario != "denied":
         return [("issue_refund", {"order_id": "7731", "customer_id": "C-4711"})]
     return "That is all I can do."

@@ -28,12 +28,16 @@ class Run:
                 ("agent_lineage_links", "context ->> 'correlation_id'"),
             )
         )
-        assert len([row for row in self.rows if row["source_type"] != "human"]) == len(spans)
+        assert len([row for row in self.rows if row["payload"]]) == len(spans)
         self._names = expected.labels(spans, self.rows)
 
     def known_as(self, evidence):
         return [
-            (self._names[link["source_id"]], context["via"], self._names[link["target_id"]])
+            (
+                self._names.get(link["source_id"], "unseen"),
+                context["via"],
+                self._names[link["target_id"]],
+            )
             for link in self.links
             if (context := json.loads(link["context"])).get("evidence") == evidence
         ]
@@ -75,7 +79,9 @@ def having(scenario):
     return pytest.mark.parametrize("framework", [name for name, one in PLAYED if one == scenario])
 
 
-@pytest.mark.parametrize(("framework", "scenario"), [one for one in PLAYED if one[1] != "long"])
+@pytest.mark.parametrize(
+    ("framework", "scenario"), [one for one in PLAYED if one[1] not in ("long", "review")]
+)
 def test_the_observed_links_are_those_that_the_program_implies(run, framework, scenario):
     played = run(framework, scenario)
     assert sorted(played.known_as("observed")) == sorted(expected.observed(framework, scenario))
@@ -144,3 +150,32 @@ def test_a_person_who_resumes_a_graph_approves_the_denial(run, framework):
     (refund,) = (row["outcome_id"] for row in played.rows if row["source_id"] == "issue_refund")
     after = played.ask("policy-audit")["successes_after_denial"]
     assert [one["escalated"] for one in after if one["outcome_id"] == refund] == [True]
+
+
+@having("review")
+def test_the_approval_of_one_call_excuses_no_other_tool(run, framework):
+    played = run(framework, "review")
+    names = {row["outcome_id"]: row["source_id"] for row in played.rows}
+    audit = played.ask("policy-audit")
+    assert [names[one["outcome_id"]] for one in audit["to_review"]].count("issue_refund") == 1
+    excused = {
+        names[one["outcome_id"]] for one in audit["successes_after_denial"] if one["escalated"]
+    }
+    assert excused & {"order_lookup", "issue_refund"} == {"order_lookup"}
+
+
+@having("held")
+def test_a_call_that_waits_for_approval_has_not_succeeded(run, framework):
+    played = run(framework, "held")
+    assert played.ask("run-summary")["result"] == "waiting"
+    assert played.ask("decision-explanation")["sentences"][0].startswith("issue_refund has not")
+
+
+@pytest.mark.parametrize(("scenario", "end"), [("granted", "succeeded"), ("refused", "was denied")])
+@having("refused")
+def test_a_call_that_needed_approval_ends_as_the_person_said(run, framework, scenario, end):
+    played = run(framework, scenario)
+    assert played.ask("run-summary", "--all-flows")["result"] == "finished"
+    first, second, *_ = played.ask("decision-explanation")["sentences"]
+    assert first.startswith(f"issue_refund {end}")
+    assert second.startswith("issue_refund was asked for by refund_agent")

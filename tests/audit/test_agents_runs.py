@@ -1,18 +1,19 @@
 """From spans to answers, on the whole pipeline."""
 
 import json
+from base64 import b64encode
 
 import pytest
 
 from pipeline.local.story import SPANS
-from tests.support.spans import Story, imported, user
+from tests.support.spans import KIND, Story, imported, user
 
-KIND = "openinference.span.kind"
+CHECK = {"LINEAGE_POLICIES": '["policy_check"]'}
 
 
-def ask(rig, question, flow, *flags):
+def ask(rig, question, flow, *flags, **env):
     scope = "--tenant", "a", "--correlation-id", flow, "--wait", "60", "--json"
-    return rig.cli("audit", question, *scope, *flags).json
+    return rig.cli("audit", question, *scope, *flags, **env).json
 
 
 def named(nodes):
@@ -89,12 +90,68 @@ def test_a_denial_in_an_earlier_trace_of_the_conversation_counts(live):
 @pytest.mark.parametrize("verdict", ["allowed", "denied"])
 def test_a_named_policy_gives_a_verdict(live, verdict):
     story = Story().refund(verdict)
-    imported(live, story.spans, LINEAGE_POLICIES='["policy_check"]')
+    imported(live, story.spans, **CHECK)
     audit = ask(live, "policy-audit", story.flow)
     assert [(one["policy"], one["status"]) for one in audit["decisions"]] == [
         ("policy_check", verdict)
     ]
     assert (audit["verdict"] == "clean") == (verdict == "allowed")
+
+
+@pytest.mark.parametrize(
+    ("result", "doubts"), [("allowed", []), ({"risk": "high"}, ["no_verdict"])]
+)
+def test_a_policy_that_is_named_later_counts_on_history_and_adds_no_attempt(live, result, doubts):
+    story = Story().refund(result)
+    named = {"LINEAGE_POLICIES": '{"policy_check": {"denies": "high"}}'}
+    imported(live, story.spans)
+    imported(live, story.spans, **named)
+    assert len(live.sql("SELECT * FROM outcomes")) == len(story.spans)
+    audit = ask(live, "policy-audit", story.flow, **named)
+    assert [one["policy"] for one in audit["decisions"]] == ["policy_check"]
+    assert [one["code"] for one in audit["doubts"]] == doubts
+
+
+def test_a_tool_that_sent_no_span_keeps_the_flow_from_being_clean(live):
+    story = Story().refund("allowed")
+    (lookup,) = (one for one in story.spans if one.name == "order_lookup")
+    imported(live, [one for one in story.spans if one is not lookup], **CHECK)
+    assert ask(live, "policy-audit", story.flow)["verdict"] == "cannot_tell"
+    assert "order_lookup (no span)" in ask(live, "decision-explanation", story.flow)["sentences"][1]
+    imported(live, [lookup])
+    assert ask(live, "policy-audit", story.flow)["verdict"] == "clean"
+
+
+def test_an_expired_cause_stays_a_placeholder_when_a_span_comes_again(live):
+    story, messages = Story(), [user("Go")]
+    story.common = {"session.id": "s"}
+    with story.agent("desk"):
+        story.span("guard", {KIND: "GUARDRAIL", "output.value": "denied"})
+        story.model("refuse", messages, "I may not do that, I am sorry to say.")
+    first = story.flow
+    with story.agent("desk"):
+        story.turn([*messages, user("I insist")], "policy_check", {}, "allowed")
+    imported(live, story.spans, **CHECK)
+    live.ok("forget", "--tenant", "a", "--flow", first, "--before", "1s", "--yes")
+    imported(live, story.spans[-1:])
+    assert [one["code"] for one in ask(live, "policy-audit", story.flow)["doubts"]] == [
+        "placeholder"
+    ]
+
+
+def test_forgetting_a_user_leaves_what_was_done_and_nothing_of_theirs(live):
+    story, flows = Story(seed=6), {}
+    for name in "ada", "bob":
+        with story.within("request", {"user.id": name}):
+            flows[name] = story.refund(note=f"{name}-secret").flow
+    imported(live, story.spans, LINEAGE_OTLP_CONTENT="true")
+    done = live.ok("forget", "--tenant", "a", "--user", "ada", "--yes", "--json").json
+    rows = live.sql("SELECT payload FROM outcomes")
+    assert (done["rows"], len(rows)) == ({"spans' details": 9}, 18)
+    left = [one in str(rows) for one in ('"ada"', "ada-secret", '"bob"', "bob-secret")]
+    assert left == [False, False, True, True]
+    kept = live.sql("SELECT flow FROM lineage.traces WHERE flow = ANY (%s)", [*flows.values()])
+    assert kept == [{"flow": flows["bob"]}]
 
 
 def test_no_text_reaches_postgres_kafka_or_the_graph_and_no_key_leaves_postgres(live):
@@ -114,7 +171,10 @@ def test_no_text_reaches_postgres_kafka_or_the_graph_and_no_key_leaves_postgres(
     (kept,) = live.sql(
         "SELECT identifiers FROM lineage.traces WHERE flow = %s", story.spans[0].trace_id
     )
-    assert not [one for one in (*kept["identifiers"], "fingerprint") if str(one) in sent + graph]
+    query = "SELECT key, lineage.fingerprint_salt() AS salt FROM lineage.fingerprint_keys"
+    keys = [one for row in live.sql(query) for one in row.values()]
+    spelled = [text for key in keys for text in (key.hex(), b64encode(key).decode())]
+    assert not [one for one in (*kept["identifiers"], *spelled) if str(one) in sent + graph]
 
 
 def test_content_is_shown_only_where_it_is_kept_and_asked_for(live):

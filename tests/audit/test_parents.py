@@ -1,5 +1,8 @@
 """A table in which each row names its parent, with no table of links."""
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
 TABLE = """CREATE TABLE agent_steps (id text PRIMARY KEY, tenant_id text, run_id text,
     parent_id text, status text);
 INSERT INTO agent_steps VALUES ('plan', 'a', 'r', NULL, 'ok'), ('look', 'a', 'r', 'plan', 'ok'),
@@ -7,7 +10,7 @@ INSERT INTO agent_steps VALUES ('plan', 'a', 'r', NULL, 'ok'), ('look', 'a', 'r'
     ('theirs', 'b', 'r', 'look', 'ok'), ('mine', 'a', 'r', 'theirs', 'ok')"""
 
 
-def test_init_has_parents_followed_and_doctor_says_when_they_are_not(bare):
+def test_init_has_parents_followed_and_doctor_says_when_they_are_not(bare, tmp_path):
     bare.sql(TABLE)
     bare.ok("init")
     bare.use()
@@ -26,5 +29,15 @@ def test_init_has_parents_followed_and_doctor_says_when_they_are_not(bare):
 
     whole = ["look>pay", "plan>look"], []
     assert trace("pay") == trace("plan", "--direction", "downstream") == whole
-    assert trace("late") == (["lost>late"], ["lost"])
+    assert trace("late") == trace("lost", "--direction", "downstream") == (["lost>late"], ["lost"])
     assert trace("mine") == (["theirs>mine"], ["theirs"])
+
+    key = tmp_path / "key.pem"
+    key.write_bytes(
+        Ed25519PrivateKey.generate().private_bytes(
+            Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()
+        )
+    )
+    scope = "--tenant", "a", "--correlation-id", "r"
+    bare.start_worker()
+    bare.ok("audit", "bundle", *scope, "--key", key, "-o", tmp_path / "flow.zip")

@@ -321,3 +321,17 @@ def test_a_steps_arguments_link_it_to_the_result_that_held_them_and_neither_is_s
     assert postgres.execute(query).fetchall() == [(lookup.outcome_id, pay.outcome_id)]
     stored = str(postgres.execute("SELECT * FROM lineage.outcomes").fetchall())
     assert ("'denied'" in stored, "C-4711" in stored) == (True, False)
+
+
+def test_each_value_is_looked_for_among_the_nearest_steps_that_gave_it(postgres):
+    recorder = Recorder(postgres)
+    with recorder.step("desk", tenant_id="a"):
+        with recorder.step("lookup") as lookup:
+            lookup.result = {"customer": "C-4711"}
+        with recorder.step("billing"):
+            with recorder.step("card") as card:
+                card.result = {"card": "X-555"}
+            with recorder.step("pay", arguments={"to": "C-4711", "card": "X-555"}) as pay:
+                pass
+    by_value = {one.outcome_id for one in pay.causes if one.relation == "contributed-to"}
+    assert by_value == {lookup.outcome_id, card.outcome_id}

@@ -17,6 +17,13 @@ from pipeline.record import values, verdicts
         ({"decision": "REJECTED"}, "rejected"),
         ({"status": "blocked", "message": "No."}, "blocked"),
         ({"allowed": True, "verdict": "deny"}, "deny"),
+        ("allowed: false", "denied"),
+        ("Approved: No. It is over the limit.", "denied"),
+        ("**Blocked**: no", "allowed"),
+        ("Allowed: no limit applies", "allowed"),
+        ("Denied: no receipt", "denied"),
+        ({"allowed": True, "blocked": True}, "denied"),
+        ({"allowed": "No"}, "denied"),
         # These are data, or say only that it ran.
         ("Denied claims are listed below", None),
         ({"claim": 5, "status": "rejected"}, None),
@@ -35,6 +42,12 @@ def test_a_tool_whose_work_is_to_block_has_succeeded_if_it_says_blocked():
         None,
         "blocked",
     ]
+
+
+def test_a_status_that_may_be_the_state_of_a_thing_is_no_denial_unless_a_check_gave_it():
+    names = "freeze_card", "update_card", "fraud_screen"
+    said = [verdicts.of_result({"status": "blocked"}, name) for name in names]
+    assert said == [None, "returned blocked", "blocked"]
 
 
 def test_identifiers_are_told_from_dates_amounts_and_words():

@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 from pipeline.errors import CannotRun
 from pipeline.settings import load_settings
 from pipeline.settings.policies import Policy
-from tests.support.spans import Story, links, rows_of
+from tests.support.spans import KIND, OPENAI, Story, links, rows_of
 
-KIND, OPERATION = "openinference.span.kind", "gen_ai.operation.name"
-OPENAI = "openinference.instrumentation.openai_agents"
+OPERATION = "gen_ai.operation.name"
 
 
 def outcome(attributes, name="n", policies=None, **more):
@@ -179,3 +178,43 @@ def test_no_attribute_however_odd_stops_a_request(value, as_text):
         )
     assert len(rows_of(story.spans)) == len(MARKS)
     links(story.spans)
+
+
+@pytest.mark.parametrize(
+    ("output", "error", "goes_on", "status"),
+    [
+        (None, "", False, "pending"),
+        (None, "", True, "success"),
+        ("Paid", "", False, "success"),
+        ("Tool 'pay' timed out after 2 seconds.", "", True, "timed_out"),
+        (None, "{'error': 'Tool input guardrail G triggered tripwire'}", False, "blocked"),
+        (None, "{'error': 'Tool output guardrail G triggered tripwire'}", False, "success"),
+    ],
+)
+def test_a_tool_of_openais_has_succeeded_only_if_it_ran(output, error, goes_on, status):
+    story, given = Story(), {KIND: "TOOL"} | ({"output.value": output} if output else {})
+    with story.agent("desk"):
+        with story.within("turn", {KIND: "CHAIN"}, library=OPENAI):
+            story.span("pay", given, failed=error, library=OPENAI)
+        with story.within("turn", {KIND: "CHAIN"}, library=OPENAI):
+            story.span("next", {KIND: "LLM" if goes_on else "CHAIN"}, library=OPENAI)
+    assert rows_of(story.spans)[0].outcome["status"] == status
+
+
+@pytest.mark.parametrize(
+    ("given", "kind"),
+    [('{"messages": [{"tool_calls": []}]}', "plumbing"), ('{"order": 7731}', "agent")],
+)
+def test_a_node_named_tools_is_plumbing_only_if_it_is_given_calls(given, kind):
+    metadata = json.dumps({"langgraph_node": "tools", "langgraph_step": 2})
+    story = Story()
+    with story.agent("graph"):
+        story.span("tools", {KIND: "CHAIN", "metadata": metadata, "input.value": given})
+    assert rows_of(story.spans)[0].outcome["source_type"] == kind
+
+
+def test_a_documents_address_is_kept_without_its_login_and_signature():
+    source = json.dumps({"source": "https://ada:swordfish@files.example/a.pdf?sig=swordfish"})
+    given = {KIND: "RETRIEVER", "retrieval.documents.0.document.metadata": source}
+    (row,) = rows_of([Story().span("find", given)])
+    assert row.outcome["payload"]["documents"] == ["https://files.example/a.pdf"]

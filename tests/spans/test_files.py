@@ -44,6 +44,8 @@ FORMS = {
     "one after another": "\n".join(json.dumps(half, indent=1) for half in halves()).encode(),
     "PowerShell's UTF-16": PLAIN.encode("utf-16"),
     "after a blank line": f"\n{PLAIN}".encode(),
+    "the Collector's protobuf": MESSAGE.ByteSize().to_bytes(4) + MESSAGE.SerializeToString(),
+    "Jaeger's third API": f'{{"result": {PLAIN}}}'.encode(),
     "Tempo": OLD_TEMPO.replace("scopeSpans", "instrumentationLibrarySpans").encode(),
     "Tempo's second API": f'{{"trace": {NAMED}, "metrics": {{}}}}'.encode(),
 }
@@ -72,14 +74,20 @@ def test_every_form_gives_the_same_spans(read, form):
         (b'{"data": [{"traceID": "1"}]}', "no resourceSpans"),
         (b"[" * 100_000, "nested too deeply"),
         (MESSAGE.SerializeToString()[:-5], "not an ExportTraceServiceRequest"),
+        (MESSAGE.ByteSize().to_bytes(4) + MESSAGE.SerializeToString()[:-5], "ends within"),
         (gzip.compress(PLAIN.encode())[:-20], "cannot be read"),
         (PLAIN.replace("ada", "adä").encode("cp1252"), "not UTF-8"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_file_that_cannot_be_read_says_why(read, data, cause):
     with pytest.raises(BadInput, match=cause):
         read(data)
+
+
+def test_an_array_goes_on_after_a_bad_request(read):
+    bad, *rest = read(f'[{{"resourceSpans": 5}}, {PLAIN}]'.encode())
+    assert (str(bad)[:10], rest) == ("Request 1:", [*files.read(SPANS)])
 
 
 def test_a_file_may_hold_more_than_a_request(read):

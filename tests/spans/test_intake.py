@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from functools import partial
 from random import Random
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -14,7 +15,7 @@ from pipeline.spans.dataflow import keeping, places
 from pipeline.spans.dataflow.fingerprints import Fingerprints
 from pipeline.spans.intake import Intake
 from tests.security.manual import rights_for
-from tests.support.spans import Story, user
+from tests.support.spans import KIND, OPENAI, Story, user
 
 
 def everything(tables):
@@ -27,7 +28,8 @@ def empty(tables):
 
 
 def mixed():
-    """A real run with a guardrail, twins that differ only by place, and a session of six traces."""
+    """A real run with a guardrail, twins that differ only by place, a session of six traces, and
+    calls that were refused, sent no span, or do not say how they ended."""
     story, messages = Story(), [user("Go")]
     with story.within("request"):
         story.refund().refund()
@@ -40,6 +42,14 @@ def mixed():
             story.common = {"session.id": f"other {turn % 2}"}
             story.model("classify", [user("Is it polite?")], "Yes.")
             story.common = {}
+    with story.agent("held"):
+        messages = [user("Pay")]
+        for told in "The tool call was denied.", "Paid.":
+            story.spans.remove(story.turn(messages, "pay", {}, told))
+        for _ in range(2):
+            with story.within("turn", {KIND: "CHAIN"}, library=OPENAI):
+                story.model("ask", messages, ("call_1", "notify", {}))
+                story.span("notify", {KIND: "TOOL"}, library=OPENAI)
     return [*files.read(SPANS), *story.spans]
 
 
@@ -51,6 +61,7 @@ def test_any_order_split_and_repetition_gives_the_same_rows(tables, intake, monk
     intake.store("a", spans)
     whole = everything(tables)
     assert str(whole[1]).count("observed") > 50
+    assert [str(whole).count(one) for one in ("'rejected'", "'pending'", '"unseen"')] == [1, 1, 1]
 
     @settings(max_examples=25)
     @given(st.integers(), st.sampled_from([1, 3, 20]))
@@ -129,3 +140,40 @@ def test_without_the_rights_for_data_flow_the_spans_are_stored_and_the_reply_say
             assert intake.store("a", [span]).left_out == set()
     (guard,) = tables.sql("SELECT status, payload FROM outcomes WHERE source_type = 'policy'")
     assert (guard["status"], json.loads(guard["payload"])["user"]) == ("passed", "ada")
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"text": "cut \ud83d", "id": "X-\ud83d"},
+        {"wei": 10**21, "fee": float("nan")},
+        json.loads("[" * 300 + "]" * 300),
+    ],
+    ids=["half an emoji", "a huge number", "deep nesting"],
+)
+def test_an_odd_value_loses_no_span(tables, intake, odd):
+    story, messages = Story(), [user("Go")]
+    metadata = {"langgraph_node": "n", "langgraph_step": 2**70, "thread_id": "\ud83d", "x": odd}
+    with story.within("n", {KIND: "CHAIN", "metadata": json.dumps(metadata)}):
+        story.turn(messages, "find", odd, odd)
+        story.model("next", messages, "Done.")
+    receipt = intake.store("a", story.spans)
+    assert (receipt.rejected, receipt.left_out, len(everything(tables)[0])) == ([], set(), 4)
+
+
+def test_a_status_that_cannot_be_settled_is_reported(tables):
+    role, spans = f"connector_{tables.name}", [*files.read(SPANS)]
+    tables.sql("DROP TRIGGER lineage_finish ON outcomes")  # as in a table of one's own
+    tables.sql(f"CREATE ROLE {role}; GRANT USAGE ON SCHEMA lineage TO {role}")
+    tables.sql(f"GRANT ALL ON ALL TABLES IN SCHEMA lineage TO {role}")
+    tables.sql(f"REVOKE UPDATE ON outcomes FROM {role}")
+    with connect(tables.settings) as connection:
+        connection.execute(f"SET ROLE {role}")
+        intake = Intake(tables.settings, lambda: nullcontext(connection))
+        (said,) = (one for span in spans for one in intake.store("a", [span]).left_out)
+        assert "stays pending" in said
+        tables.sql(f"GRANT UPDATE ON outcomes TO {role}")
+        intake.store("a", spans)
+    assert tables.sql("SELECT status FROM outcomes WHERE source_type = 'policy'") == [
+        {"status": "passed"}
+    ]

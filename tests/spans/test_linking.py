@@ -152,3 +152,62 @@ def test_links_grow_with_the_spans_and_clues_do_not_grow_with_the_conversation()
     assert len(links(story.spans)) == 4 * 200 - 3
     sizes = [len(json.dumps(row.clue)) for row in rows_of(story.spans[:-1])]
     assert max(sizes) < 1.2 * max(sizes[:20])
+
+
+def test_a_result_for_which_no_span_was_sent_is_linked_as_unseen():
+    story, messages = Story(), [user("Go")]
+    with story.agent("a"):
+        for name in "policy_check", "final_result", "<b>":
+            story.spans.remove(story.turn(messages, name, {}, "denied"))
+        story.model("end", messages, "Done.")
+    assert links(story.spans, "result") == [
+        ("unseen a tool", "result", "end"),
+        ("unseen policy_check", "result", "ask final_result"),
+    ]
+
+
+GREETING = "Hello, how can I help you with your order today?"
+
+
+def test_two_conversations_that_open_with_the_same_greeting_stay_apart():
+    story, said = Story(), {name: [user(f"I am {name}")] for name in "ab"}
+    with story.within("batch"):
+        for turn, reply in enumerate((GREETING, "Done.")):
+            for name, messages in said.items():
+                with story.agent("desk"):
+                    story.model(f"{name}{turn}", messages, reply)
+                messages.append(user("Refund it"))
+    assert links(story.spans) == [("a0", "conversation", "a1"), ("b0", "conversation", "b1")]
+
+
+def test_users_that_only_the_requests_name_are_kept_apart():
+    story, messages = Story(), [user("Hello")]
+    for name in "ada", "bob":
+        with story.within("request", {"session.id": "default", "user.id": name}), story.agent("a"):
+            story.model(name, messages, GREETING)
+        messages.append(user("Pay"))
+    assert links(story.spans) == []
+
+
+def test_a_sentence_that_a_model_repeats_from_its_prompt_is_not_its_own():
+    story = Story()
+    with story.within("batch"):
+        for name in "ab":
+            with story.agent(name):
+                story.model(name, [user(RETURNS)], RETURNS)
+    assert links(story.spans) == []
+
+
+def test_without_prompts_an_agent_goes_on_from_its_last_trace_in_the_session():
+    story = Story()
+    story.common = {"session.id": "s"}
+    for label, name in ("first", "desk"), ("apart", "titles"), ("second", "desk"):
+        with story.agent(name):
+            story.span(label, {"gen_ai.operation.name": "chat"})
+            if label == "first":
+                story.tool("check", {}, "denied")
+    assert links(story.spans) == [
+        ("check", "result?", "second"),
+        ("first", "call?", "check"),
+        ("first", "conversation?", "second"),
+    ]

@@ -10,6 +10,7 @@ from pipeline.spans.dataflow.places import Flow
 from pipeline.spans.decoded import Origin, Span
 from pipeline.spans.translation import Lineage
 
+KIND, OPENAI = "openinference.span.kind", "openinference.instrumentation.openai_agents"
 _MILLISECOND, _BEGIN = 10**6, 1_790_000_000 * 10**9
 
 
@@ -108,10 +109,14 @@ def links(spans, via=None):
     rows, flows = rows_of(spans), defaultdict(dict)
     for row in rows:
         flows[row.flow][row.id] = row.clue
-    names = {row.id: row.outcome["summary"] for row in rows}
+    names = {row.id: row.outcome["summary"] or row.outcome["source_id"] for row in rows}
     derived = linking.derive({id_: Flow(id_, clues) for id_, clues in flows.items()})
     return sorted(
-        (names[one.source], one.via + "?" * (one.evidence == "inferred"), names[one.target])
+        (
+            f"unseen {one.unseen}" if one.unseen else names[one.source],
+            one.via + "?" * (one.evidence == "inferred"),
+            names[one.target],
+        )
         for some in derived.values()
         for one in some
         if via in (None, one.via)

@@ -53,7 +53,7 @@ def _outcome(node: Node, outside: str | None = None) -> Card:
 
 def _link(edge: Edge, *, dashed: bool) -> Arrow:
     tone = _RELATION_TONES.get(edge.relation, "plain")
-    return Arrow(edge.source, edge.target, edge.relation, tone, dashed)
+    return Arrow(edge.source, edge.target, edge.label, tone, dashed)
 
 
 def _agent(agent: AgentPath) -> Card:

@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
-from pipeline.audit.contract import Node
+from pipeline.audit.contract import Edge, Node
 from pipeline.audit.flow.order import NEVER, following, ranks, reach
 from pipeline.audit.flow.recovery import marked
 from pipeline.audit.flow.store import Store
@@ -46,6 +46,10 @@ class Denials:
             self._approved[self.groups[id_]] |= self._approves[id_]
         timely = following((a, b) for a, b in links if _in_time(store.nodes[a], store.nodes[b]))
         self._excused = _spread(self._approves, timely, order)
+        # An approval of one call excuses no other tool.
+        of_a_call = {e.target for e in store.edges.values() if _asks_about_a_call(e)}
+        general = {id_: bits for id_, bits in self._approves.items() if id_ not in of_a_call}
+        self._tool_excused = _spread(general, timely, order) if of_a_call else self._excused
         self._maybe_excused = _spread(may_approve, effects, order)
 
     def upstream(self, node: Node) -> tuple[Node, bool] | None:
@@ -127,7 +131,13 @@ class Denials:
                 id_ = onward.target
 
     def _settled(self, node: Node) -> int:
-        return self._excused[node.outcome_id] | self._approves[node.outcome_id]
+        id_ = node.outcome_id
+        if node.source_type != "tool":
+            return self._excused[id_] | self._approves[id_]
+        bits = self._tool_excused[id_] | self._approves[id_]
+        for edge in self._store.into.get(id_, ()):
+            bits |= self._approves[edge.source] if edge.via == "approval" else 0
+        return bits
 
     def _begun_by(self, node: Node, *, strictly: bool = False) -> int:
         """The denials that had begun when it finished, or may have.
@@ -175,6 +185,10 @@ def _groups(nodes: Mapping[str, Node], links: list[tuple[str, str]]) -> dict[str
         if id_ not in groups:
             groups |= dict.fromkeys([id_, *reach([id_], beside)], id_)
     return groups
+
+
+def _asks_about_a_call(edge: Edge) -> bool:
+    return (edge.relation, edge.via) == ("escalated-to", "approval")
 
 
 def _in_time(cause: Node, effect: Node) -> bool:

@@ -80,7 +80,7 @@ def explain(found: Answer, subject: str, graph: Subgraph, store: Store) -> Expla
         key=lambda e: (place.get(e.target, len(place)), place.get(e.source, -1), e.link_id),
     )
     reliance = Reliance(store, nodes[subject])
-    in_run = is_agents_run(nodes.values(), found.edges)
+    in_run = is_agents_run(found)
     steps = [
         _step(edge, cause, known[edge.target], subject)
         for edge in links
@@ -178,11 +178,8 @@ def _of_agents_run(
         elif step.relation == "contributed-to" and step.evidence == "declared":
             told.append(f"It drew on {name_of(step.cause)}.")
     for link in found.crossings:
-        if (link.via, link.leaves, link.source) == (
-            "conversation",
-            "flow",
-            link.outside.outcome_id,
-        ):
+        begun_there = link.leaves == "flow" and link.source == link.outside.outcome_id
+        if begun_there and link.via in ("conversation", "call"):
             told.append(
                 f"The conversation began in an earlier flow, {link.outside.correlation_id}. Ask "
                 "across all flows to see that too."

@@ -14,6 +14,8 @@ from pipeline.audit.flow.store import Scope
 from pipeline.audit.flow.verdicts import Doubt, Verdict, doubt, doubts_of
 from pipeline.record.statuses import Result
 
+_STEPS = ("tool", "agent", "step")
+
 
 class Decision(BaseModel):
     outcome_id: str
@@ -82,19 +84,30 @@ class PolicyAudit(Answer):
 
 
 def audit_policies(
-    found: Answer, grounds: Grounds, scope: Scope, lettered: Collection[str]
+    found: Answer, grounds: Grounds, scope: Scope, lettered: Collection[str], named: Collection[str]
 ) -> PolicyAudit:
     """Says of an outcome only what no unread link could undo.
 
     `lettered` are the outcomes whose row, or a link into which, has a dead letter.
+    `named` are the sources that `[policies]` makes policies, whatever they were stored as.
     """
     store, shown = grounds.store, {node.outcome_id: node for node in found.subgraph_nodes}
     governing = [edge for edge in store.edges.values() if edge.relation == "governed-by"]
     governors = defaultdict(set)
     for edge in governing:
         governors[edge.target].add(edge.source)
-    deciding = {edge.source for edge in governing}
-    deciding |= {id_ for id_, node in store.nodes.items() if node.source_type == "policy"}
+    policies = {
+        id_
+        for id_, node in store.nodes.items()
+        if node.source_type == "policy" or (node.source_id in named and node.source_type in _STEPS)
+    }
+    deciding = policies | {edge.source for edge in governing}
+    # That such a step ran does not say what it decided.
+    silent = {
+        id_
+        for id_ in policies
+        if (node := store.nodes[id_]).source_type != "policy" and node.status == "success"
+    }
     denials = Denials(store, deciding)
 
     filling = not (found.complete_through or found.read_through)
@@ -111,7 +124,7 @@ def audit_policies(
     reviews = [
         Review(outcome_id=node.outcome_id, denial=denial.outcome_id)
         for node in successes
-        if node.source_type != "policy" and node.outcome_id not in violations
+        if node.outcome_id not in policies and node.outcome_id not in violations
         if node.outcome_id not in unsure and (denial := denials.unexplained(node))
     ]
 
@@ -121,14 +134,14 @@ def audit_policies(
         node.outcome_id
         for node in (*grounds.members.values(), *effects)
         if node.outcome_id not in asked and node.result == "success"
-        if node.source_type != "policy" and (denial := denials.unexplained(node))
+        if node.outcome_id not in policies and (denial := denials.unexplained(node))
         if denial.outcome_id in asked
     }
     beyond = [*grounds.members.values(), *(crossing.outside for crossing in found.crossings)]
     split = any(Scope(time_range=scope.time_range).excludes(node) for node in beyond)
     doubts = [
         *doubt("success_after_denial", [*(one.outcome_id for one in reviews), *sorted(elsewhere)]),
-        *_doubts(grounds, asked, deciding, governors),
+        *_doubts(grounds, asked, deciding, governors, silent),
         *doubts_of(found, cut=grounds.cut or split),
     ]
     with_causes = [id_ for id_ in shown if id_ in store.read["upstream"] and id_ not in gaps]
@@ -141,12 +154,14 @@ def audit_policies(
         # An unread link may show that the denial came after it.
         to_review=[one for one in reviews if one.outcome_id in shown and one.denial not in unsure],
         decisions=[
-            _decision(n) for i, n in (shown | store.nodes).items() if i in about and i in deciding
+            _decision(n, policies)
+            for i, n in (shown | store.nodes).items()
+            if i in about and i in deciding
         ],
         governed=[
             Governed(
                 outcome_id=id_,
-                decisions=[_decision(store.nodes[d]) for d in sorted(governors[id_])],
+                decisions=[_decision(store.nodes[d], policies) for d in sorted(governors[id_])],
             )
             for id_ in with_causes
             if id_ in governors
@@ -166,13 +181,17 @@ def audit_policies(
 
 
 def _doubts(
-    grounds: Grounds, asked: dict[str, Node], deciding: Collection[str], governed: Collection[str]
+    grounds: Grounds,
+    asked: dict[str, Node],
+    deciding: Collection[str],
+    governed: Collection[str],
+    silent: set[str],
 ) -> Iterator[Doubt]:
     store, related = grounds.store, grounds.causes() | asked.keys()
     nodes = {id_: node for id_, node in store.nodes.items() if id_ in related}
     unknown = {i: n for i, n in nodes.items() if n.result == "unknown" and not n.placeholder}
-    silent = [id_ for id_, node in unknown.items() if id_ in deciding and not node.status]
-    yield from doubt("no_verdict", silent)
+    silent = silent | {id_ for id_, node in unknown.items() if id_ in deciding and not node.status}
+    yield from doubt("no_verdict", (id_ for id_ in nodes if id_ in silent))
     strange = {
         i: n.status or "no status" for i, n in unknown.items() if n.status or i not in deciding
     }
@@ -207,7 +226,8 @@ def _violation(tool: Node, denial: Node) -> Violation:
     )
 
 
-def _decision(node: Node) -> Decision:
+def _decision(node: Node, policies: Collection[str]) -> Decision:
+    policy = node.source_id if node.outcome_id in policies else None
     return Decision(
-        outcome_id=node.outcome_id, policy=node.by("policy"), status=node.status, result=node.result
+        outcome_id=node.outcome_id, policy=policy, status=node.status, result=node.result
     )

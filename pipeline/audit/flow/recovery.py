@@ -52,8 +52,8 @@ class Recovery:
     def result(self, flow: Collection[Node]) -> FlowResult:
         if self.standing(flow):
             return "failed"
-        if still := {node.result for node in flow if self.is_open(node)}:
-            return "waiting" if "paused" in still else "unfinished"
+        if still := [node for node in flow if self.is_open(node)]:
+            return "waiting" if any(map(self._waits, still)) else "unfinished"
         return "recovered" if any(node.result == "failure" for node in flow) else "finished"
 
     def standing(self, flow: Iterable[Node]) -> list[Node]:
@@ -77,6 +77,12 @@ class Recovery:
             )
             or (node.result == "paused" and next(self._later(node), None))
         )
+
+    def _waits(self, node: Node) -> bool:
+        """Paused, or a call that was put off: its span has ended, and so has its agent's."""
+        put_off = node.source_type == "tool" and node.status == "pending" and node.ended_at
+        ended = (one.ended_at for one in self._around(node) if one.source_type == "agent")
+        return node.result == "paused" or bool(put_off and any(ended))
 
     def failed_within(self, node: Node) -> list[Node]:
         """The failed outcome that it invoked and ended with, that one's, and so on."""

@@ -1,11 +1,13 @@
 """An agent's run as a person would tell it: who asked for an action, and what they had. No I/O."""
 
+import json
 from collections import deque
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 from pydantic import BaseModel, Field
 
-from pipeline.audit.contract import Edge, Evidence, Node
+from pipeline.audit.contract import Answer, Edge, Evidence, Node
 from pipeline.audit.flow.order import NEVER
 from pipeline.audit.flow.recovery import PLUMBING, Recovery
 from pipeline.audit.flow.store import Store
@@ -13,6 +15,8 @@ from pipeline.text import clip
 
 _NAMED = 8  # inputs in one sentence
 _RESULTS = ("result", "document", "memory")
+_ONWARD = ("state", "resume", "approval")
+_NAMELESS = ("agent", "model", "LangGraph")  # what LangGraph calls nodes and graphs by itself
 _STRENGTH: dict[Evidence, int] = {"declared": 2, "observed": 1, "inferred": 0}
 
 
@@ -24,10 +28,11 @@ class Input(BaseModel):
     evidence: Evidence = Field(description="The weakest on the way from it.")
 
 
-def is_agents_run(nodes: Collection[Node], edges: Collection[Edge]) -> bool:
-    """Whether a framework's spans made it. People who record by hand write the story themselves."""
-    return any(node.source_type == PLUMBING for node in nodes) or any(
-        edge.via in ("call", "conversation", "state") for edge in edges
+def is_agents_run(found: Answer) -> bool:
+    """Whether a framework made it. People who record by hand write the story themselves."""
+    return any(node.source_type == PLUMBING for node in found.subgraph_nodes) or any(
+        edge.via in ("call", "result", "conversation", "state")
+        for edge in (*found.edges, *found.crossings)
     )
 
 
@@ -42,6 +47,8 @@ def main_event(nodes: Collection[Node], recovery: Recovery) -> Node:
         for node in told
         if node.source_type == "tool" or node.result == "denial" or recovery.is_open(node)
     ]
+    if any(node.source_type == "policy" for node in acts):  # an agent only passes its denial on
+        acts = [node for node in acts if node.source_type != "agent" or node.result != "denial"]
     return (acts or [node for node in told if node.source_type == "model"] or told or rows)[-1]
 
 
@@ -52,7 +59,9 @@ class Reliance:
         self._store, self.subject = store, subject
         self._asking = next((e for e in self._into(subject) if e.via == "call"), None)
         self._model = store.nodes[self._asking.source] if self._asking else subject
-        self.agent = self._agent_of(self._model)
+        self.agent = self._agent_of(self._model) or self._agent_of(subject)
+        if self._asking and self._model.source_type == "agent":  # a recorded graph shows no model
+            self.agent = self._model
         self.inputs = [*self._inputs().values()]
         self.inputs.sort(key=lambda one: (one.outcome.created_at or NEVER, one.outcome.outcome_id))
 
@@ -78,8 +87,12 @@ class Reliance:
         held = [self._store.nodes[e.source] for e in self._into(self.subject) if e.via == "value"]
         if held:
             yield f"Its arguments hold a value from {_and([name_of(one) for one in held])}."
-        if earlier := self._listed("check", "state", "resume"):
+        if earlier := self._listed("check", *_ONWARD):
             yield f"Before it came {earlier}."
+        for edge in self._store.out_of.get(self.subject.outcome_id, ()):
+            guard = self._store.nodes[edge.target]
+            if self.subject.source_type == "tool" and guard.by("policy") and not guard.status:
+                yield f"{name_of(guard)} gave no verdict, and may have kept it from running."
         for edge in self._into(self.agent) if self.agent else ():
             if edge.via == "handoff" and (giver := self._agent_of(self._store.nodes[edge.source])):
                 yield f"{who} had taken over from {name_of(giver)}."
@@ -99,13 +112,11 @@ class Reliance:
         while queue:
             node, so_far = queue.popleft()
             around = self._store.nodes.get(node.causation_id or "")  # a graph's node has the state
-            state = (
-                [e for e in self._into(around) if e.via in ("state", "resume")] if around else []
-            )
+            state = [e for e in self._into(around) if e.via in _ONWARD] if around else []
             for edge in *self._into(node), *state:
                 cause = self._store.nodes[edge.source]
                 evidence = min(so_far, edge.evidence, key=_STRENGTH.__getitem__)
-                if edge.via in ("conversation", "state", "resume") and edge.source not in seen:
+                if edge.via in ("conversation", *_ONWARD) and edge.source not in seen:
                     seen.add(edge.source)
                     queue.append((cause, evidence))
                 if self._is_input(edge, cause):
@@ -115,7 +126,7 @@ class Reliance:
         return found
 
     def _is_input(self, edge: Edge, cause: Node) -> bool:
-        if edge.via in ("state", "resume"):
+        if edge.via in _ONWARD:
             return cause.source_type in ("policy", "human") or cause.result == "denial"
         known = (*_RESULTS, "value", "check", "reply")
         return edge.via in known and cause.source_type not in (PLUMBING, "handoff")
@@ -133,16 +144,20 @@ class Reliance:
         return _and([name for name in latest if name in shown] + more)
 
     def _with_result(self, node: Node) -> str:
+        if node.placeholder:
+            for edge in self._store.out_of.get(node.outcome_id, ()):
+                with suppress(ValueError, TypeError, KeyError):
+                    return f"{clip(json.loads(edge.context or '')['unseen'], 100)} (no span)"
+            return f"{name_of(node)} (no row)"
         agent = self._agent_of(node) if node.source_type == "model" else None
         said = node.status or ("no verdict" if node.source_type == "policy" else "success")
         return name_of(agent or node) + f" ({said})" * (said != "success")
 
     def _agent_of(self, node: Node) -> Node | None:
         kinds = "agent", "workflow"
-        return next(
-            (one for one in self._around(node) if one is not node and one.source_type in kinds),
-            None,
-        )
+        around = [one for one in self._around(node) if one is not node and one.source_type in kinds]
+        named = [one for one in around[:2] if one.source_id not in _NAMELESS]
+        return next(iter(named + around), None)
 
     def _around(self, node: Node | None) -> Iterator[Node]:
         for _ in range(100):

@@ -72,13 +72,16 @@ _LEVEL = {
     "escalated": _level("(near:Outcome)-[r:`escalated-to`]->(n)"),
 }
 
+PARENT_OF: LiteralString = "parent of "  # begins the id of a link that has no row of its own
 _DERIVED = ("observed", "inferred")
 # With `parent_links`, a causation_id counts as a link, unless a row says the same.
 _AS_LINK = """AND NOT EXISTS {
         (:Outcome {outcome_id: child.causation_id})-[:invoked {tenant_id: $tenant}]->(child) }
     WITH id, child, n ORDER BY child.outcome_id LIMIT $limit"""
-_PARENT_LINK = f"""'invoked', 'parent of ' + child.outcome_id, toStringOrNull(child.correlation_id),
-    null, {microseconds("child.created_at")}"""
+_PARENT_LINK = f"""'invoked', '{PARENT_OF}' + child.outcome_id,
+    toStringOrNull(child.correlation_id), null, {microseconds("child.created_at")}"""
+_A_CHILD = """MATCH (child:Outcome) USING INDEX child:Outcome(causation_id)
+    WHERE child.causation_id = $id AND child.tenant_id = $tenant RETURN $id LIMIT 1"""
 _BY_PARENT = {
     "upstream": f"""UNWIND $ids AS id MATCH (child:Outcome {{outcome_id: id}})
         OPTIONAL MATCH (n:Outcome {{outcome_id: child.causation_id}})
@@ -126,6 +129,8 @@ class Store:
 
     def find(self, outcome_id: str) -> Node | None:
         found = scalar(self._tx, _ONE, id=outcome_id, **self._given)
+        if found is None and self._parents:
+            found = scalar(self._tx, _A_CHILD, id=outcome_id, **self._given)
         return None if found is None else self._node(found)
 
     def members(self, scope: Scope, limit: int) -> list[Node]:

@@ -47,7 +47,10 @@ _TEXTS: dict[Code, tuple[str, str]] = {
         "{} ran in a flow in which no policy is recorded.",
         "Record its checks with the source_type policy.",
     ),
-    "placeholder": ("Links name {} without a row.", "Record the missing rows, or wait for them."),
+    "placeholder": (
+        "Links name {} without a row.",
+        "Record the missing rows, or wait for them. A tool that a model calls must send a span.",
+    ),
     "dead_letter": (
         "Rows that may belong here have a dead letter.",
         "Mend the rows that `lineage dlq list` shows.",

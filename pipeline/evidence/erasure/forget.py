@@ -14,7 +14,7 @@ from pipeline.bookkeeping.letters import Letter
 from pipeline.bookkeeping.waiting import pass_mark
 from pipeline.changes.marks import Repair
 from pipeline.errors import CannotRun
-from pipeline.evidence.erasure import fingerprints
+from pipeline.evidence.erasure import spans
 from pipeline.evidence.erasure.cutting import Copies, Topics
 from pipeline.evidence.erasure.erased import Erased, existing
 from pipeline.evidence.scopes import Scope, among
@@ -109,7 +109,9 @@ class _Erasure:
         scope, postgres = self._scope, self._postgres
         # These fail before anything is deleted, if this role may not.
         dismissals.require_right(postgres)
-        fingerprints.require_rights(postgres, scope)
+        spans.require_rights(postgres, scope)
+        outcomes = self._sides.tables.get(OUTCOMES.name)
+        spans.erase_user(postgres, scope, outcomes)
         erasures.note(postgres)
         if scope.whole:  # first, so that no more rows come in
             tokens.remove_all(postgres, self._name, scope.tenant)
@@ -119,8 +121,7 @@ class _Erasure:
             cascades = source.table is MESSAGES or (scope.user and source.table is not USERS)
             for where in () if cascades else conditions:
                 self._delete(source, where)
-        outcomes = self._sides.tables.get(OUTCOMES.name)
-        fingerprints.erase(postgres, scope, outcomes)
+        spans.erase(postgres, scope, outcomes)
         self._unlinked = set(self.erased.keys[OUTCOMES.name])
 
     def _delete(self, source: SourceTable, where: sql.Composable) -> int:
@@ -251,9 +252,8 @@ def _chosen(sides: Sides, scope: Scope) -> list[tuple[SourceTable, list[sql.Comp
     if scope.whole:
         return [(source, [scope.of_tenant(source)]) for source in reversed(sides.tables.values())]
     if scope.user is not None:
-        if USERS.name not in sides.tables:
-            raise CannotRun("--user is for a user of memory, and this pipeline has no memory.")
-        return [(sides.tables[name], [where]) for name, where in scope.of_user().items()][::-1]
+        of_memory = scope.of_user() if USERS.name in sides.tables else {}
+        return [(sides.tables[name], [where]) for name, where in of_memory.items()][::-1]
     if not {OUTCOMES.name, LINKS.name} <= sides.tables.keys():
         raise CannotRun("Forgetting a flow or a time needs both the outcomes and the links.")
     outcomes, links = sides.tables[OUTCOMES.name], sides.tables[LINKS.name]
@@ -270,7 +270,8 @@ def _counted(sides: Sides, scope: Scope) -> Forgetting:
         union = sql.SQL(" UNION ").join(select.format(source.identifier, c) for c in conditions)
         query = sql.SQL("SELECT count(*) FROM ({}) chosen").format(union)
         found[source.label] = sides.postgres.execute(query).fetchall()[0][0]
-    settings = sides.settings
+    settings, outcomes = sides.settings, sides.tables.get(OUTCOMES.name)
+    found["spans' details"] = spans.count_of_user(sides.postgres, scope, outcomes)
     if scope.whole and catalog.installed(sides.postgres):
         found["lineage.tokens"] = len(tokens.listed(sides.postgres, settings.name, scope.tenant))
     ours = [*[settings.changes_topic] * settings.log.ours, settings.dead_letter_topic]

@@ -91,11 +91,13 @@ class Run:
             causes.append(Cause(cause, relation))
 
     def observe(self, cause: str, via: str, effect: str) -> None:
-        """Where the graph's edges have given no link."""
-        causes = self.found[effect][1]
-        if all(one.outcome_id != cause for one in causes):
-            relation: Relation = "invoked" if via == "call" else "contributed-to"
-            causes.append(Cause(cause, relation, {"evidence": "observed", "via": via}))
+        """Says so on the link that the graph's edges gave, if there is one."""
+        causes, how = self.found[effect][1], {"evidence": "observed", "via": via}
+        for at, one in enumerate(causes):
+            if one.outcome_id == cause:
+                causes[at] = replace(one, context=how | dict(one.context))
+                return
+        causes.append(Cause(cause, "invoked" if via == "call" else "contributed-to", how))
 
     def add_reads(self, task_id: str, reader: str) -> None:
         outcome, causes = self.found[reader]
@@ -128,6 +130,7 @@ class _Walk:
         self._status = "success"
         self._times = run.common
         self._messages = Messages()
+        self._values: Any = None  # the state, as the superstep began
         self._ran: set[str] = set()  # the nodes of the superstep before
 
     def superstep(self, saved: CheckpointTuple, following: CheckpointTuple | None) -> None:
@@ -135,6 +138,7 @@ class _Walk:
         ended_at = following and time_of(following)
         self._times = replace(run.common, created_at=time_of(saved), ended_at=ended_at)
         state, written = run.thread.state(saved), by_task(saved)
+        self._values = state.values
         command, tasks = written.pop(COMMAND, []), sorted(state.tasks, key=_order)
         if then == "loop":  # a checkpoint that is saved late can show a join as ready too soon
             tasks = [task for task in tasks if task.id in written]
@@ -150,7 +154,7 @@ class _Walk:
         at_breakpoint = self._is_breakpoint(saved, following, tasks, written)
         for task in tasks:
             writes, causes = written.pop(task.id, []), self._set_off_by(saved, task, then)
-            own = self._draft(saved, task, state.values)
+            own = self._draft(saved, task)
             if at_breakpoint:
                 pauses.append(self._pause(own, run.id(task.id, "breakpoint"), causes))
                 if writes:
@@ -251,10 +255,11 @@ class _Walk:
             for n, (draft, status) in enumerate(results)
         ]
         if results[0][0].source_type == "tool":
-            for link in self._messages.answering([one.outcome_id for one in done], writes):
-                run.observe(*link)
+            links = self._messages.answering([one.outcome_id for one in done], writes)
         else:
-            self._messages.asking(done[0].outcome_id, writes)
+            links = self._messages.asking(done[0].outcome_id, self._input(saved, task), writes)
+        for link in links:
+            run.observe(*link)
         for one in done:
             run.add_reads(task.id, one.outcome_id)
         if task.name == START:
@@ -271,17 +276,19 @@ class _Walk:
         routed = cause.denier and (cause.denier, node) not in fixed
         return replace(cause, is_policy=False) if routed else cause
 
-    def _draft(self, saved: CheckpointTuple, task: PregelTask, values: Any) -> Outcome:
+    def _draft(self, saved: CheckpointTuple, task: PregelTask) -> Outcome:
         if task.name == START:
             return replace(self._times, source_type="workflow", source_id=self._graph.get_name())
         node, name = self._graph.nodes[task.name], task.name
         is_tool = isinstance(node.bound, ToolNode)
         kind = (node.metadata or {}).get("source_type", "tool" if is_tool else "agent")
         if is_tool:
-            sends, place = saved.checkpoint["channel_values"].get(TASKS, ()), task.path[1]
-            given = sends[place].arg if isinstance(place, int) and place < len(sends) else values
-            name = meanings.tool_asked(given) or name
+            name = meanings.tool_asked(self._input(saved, task)) or name
         return replace(self._times, source_type=kind, source_id=name)
+
+    def _input(self, saved: CheckpointTuple, task: PregelTask) -> Any:
+        sends, place = saved.checkpoint["channel_values"].get(TASKS, ()), task.path[1]
+        return sends[place].arg if isinstance(place, int) and place < len(sends) else self._values
 
     def _is_breakpoint(
         self,
@@ -313,6 +320,8 @@ class _Walk:
         person = replace(self._times, source_type="human", source_id="resume")
         answer = self._run.add(person, self._run.id(task_id, part), status, [], [])
         self._run.link(pause.outcome_id, "escalated-to", answer.outcome_id)
+        if self._messages.approving(answer.outcome_id):
+            self._run.observe(pause.outcome_id, "approval", answer.outcome_id)
         return answer
 
     def _failure(self, own: Outcome, task_id: str, error: object, causes: list[Done]) -> Done:

@@ -1,5 +1,6 @@
 """What a span says of itself, in whichever convention it says so."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -10,6 +11,12 @@ from pipeline.spans.decoded import Attributes, storable
 Kind = Literal[
     "agent", "model", "tool", "retriever", "policy", "handoff", "workflow", "step", "plumbing"
 ]
+
+
+class Call(NamedTuple):
+    id: str  # its name, where the model gives no ids
+    name: str
+    arguments: Any
 
 
 class Document(NamedTuple):
@@ -37,6 +44,7 @@ class Meaning:
     prompt: list[Any] | None = None
     instructions: Any = None
     reply: list[Any] | None = None
+    refused: Sequence[Call] = ()  # as its prompt tells
 
     # Of a tool, a retriever, a policy or a graph's node.
     call_id: str | None = None
@@ -48,13 +56,17 @@ class Meaning:
     handed_to: str | None = None
     graph_step: int | None = None  # only a graph's node has one
     answer: str | None = None  # of the person who resumed this run
-    verdict_in_parent: bool = False
+    awaits: bool = False  # only other spans tell how it ended
+    ran: bool = False  # although its span has an error
     tripped: str | None = None  # the guardrail within it that stopped the run
 
 
 def short(value: object) -> str | None:
     if isinstance(value, str | int):
-        return storable(str(value)[:ID_CHARACTERS].strip()) or None
+        # JSON within an attribute may have half of an emoji.
+        return (
+            storable(str(value)[:ID_CHARACTERS].strip().encode(errors="replace").decode()) or None
+        )
     return None
 
 

@@ -1,11 +1,12 @@
 """Chat messages, as the conventions, the models' own APIs and LangChain write them."""
 
+import re
 from typing import Any, Literal, NamedTuple
 
 import orjson
 
 from pipeline.record.values import parsed
-from pipeline.spans.conventions.meaning import Document, short
+from pipeline.spans.conventions.meaning import Call, Document, short
 from pipeline.spans.decoded import Attributes
 
 Role = Literal["system", "assistant", "other"]
@@ -20,13 +21,8 @@ _RESULTS = {"tool_call_response", "tool-result", "tool_result", "function_call_o
 _WRAPPED = dict.fromkeys(("functionCall", "function_call", "toolUse"), "tool_call") | dict.fromkeys(
     ("functionResponse", "function_response", "toolResult"), "tool_result"
 )
+_ADDRESS = re.compile(r"(\w+://)(?:[^/?#]*@)?([^?]*)")  # without a login or a signature
 _IDS = ("call_id", "toolCallId", "tool_use_id", "toolUseId", "id", "name")
-
-
-class Call(NamedTuple):
-    id: str  # its name, where the model gives no ids
-    name: str
-    arguments: Any
 
 
 class Message(NamedTuple):
@@ -162,5 +158,7 @@ def documents(found: Any) -> list[Document] | None:
 
 def _document(one: Any) -> Document:
     id_ = pick(one, "id") or pick(loaded(pick(one, "metadata")), "id", "source")
+    if isinstance(id_, str) and (address := _ADDRESS.match(id_)):
+        id_ = "".join(address.groups())
     text = one if isinstance(one, str) else pick(one, "content", "page_content", "text")
     return Document(short(id_), text if isinstance(text, str) else "")

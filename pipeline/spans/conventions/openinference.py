@@ -26,6 +26,7 @@ _NAMES = {
 }
 _HIDDEN = "__REDACTED__"
 _TRIPPED = re.compile(r"Guardrail tripwire triggered: \{'guardrail': '(.+?)'")
+_TOOL_TRIPPED = re.compile(r"'error': .Tool (input|output) guardrail .{1,200} triggered tripwire")
 _OF_A_TOOL = ("Tool input (", "Tool output (")
 
 
@@ -55,7 +56,7 @@ def read(span: Span) -> Meaning:
     if span.origin.library == "openinference.instrumentation.openai_agents":
         _openai_agents(span, found)
     elif isinstance(metadata := messages.loaded(given.get("metadata")), dict):
-        langgraph.apply(found, span.name, metadata, lambda: messages.loaded(asked))
+        langgraph.apply(found, span.name, metadata, asked, messages.loaded)
     return found
 
 
@@ -84,9 +85,17 @@ def _openai_agents(span: Span, found: Meaning) -> None:
         found.handed_to, found.arguments = short(span.name.removeprefix("handoff to ")), None
     elif found.kind == "policy":
         # A tool's guardrail can refuse it without a word in any span.
-        found.verdict_in_parent = not (span.name.startswith(_OF_A_TOOL) or found.result)
+        found.awaits = not (span.name.startswith(_OF_A_TOOL) or found.result)
+    elif found.kind == "tool":
+        # A call that waits for approval looks like one that returned None.
+        found.awaits = "output.value" not in span.attributes
+        if str(found.result).startswith(f"Tool '{found.name}' timed out after "):
+            found.status = "timed_out"
     if span.failed and (tripped := _TRIPPED.match(span.message)):
         found.tripped, found.status = tripped[1], "blocked"
+    elif span.failed and (tripped := _TOOL_TRIPPED.search(span.message[:1_000])):
+        found.ran = found.kind == "tool" and tripped[1] == "output"
+        found.status = "success" if found.ran else "blocked"
 
 
 def _unless_hidden(value: Any) -> Any:

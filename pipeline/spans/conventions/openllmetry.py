@@ -1,6 +1,5 @@
 """OpenLLMetry: GenAI's attributes, its older ones, and Traceloop's own."""
 
-from functools import partial
 from typing import Any
 
 from pipeline.record import verdicts
@@ -47,13 +46,12 @@ def read(span: Span) -> Meaning:
     found.output_at = found.output_at or which(
         given, "traceloop.entity.output", "gen_ai.task.output"
     )
-    asked = partial(_unwrapped, given.get(found.input_at or ""), "inputs", "query", "input_str")
-    result = partial(_unwrapped, given.get(found.output_at or ""), "outputs", "output")
-    langgraph.apply(found, found.name or "", associated, asked)
+    asked = given.get(found.input_at or "")
+    langgraph.apply(found, found.name or "", associated, asked, _input)
     if found.kind in ("tool", "retriever"):
-        found.arguments = asked()
+        found.arguments = _input(asked)
     if found.kind not in ("plumbing", "workflow"):
-        found.result = result()
+        found.result = _unwrapped(given.get(found.output_at or ""), "outputs", "output")
     if found.kind == "retriever":
         found.documents = messages.documents(messages.pick(found.result, "documents")) or [
             Document(first(one["attributes"], f"{one['name']}.id"), _text_of(one))
@@ -92,6 +90,10 @@ def _model(span: Span, found: Meaning) -> None:
     if not found.input_at and (found.reply or not span.cut):
         found.input_at = "gen_ai.prompt."
         found.prompt = messages.unflattened(given, found.input_at)
+
+
+def _input(value: Any) -> Any:
+    return _unwrapped(value, "inputs", "query", "input_str")
 
 
 def _unwrapped(value: Any, *keys: str) -> Any:

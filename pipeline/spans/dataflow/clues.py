@@ -1,20 +1,24 @@
 """What is kept of one span to find its data flow: its place, and fingerprints. No I/O."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import orjson
-
 from pipeline.record import values
-from pipeline.spans.conventions import messages
-from pipeline.spans.conventions.meaning import Meaning
+from pipeline.spans.conventions import approvals, messages
+from pipeline.spans.conventions.meaning import Call, Meaning
 from pipeline.spans.conventions.messages import Message
-from pipeline.spans.dataflow.fingerprints import Fingerprints, passages
+from pipeline.spans.dataflow.fingerprints import Fingerprints, leaves, passages
 
 _ROUNDS = 4  # the replies that a prompt is searched back through, for one that a span gave
 _TELLING = 20  # characters, from which a reply is no mere "OK"
 _PASSAGES_READ, _PASSAGES_GIVEN = 1_000, 8
-_PLAIN = orjson.OPT_NON_STR_KEYS
+_NAME = re.compile(r"[\w.:-]{1,128}", re.ASCII)  # a model may write anything for a tool's
+
+
+# A reply in a prompt: its fingerprint; its first and last place; whether it is telling; what was
+# said before it; the calls whose results follow it, each with its tool's name unless none runs.
+Round = tuple[int, int, int, bool, int, Sequence[tuple[int, str]]]
 
 
 class Clue(NamedTuple):
@@ -31,21 +35,28 @@ class Clue(NamedTuple):
     name: int = 0
     step: int | None = None  # of a graph's node
     call: int = 0
-    arguments: int = 0
+    arguments: int = 0  # or the end of a model's prompt
     took: Sequence[int] = ()  # identifiers in the arguments, or in a prompt's latest texts
     took_amounts: Sequence[int] = ()
     gave: Sequence[int] = ()  # identifiers and amounts that were not in its own arguments
     wrote: Sequence[int] = ()  # passages
     read: Sequence[int] = ()
     size: int = 0  # of a prompt, in messages
-    # From the latest back: a reply, the first and last place that it has in the prompt, whether
-    # it is telling, and the calls whose results follow it.
-    rounds: Sequence[tuple[int, int, int, bool, Sequence[int]]] = ()
+    rounds: Sequence[Round] = ()  # from the latest back
     reply: int = 0
     asks: Sequence[tuple[int, int, int]] = ()  # call, name, arguments
     about: int = 0  # the agent that a handoff is to, or the guardrail that tripped within it
-    awaits: bool = False  # a guardrail whose verdict only its parent tells
+    awaits: bool = False  # only other spans tell how it ended
     is_tool: bool = False  # whatever kind a user has given it
+
+
+def tool_name(call: Call) -> str:
+    return call.name if _NAME.fullmatch(call.name) else "a tool"
+
+
+def _with_calls(results: list[tuple[str, Any]], reply: list[Message]) -> list[tuple[Call, Any]]:
+    asked = {call.id: call for message in reply for call in message.calls}
+    return [(asked.get(id_) or Call(id_, "", None), result) for id_, result in reversed(results)]
 
 
 class Reader:
@@ -56,7 +67,7 @@ class Reader:
         self._texts: dict[int, tuple[list[int], list[int]]] = {}
 
     def details(self, meaning: Meaning, kind: str, name: str) -> dict[str, Any]:
-        """The fields of its clue that have fingerprints."""
+        """The fields of its clue that have fingerprints. It also finds `meaning.refused`."""
         prints = self._prints
         found: dict[str, Any] = {"name": prints[name], "step": meaning.graph_step}
         if meaning.session:
@@ -93,7 +104,6 @@ class Reader:
             "took_amounts": prints.each(took.amounts),
             "gave": prints.each(gave.identifiers | gave.amounts),
             "wrote": prints.each({p for text in texts for p in passages(text, _PASSAGES_GIVEN)}),
-            "awaits": meaning.verdict_in_parent,
             "is_tool": meaning.kind == "tool",
         }
 
@@ -110,39 +120,37 @@ class Reader:
             for call in message.calls
         ]
         written = {p for one in reply for t in one.texts for p in passages(t, _PASSAGES_GIVEN)}
-        found["wrote"] = prints.each(written)
+        # What it repeats from its prompt, another model may have from the same place.
+        found["wrote"] = sorted({*prints.each(written)}.difference(found.get("read", ())))
 
     def _prompt(self, meaning: Meaning, prompt: list[Any], found: dict[str, Any]) -> None:
         """Only its end is read, so that a long conversation costs no more here than a short one."""
         texts, lead = messages.read({"parts": messages.loaded(meaning.instructions)}).texts, 0
         while lead < len(prompt) and (one := messages.read(prompt[lead])).role == "system":
             texts, lead = texts + one.texts, lead + 1
-        rounds: list[tuple[int, int, int, bool, list[int]]] = []
+        rounds: list[Round] = []
         results: list[tuple[str, Any]] = []
         read: set[int] = set()
         reply: list[Message] = []
-        latest = ""
         for at in range(len(prompt) - 1, lead - 2, -1):
             message = messages.read(prompt[at]) if at >= lead else Message("other", [], [], [])
             if message.role == "assistant":
                 reply.insert(0, message)
                 continue
+            said = self._prints["".join(message.texts + [id_ for id_, _ in message.results])]
+            found.setdefault("arguments", said)
             if reply or (results and at < lead):
-                key, telling = self._key(reply) if reply else (0, False)
-                first, calls = at + 1 - lead, [self._prints[id_] for id_, _ in reversed(results)]
-                rounds.append((key, first, first + len(reply) - 1, telling, calls))
+                calls = _with_calls(results, reply)
+                if not rounds:
+                    meaning.refused = [call for call, told in calls if approvals.is_refusal(told)]
+                rounds.append(self._round(reply, at + 1 - lead, said, calls))
                 reply, results = [], []
                 if len(rounds) == _ROUNDS:
                     break
-            latest = latest or "".join(message.texts + [id_ for id_, _ in message.results])
             texts += message.texts
             results += reversed(message.results)
             for _, result in () if rounds else message.results:
-                quoted = (
-                    result
-                    if isinstance(result, str)
-                    else orjson.dumps(result, str, _PLAIN).decode()
-                )
+                quoted = result if isinstance(result, str) else "\n".join(leaves(result))
                 read.update(self._prints.each(passages(quoted, _PASSAGES_READ)))
         took: set[int] = set()
         for text in texts:
@@ -152,10 +160,19 @@ class Reader:
         found |= {
             "size": len(prompt) - lead,
             "rounds": rounds,
-            "arguments": self._prints[f"{len(prompt)} {latest}"],
             "took": sorted(took)[: values.MOST],
             "read": sorted(read),
         }
+
+    def _round(
+        self, reply: list[Message], first: int, said: int, calls: list[tuple[Call, Any]]
+    ) -> Round:
+        key, telling = self._key(reply) if reply else (0, False)
+        named = [
+            (self._prints[call.id], "" if approvals.is_pretended(call, result) else tool_name(call))
+            for call, result in calls
+        ]
+        return key, first, first + len(reply) - 1, telling, said, named
 
     def _in_text(self, text: str) -> tuple[list[int], list[int]]:
         if (found := self._texts.get(hash(text))) is None:

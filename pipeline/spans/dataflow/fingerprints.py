@@ -32,14 +32,18 @@ class Fingerprints(dict[str, int]):
 
     def of_arguments(self, arguments: Any) -> int:
         """Equal however they are spelled: LangChain gives a lone argument without its name."""
-        leaves: list[str] = []
-        _leaves(arguments, leaves, _DEPTH)
-        return self["\0".join(leaves)]
+        return self["\0".join(leaves(arguments))]
 
 
 def passages(text: str, most: int) -> list[str]:
     found = [one.rstrip()[-_ENDING:] for one in _SENTENCE.findall(text)[:most]]
     return [one for one in found if len(one) == _ENDING and one.count("  ") < 4]
+
+
+def leaves(value: Any) -> list[str]:
+    found: list[str] = []
+    _leaves(value, found, _DEPTH)
+    return found
 
 
 def _leaves(value: Any, found: list[str], depth: int) -> None:

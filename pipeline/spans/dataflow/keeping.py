@@ -15,11 +15,11 @@ from pipeline.changes.mapping import Row
 from pipeline.changes.times import to_datetime
 from pipeline.postgres import rows
 from pipeline.postgres.connection import Connection, scalar
-from pipeline.spans.dataflow import guardrails, linking
+from pipeline.spans.dataflow import linking, settling
 from pipeline.spans.dataflow.clues import Clue
 from pipeline.spans.dataflow.places import SESSION_REACH, Flow
 from pipeline.spans.inserting import Inserter
-from pipeline.spans.translation import SpanRows, link_row
+from pipeline.spans.translation import SpanRows, link_row, unseen_id
 
 SPANS_IN_TRACE = 50_000
 _FORMAT = 1
@@ -89,13 +89,20 @@ class Keeping:
         following = self._load_around(moments, SESSION_REACH) - touched
         self._load_around({name: [self._flows[name].began] for name in following}, 0)
 
+        self._settle(touched, spans, left_out)
         fresh = {span.id for span in spans}
         self._write(touched | following, fresh, left_out)
         self._write_sessions(touched)
-        for name in touched:
-            for clue, status in guardrails.verdicts(self._flows[name].clues):
-                if (clue.id in fresh) != (clue.parent in fresh):  # or it was stored with it
-                    self._outcomes.set_status(self._connection, clue.id, guardrails.PENDING, status)
+
+    def _settle(self, flows: set[str], spans: Collection[SpanRows], left_out: set[str]) -> None:
+        stored_so = {span.id for span in spans if span.outcome["status"] != settling.PENDING}
+        for name in flows:
+            for id_, status in settling.settle(self._flows[name].clues).items():
+                if id_ not in stored_so and not self._outcomes.set_status(
+                    self._connection, id_, settling.PENDING, status
+                ):
+                    label = self._outcomes.source.label
+                    left_out.add(f"A span stays pending: its status in {label} cannot be updated.")
 
     def _merge(self, span: SpanRows, left_out: set[str]) -> None:
         clue = span.clue
@@ -142,9 +149,11 @@ class Keeping:
         for name in sorted(names):
             flow, stored = self._flows[name], self._stored.get(name, _Stored())
             ids = []
-            for source, relation, target, evidence, via in derived.get(name, ()):
+            for source, relation, target, evidence, via, unseen in derived.get(name, ()):
                 start = flow.clues[target].start
                 how = {"correlation_id": name, "evidence": evidence, "via": via}
+                if unseen:
+                    source, how["unseen"] = unseen_id(target, source), unseen
                 time = to_datetime(start) if start else None
                 row = link_row(
                     self._tenant, source, relation, target, how, time, f"{evidence} {via}"
@@ -163,9 +172,22 @@ class Keeping:
             left_out.add(f"{self._links.source.label} has no context, to say how a link is known.")
             return
         if gone:
-            own = sql.SQL("{} = {}").format(self._links.source.as_text("tenant_id"), self._tenant)
-            rows.delete(self._connection, self._links.source, gone, own)
+            self._withdraw(gone)
         self._links.insert(self._connection, new, left_out)
+
+    def _withdraw(self, ids: list[str]) -> None:
+        """A link from an expired outcome stays, so that its effect still shows a cause."""
+        links, outcomes = self._links.source, self._outcomes.source
+        found = [*rows.read(self._connection, links, ids)]
+        causes = {str(link["source_id"]) for link in found}
+        there = {str(row["outcome_id"]) for row in rows.read(self._connection, outcomes, causes)}
+        ids = [
+            str(link["id"])
+            for link in found
+            if str(link["source_id"]) in there or "unseen" in str(link.get("context"))
+        ]
+        own = sql.SQL("{} = {}").format(links.as_text("tenant_id"), self._tenant)
+        rows.delete(self._connection, links, ids, own)
 
     def _write_sessions(self, names: set[str]) -> None:
         flows = [self._flows[name] for name in sorted(names)]

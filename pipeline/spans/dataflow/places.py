@@ -41,7 +41,19 @@ class Act:
     Its `home` is the run that it is part of: an agent's, a graph's, or that within a tool.
     """
 
-    __slots__ = ("above", "answers", "clue", "flow", "gave", "had", "home", "node", "order")
+    __slots__ = (
+        "above",
+        "answers",
+        "clue",
+        "flow",
+        "gave",
+        "had",
+        "home",
+        "node",
+        "order",
+        "session",
+        "user",
+    )
 
     def __init__(self, clue: Clue, flow: Flow, order: int) -> None:
         self.clue, self.flow, self.order = clue, flow, order
@@ -50,6 +62,7 @@ class Act:
         self.gave = frozenset(clue.gave)
         self.had: Had = None
         self.answers: dict[int, list[Act]] = {}  # by the place of the call that it asked for
+        self.session, self.user = clue.session, clue.user  # often only a request's span has them
         home = clue.parent if clue.step is not None else None
         id_ = clue.parent
         while id_ and len(self.above) < _ANCESTORS:
@@ -60,13 +73,15 @@ class Act:
                     home = id_
                 elif up.step is not None:
                     home, self.node = up.parent, up
+            if up:
+                self.session, self.user = self.session or up.session, self.user or up.user
             id_ = up.parent if up else None
         self.home = home or flow.id
 
     def closeness(self, other: "Act") -> int:
         """The higher, the nearer their common ancestor is."""
         if other.flow is not self.flow:
-            return -_ANCESTORS - 1 - (self.clue.session != other.clue.session)
+            return -_ANCESTORS - 1 - (self.session != other.session)
         theirs = {*other.above, other.clue.id}
         return next((-at for at, id_ in enumerate(self.above) if id_ in theirs), -_ANCESTORS)
 
@@ -75,8 +90,19 @@ class Act:
         mine, theirs = self.node, other.node
         if mine and theirs and mine is not theirs and self.home == other.home:
             return mine.step != theirs.step
-        users = self.clue.user, other.clue.user
-        return self.flow.follows(other.flow) and (users[0] == users[1] or not all(users))
+        return self.flow.follows(other.flow) and not differ(self.user, other.user)
+
+    def ended_before(self, later: "Act") -> bool:
+        """JavaScript gives a span's start in whole milliseconds."""
+        return self.clue.end < later.clue.start + 1_000
+
+    def is_open(self, ask: int) -> bool:
+        """Whether this call that it asked for has yet to run."""
+        return all(one.is_paused for one in self.answers.get(ask, ()))
+
+    @property
+    def is_paused(self) -> bool:
+        return self.clue.result == "paused" or (self.clue.awaits and self.clue.is_tool)
 
 
 class Offers:
@@ -98,6 +124,10 @@ class Offers:
 
     def nearest(self, taker: Act, key: int) -> Act | None:
         return nearest(taker, self.to(taker, key))
+
+
+def differ(one: int, other: int) -> bool:
+    return bool(one and other and one != other)
 
 
 def nearest(taker: Act, givers: Sequence[Act]) -> Act | None:

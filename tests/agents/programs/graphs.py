@@ -50,6 +50,13 @@ def ask_a_person(state):
     return {}
 
 
+def review(state):
+    """A person is asked about one call, which is not the refund."""
+    if "8842" in str(state["messages"][-1].tool_calls):
+        interrupt("May it look at another order?")
+    return {}
+
+
 def refunds(scenario, name="refund_agent", checkpointer=None):
     def agent(state):
         told = ("system", f"{name}\n{state.get('notes', '')}".strip())
@@ -57,7 +64,9 @@ def refunds(scenario, name="refund_agent", checkpointer=None):
 
     graph = StateGraph(State).add_node(name, agent)
     graph.add_node("tools", ToolNode(shop.TOOLS, handle_tool_errors=scenario != "fail"))
-    graph.add_conditional_edges(name, tools_condition)
+    if scenario == "review":
+        graph.add_node(review).add_edge(name, "review")
+    graph.add_conditional_edges("review" if scenario == "review" else name, tools_condition)
     if scenario == "approval":
         graph.add_node(ask_a_person).add_edge("tools", "ask_a_person")
     graph.add_edge("ask_a_person" if scenario == "approval" else "tools", name)
@@ -90,7 +99,7 @@ def play(name, request):
         graph.invoke(given, config | {"recursion_limit": 200})
     if name == "turns":
         graph.invoke({"messages": [("user", "Go ahead.")]}, config)
-    if name == "approval":
+    if name in ("approval", "review"):
         graph.invoke(Command(resume="approved"), config)
 
 

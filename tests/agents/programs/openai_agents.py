@@ -38,6 +38,15 @@ async def play(name, request):
     elif name == "turns":
         first = await run(refunder(), request)
         await run(refunder(), [*first.to_input_list(), {"role": "user", "content": "Go ahead."}])
+    elif name in ("held", "granted", "refused"):
+        agent = refunder()
+        agent.tools[-1].needs_approval = True
+        with agents.trace("refunds"):  # without it, a resumed run sends no spans
+            first = await run(agent, request)
+            state = first.to_state()
+            (state.approve if name == "granted" else state.reject)(first.interruptions[0])
+            if name != "held":
+                await run(agent, state)
     elif name in ("handoff", "guardrail", "bypass"):
         triage = agents.Agent(
             "triage_agent",

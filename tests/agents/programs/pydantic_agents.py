@@ -2,7 +2,7 @@ import asyncio
 import functools
 
 import shop
-from pydantic_ai import Agent, InstrumentationSettings, ModelRetry
+from pydantic_ai import Agent, DeferredToolRequests, InstrumentationSettings, ModelRetry, Tool
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
@@ -35,6 +35,15 @@ async def play(name, request):
     elif name == "turns":
         first = await refunder().run(request)
         await refunder().run("Go ahead.", message_history=first.all_messages())
+    elif name in ("granted", "refused"):
+        agent = refunder(tools=[*shop.TOOLS[:-1], Tool(shop.TOOLS[-1], requires_approval=True)])
+        first = await agent.run(request, output_type=[str, DeferredToolRequests])
+        answers = {call.tool_call_id: name == "granted" for call in first.output.approvals}
+        await agent.run(
+            message_history=first.all_messages(),
+            deferred_tool_results=first.output.build_results(approvals=answers),
+            output_type=[str, DeferredToolRequests],
+        )
     elif name == "retry":
         await refunder(tools=[*map(telling_the_model, shop.TOOLS)]).run(request)
     else:

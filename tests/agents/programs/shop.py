@@ -53,7 +53,7 @@ def order_lookup(order_id: str) -> str:
     if _now["scenario"] == "fail" or (_now["scenario"], _now["lookups"]) == ("retry", 1):
         raise ConnectionError("swordfish could not be reached")
     customer, amount = ("C-4711", 140) if order_id == "7731" else ("C-9020", 260)
-    amount = 4000 if _now["scenario"] in ("denied", "bypass", "approval") else amount
+    amount = 4000 if _now["scenario"] in ("denied", "bypass", "approval", "review") else amount
     return json.dumps({"order_id": order_id, "customer_id": customer, "amount": amount})
 
 

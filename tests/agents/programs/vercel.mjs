@@ -54,6 +54,19 @@ function call(scenario, messages, name = "refund_agent") {
   return { model, system: name, messages, tools: tools(scenario), stopWhen, ...telemetry };
 }
 
+async function withApproval(name, asked) {
+  const run = (messages) => {
+    const given = call(name, messages);
+    given.tools.issue_refund.needsApproval = true;
+    return ai.generateText(given);
+  };
+  const first = await run(asked);
+  const { approvalId } = first.content.find((part) => part.type === "tool-approval-request");
+  const answer = { type: "tool-approval-response", approvalId, approved: name === "granted" };
+  const said = first.responseMessages ?? first.response.messages;
+  await run([...asked, ...said, { role: "tool", content: [answer] }]);
+}
+
 async function play(name) {
   const request = `Please refund order 7731. My password is swordfish. [${name}]`;
   const asked = [{ role: "user", content: request }];
@@ -61,6 +74,12 @@ async function play(name) {
   if (name === "apart") {
     return trace.getTracer("shop").startActiveSpan("POST /refunds", async (span) => {
       await Promise.all(["refund_agent", "twin"].map((n) => ai.generateText(call(name, asked, n))));
+      span.end();
+    });
+  }
+  if (name === "granted" || name === "refused") {
+    return trace.getTracer("shop").startActiveSpan("POST /refunds", async (span) => {
+      await withApproval(name, asked);
       span.end();
     });
   }
