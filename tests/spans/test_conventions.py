@@ -195,7 +195,7 @@ def test_a_tool_of_openais_has_succeeded_only_if_it_ran(output, error, goes_on, 
     story, given = Story(), {KIND: "TOOL"} | ({"output.value": output} if output else {})
     with story.agent("desk"):
         with story.within("turn", {KIND: "CHAIN"}, library=OPENAI):
-            story.span("pay", given, failed=error, library=OPENAI)
+            story.span("pay", given | {"tool.name": "pay"}, failed=error, library=OPENAI)
         with story.within("turn", {KIND: "CHAIN"}, library=OPENAI):
             story.span("next", {KIND: "LLM" if goes_on else "CHAIN"}, library=OPENAI)
     assert rows_of(story.spans)[0].outcome["status"] == status

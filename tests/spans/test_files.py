@@ -45,7 +45,7 @@ FORMS = {
     "PowerShell's UTF-16": PLAIN.encode("utf-16"),
     "after a blank line": f"\n{PLAIN}".encode(),
     "the Collector's protobuf": MESSAGE.ByteSize().to_bytes(4) + MESSAGE.SerializeToString(),
-    "Jaeger's third API": f'{{"result": {PLAIN}}}'.encode(),
+    "Jaeger's third API": f'{{"result": {PLAIN.strip()}}}'.encode(),
     "Tempo": OLD_TEMPO.replace("scopeSpans", "instrumentationLibrarySpans").encode(),
     "Tempo's second API": f'{{"trace": {NAMED}, "metrics": {{}}}}'.encode(),
 }

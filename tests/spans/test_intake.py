@@ -61,7 +61,8 @@ def test_any_order_split_and_repetition_gives_the_same_rows(tables, intake, monk
     intake.store("a", spans)
     whole = everything(tables)
     assert str(whole[1]).count("observed") > 50
-    assert [str(whole).count(one) for one in ("'rejected'", "'pending'", '"unseen"')] == [1, 1, 1]
+    rows = "".join(whole[0] + whole[1])
+    assert [rows.count(one) for one in ("'rejected'", "'pending'", '"unseen"')] == [1, 1, 1]
 
     @settings(max_examples=25)
     @given(st.integers(), st.sampled_from([1, 3, 20]))
