@@ -99,7 +99,7 @@ def serve(
             tenant=listener.tenant,
             bridge=f"http://{bridge.HOST}:{listener.port}/memory/",
         )
-    tune_for_bulk()
+    tune_for_bulk(busy_threads=True)
     listening.run(app, sockets)
 
 
