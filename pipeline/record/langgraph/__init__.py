@@ -9,8 +9,9 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 
 from pipeline.record import Outcome, Recorder, reads
+from pipeline.record.langgraph.collected import Run
 from pipeline.record.langgraph.history import Graph, Thread
-from pipeline.record.langgraph.runs import Run, Stop
+from pipeline.record.langgraph.runs import Stop, follow
 from pipeline.record.plans import log
 from pipeline.record.reads import Reads
 
@@ -77,5 +78,5 @@ def _read(
     for history in histories:
         if history[0].metadata.get("source") == "loop":
             raise ValueError("The run's first checkpoints are not there. Was its durability exit?")
-        run.follow(graph, history, None, stop if history is histories[-1] else None)
+        follow(run, graph, history, None, stop if history is histories[-1] else None)
     return run
