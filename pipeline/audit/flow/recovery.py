@@ -1,17 +1,15 @@
 """Which failures a flow overcame, and how it stands. No I/O."""
 
-import json
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Literal
 
 from pipeline.audit.contract import Edge, Node
 from pipeline.audit.flow.order import NEVER
-from pipeline.audit.flow.store import Store
+from pipeline.audit.flow.store import Store, context_with
 from pipeline.record.statuses import word
 
 FlowResult = Literal["failed", "unfinished", "waiting", "recovered", "finished"]
@@ -23,9 +21,7 @@ _OPEN = ("unfinished", "paused")
 
 def marked(edge: Edge, key: Literal["next_attempt", "finishes"]) -> bool:
     """The recorder joins the rows of one outcome id so."""
-    with suppress(ValueError, TypeError, KeyError):
-        return key in (edge.context or "") and bool(json.loads(edge.context or "")[key])
-    return False
+    return bool(context_with(key, edge.context).get(key))
 
 
 class Recovery:

@@ -1,16 +1,14 @@
 """An agent's run as a person would tell it: who asked for an action, and what they had. No I/O."""
 
-import json
 from collections import deque
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 
 from pydantic import BaseModel, Field
 
 from pipeline.audit.contract import Answer, Edge, Evidence, Node
 from pipeline.audit.flow.order import NEVER
 from pipeline.audit.flow.recovery import PLUMBING, Recovery
-from pipeline.audit.flow.store import Store
+from pipeline.audit.flow.store import Store, context_with
 from pipeline.text import clip
 
 _NAMED = 8  # inputs in one sentence
@@ -146,8 +144,8 @@ class Reliance:
     def _with_result(self, node: Node) -> str:
         if node.placeholder:
             for edge in self._store.out_of.get(node.outcome_id, ()):
-                with suppress(ValueError, TypeError, KeyError):
-                    return f"{clip(json.loads(edge.context or '')['unseen'], 100)} (no span)"
+                if isinstance(name := context_with("unseen", edge.context).get("unseen"), str):
+                    return f"{clip(name, 100)} (no span)"
             return f"{name_of(node)} (no row)"
         agent = self._agent_of(node) if node.source_type == "model" else None
         said = node.status or ("no verdict" if node.source_type == "policy" else "success")

@@ -212,15 +212,19 @@ class Store:
         return text
 
 
+def context_with(key: str, context: str | None) -> dict[str, Any]:
+    """A link's context, if it has this key. Most have not, and are not parsed."""
+    with suppress(ValueError):
+        if context and key in context and isinstance(said := json.loads(context), dict):
+            return said if key in said else {}
+    return {}
+
+
 def _how_known(context: str | None) -> dict[str, Any]:
     """A link that says nothing of it is declared."""
-    with suppress(ValueError, TypeError, KeyError):
-        if (
-            context
-            and '"evidence"' in context
-            and (said := json.loads(context))["evidence"] in _DERIVED
-        ):
-            return {"evidence": said["evidence"], "via": str(said.get("via", ""))}
+    said = context_with("evidence", context)
+    if said.get("evidence") in _DERIVED:
+        return {"evidence": said["evidence"], "via": str(said.get("via", ""))}
     return {}
 
 

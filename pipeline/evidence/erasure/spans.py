@@ -28,15 +28,14 @@ def erase(postgres: Connection, scope: Scope, outcomes: SourceTable | None) -> N
 
 
 def count_of_user(postgres: Connection, scope: Scope, outcomes: SourceTable | None) -> int:
-    if not (outcomes and (where := _of_user(postgres, scope, outcomes))):
-        return 0
-    query = sql.SQL("SELECT count(*) FROM {} WHERE {}").format(outcomes.identifier, where)
-    return int(postgres.execute(query).fetchall()[0][0])
+    where = outcomes and _of_user(postgres, scope, outcomes)
+    return _count(postgres, outcomes, where) if outcomes and where else 0
 
 
 def erase_user(postgres: Connection, scope: Scope, outcomes: SourceTable | None) -> None:
     """What the agents did stays on record, but nothing that tells for whom."""
-    if outcomes and count_of_user(postgres, scope, outcomes):
+    where = outcomes and _of_user(postgres, scope, outcomes)
+    if outcomes and where and _count(postgres, outcomes, where):  # or it needs no right to update
         query = sql.SQL(
             """WITH blanked AS (UPDATE {table} SET payload = payload::jsonb - {keys}::text[]
                 WHERE {where} RETURNING {flow} AS flow)
@@ -47,11 +46,16 @@ def erase_user(postgres: Connection, scope: Scope, outcomes: SourceTable | None)
             query.format(
                 table=outcomes.identifier,
                 keys=_PERSONAL,
-                where=_of_user(postgres, scope, outcomes),
+                where=where,
                 flow=outcomes.as_text("correlation_id"),
                 tenant=scope.tenant,
             )
         )
+
+
+def _count(postgres: Connection, outcomes: SourceTable, where: sql.Composable) -> int:
+    query = sql.SQL("SELECT count(*) FROM {} WHERE {}").format(outcomes.identifier, where)
+    return int(postgres.execute(query).fetchall()[0][0])
 
 
 def _of_user(postgres: Connection, scope: Scope, outcomes: SourceTable) -> sql.Composable | None:
