@@ -5,9 +5,10 @@ It numbers its replies in `prompt_tokens`, which every convention reports even w
 
 import json
 import re
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
+
+from tests.support.mocks import on_loopback
 
 FIRST_NUMBER = {"refund_agent": 100, "twin": 200, "triage_agent": 300}
 LONG = 40  # lookups, which takes a model call past the SDK's 128 attributes
@@ -88,9 +89,5 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving():
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/v1"
-        finally:
-            server.shutdown()
+    with on_loopback(_Handler) as address:
+        yield f"{address}/v1"

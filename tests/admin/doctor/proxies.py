@@ -1,12 +1,12 @@
 """The real services, with one detail of their answers changed."""
 
-import threading
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import httpx
 
 from pipeline.local.jars import DEBEZIUM
+from tests.support.mocks import on_loopback
 from tests.support.proxy import Proxy
 
 _BACKEND_KEY = b"K\x00\x00\x00\x0c"
@@ -43,9 +43,5 @@ def connect_with_debezium(version, url):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    with on_loopback(Handler) as address:
+        yield address
