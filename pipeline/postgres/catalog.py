@@ -9,6 +9,7 @@ from pipeline.changes.mapping import REFERENCE, ColumnMapping, Field, TableMappi
 from pipeline.errors import CannotRun
 from pipeline.postgres import fitting, hosting
 from pipeline.postgres.connection import NOT_SET_UP, Connection, scalar
+from pipeline.postgres.partitions import with_partitions
 from pipeline.postgres.source import SourceTable
 from pipeline.projections import OPTIONAL, TABLES
 from pipeline.projections.configuration import with_optional
@@ -109,13 +110,13 @@ def primary_key(connection: Connection, schema: str, table: str) -> tuple[list[s
     """Its columns in order, and the columns that the table is partitioned by."""
     name = sql.Identifier(schema, table).as_string(connection)
     key, partitioning = connection.execute(
-        """SELECT ARRAY(SELECT a.attname::text FROM pg_constraint c
+        f"""SELECT ARRAY(SELECT a.attname::text FROM pg_constraint c
             JOIN pg_attribute a ON a.attrelid = c.conrelid AND a.attnum = ANY (c.conkey)
             WHERE c.conrelid = to_regclass(%(name)s) AND c.contype = 'p'
             ORDER BY array_position(c.conkey, a.attnum)),
         ARRAY(SELECT a.attname::text FROM pg_partitioned_table p
             JOIN pg_attribute a ON a.attrelid = p.partrelid AND a.attnum = ANY (p.partattrs)
-            WHERE p.partrelid IN (SELECT relid FROM pg_partition_tree(to_regclass(%(name)s))))""",
+            WHERE p.partrelid IN {with_partitions("to_regclass(%(name)s)")})""",
         {"name": name},
     ).fetchall()[0]
     return key, set(partitioning)
@@ -335,9 +336,8 @@ def without_full_identity(connection: Connection, schema: str, table: str) -> li
     """The table, or those of its partitions, whose replica identity is not full."""
     name = sql.Identifier(schema, table).as_string(connection)
     rows = connection.execute(
-        """SELECT n.nspname, c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-        WHERE c.relreplident <> 'f' AND (c.oid = %(name)s::regclass
-            OR c.oid IN (SELECT relid FROM pg_partition_tree(%(name)s::regclass)))""",
+        f"""SELECT n.nspname, c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE c.relreplident <> 'f' AND c.oid IN {with_partitions("%(name)s::regclass")}""",
         {"name": name},
     )
     return [sql.Identifier(*row) for row in rows]

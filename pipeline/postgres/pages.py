@@ -6,6 +6,7 @@ from psycopg import sql
 
 from pipeline.postgres import rows
 from pipeline.postgres.connection import Connection
+from pipeline.postgres.partitions import with_partitions
 from pipeline.postgres.source import SourceTable
 
 _ROWS_PER_PAGE = 50
@@ -21,9 +22,8 @@ class End(NamedTuple):
 def ends(connection: Connection, source: SourceTable) -> list[End]:
     """Of each part that has pages, the one that was created last first."""
     found = connection.execute(
-        """SELECT part, pg_relation_size(part) / current_setting('block_size')::int FROM (
-            SELECT relid::oid FROM pg_partition_tree(%(oid)s::oid) UNION SELECT %(oid)s::oid
-        ) parts (part) ORDER BY part DESC""",
+        f"""SELECT part, pg_relation_size(part) / current_setting('block_size')::int
+        FROM {with_partitions("%(oid)s")} parts ORDER BY part DESC""",
         {"oid": source.oid},
     )
     return [End(part, page) for part, page in found if page]

@@ -14,6 +14,7 @@ from pipeline.changes.values import Unreadable
 from pipeline.limits import ROW_CHARACTERS, TEXT_CHARACTERS, within
 from pipeline.postgres.connection import Connection
 from pipeline.postgres.fitting import JSON
+from pipeline.postgres.partitions import with_partitions
 from pipeline.postgres.source import SourceTable
 
 VERSION = "xmin"  # differs between any two versions of a row
@@ -189,11 +190,10 @@ def committing(connection: Connection, source: SourceTable) -> set[Any]:
     started to commit, so none of its changes can be in the graph.
     """
     rows = connection.execute(
-        """SELECT l.virtualtransaction FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)
+        f"""SELECT l.virtualtransaction FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)
         WHERE l.locktype = 'relation' AND l.granted
             AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())
-            AND (l.relation = %(oid)s
-                OR l.relation IN (SELECT relid FROM pg_partition_tree(%(oid)s)))
+            AND l.relation IN {with_partitions("%(oid)s")}
             AND l.mode IN ('RowExclusiveLock', 'AccessExclusiveLock')
             AND coalesce(a.state, '') NOT LIKE 'idle in transaction%%'""",
         {"oid": str(source.oid)},

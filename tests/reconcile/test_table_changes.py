@@ -1,10 +1,15 @@
 """DDL, for which Postgres sends no event. The self-check is off, so it can hide nothing here."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import psycopg
 import pytest
 
+from pipeline.changes.mapping import REFERENCE
+from pipeline.postgres import catalog, pages
+from pipeline.postgres.connection import connect
+from pipeline.projections.lineage import OUTCOMES
 from tests.support.rig import Rig
 from tests.support.waiting import until
 
@@ -123,6 +128,21 @@ def test_a_stamp_waits_for_no_lock_on_a_new_partition(altered):
         other.execute("LOCK part_j")
         altered.sql(f"SET LOCAL lock_timeout = '5s'; SELECT lineage.stamp('{altered.name}')")
     altered.converges()
+
+
+def test_sizing_the_partitions_holds_no_lock_that_an_alter_table_needs(altered):
+    def ends():
+        with connect(altered.settings) as postgres:
+            return pages.ends(postgres, catalog.find(postgres, OUTCOMES, REFERENCE))
+
+    record(altered, "a-sized")
+    waiting = "SELECT 1 FROM pg_locks WHERE relation = 'outcomes'::regclass AND NOT granted"
+    with ThreadPoolExecutor(1) as pool, psycopg.connect(altered.url) as altering:
+        altering.execute("LOCK ONLY outcomes")  # an ALTER TABLE begins so
+        sizing = pool.submit(ends)
+        until(lambda: altered.sql(waiting))
+        altering.execute("LOCK part_a NOWAIT")
+    assert sizing.result()
 
 
 def test_a_sweep_of_most_rows_is_refused_and_no_answer_is_complete_until_a_person_agrees(altered):

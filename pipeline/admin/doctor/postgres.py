@@ -8,6 +8,7 @@ from pipeline.changes.mapping import ColumnMapping
 from pipeline.errors import CannotRun
 from pipeline.postgres import catalog, hosting, marks, migrations, pooler, rows
 from pipeline.postgres.connection import Connection, scalar
+from pipeline.postgres.partitions import with_partitions
 from pipeline.postgres.slot import read_slot, slot_trouble
 from pipeline.postgres.source import SourceTable
 from pipeline.projections import TABLES
@@ -241,7 +242,7 @@ def _our_replication(
 
 
 def check_their_replication(found: Checkup, postgres: Connection, table: SourceTable) -> None:
-    parts = "(SELECT %(oid)s::regclass UNION SELECT relid FROM pg_partition_tree(%(oid)s::oid))"
+    parts = with_partitions("%(oid)s")
     given = {"oid": table.oid}
     for (name,) in postgres.execute(
         f"""SELECT oid::regclass::text FROM pg_class
