@@ -1,13 +1,16 @@
-"""Showing users' text, and our own counts and times, to a person."""
+"""Showing text, counts and times to a person, and reading the times that they type."""
 
 import difflib
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 # Control characters, those that reorder or break a line, and those that XML cannot hold.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_UNIT = "s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?"
+_SPAN = rf"(\d+(?:\.\d+)?) ?({_UNIT}) ?"
 
 
 def plain(value: object) -> str:
@@ -20,6 +23,31 @@ def clip(text: str, characters: int) -> str:
 
 def moment(value: datetime | None) -> str:
     return "unknown" if value is None else f"{value:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def read_span(given: str) -> timedelta | None:
+    """Such as `2h` or `1 day 12 hours`."""
+    text = given.strip().lower()
+    if len(text) > 100 or not re.fullmatch(f"(?:{_SPAN})+", text):
+        return None
+    parts = re.findall(_SPAN, text)
+    return sum((timedelta(**{_UNITS[unit[0]]: float(n)}) for n, unit in parts), timedelta())
+
+
+def read_time(given: str, *, ahead: bool = False) -> datetime:
+    """An ISO time, in UTC unless it says otherwise, or a span such as `2h`, back or ahead."""
+    cleaned = given.strip()
+    try:
+        if (span := read_span(cleaned if ahead else re.sub("(?i)ago$", "", cleaned))) is not None:
+            return datetime.now(UTC) + (span if ahead else -span)
+        iso = re.sub(r" ?(UTC|GMT)$| (?=Z$|[+-][\d:]+$)", "", cleaned.upper()[:100])
+        parsed = datetime.fromisoformat(iso)
+        return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"{clip(given, 60)!r} is not a time. Write one like 2026-08-01T12:00:00Z, or a span "
+            "like 2h"
+        ) from None
 
 
 def plural(count: int, noun: str) -> str:

@@ -1,26 +1,29 @@
 """The one way to ask, behind the command line, HTTP and Python."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 
-from neo4j import Transaction
+from pydantic import BaseModel, ValidationError
 
-from pipeline.audit.across import dependencies, escalation, flows
+from pipeline.audit.across import dependencies, escalation
+from pipeline.audit.across.comparison import Comparison, Pair, compare
 from pipeline.audit.across.dependencies import Dependencies, Entry
 from pipeline.audit.across.escalation import Escalation
-from pipeline.audit.across.flows import Flows
+from pipeline.audit.across.failures import Counting, Failures, failures
+from pipeline.audit.across.flows import Finding, Flows, find_flows
+from pipeline.audit.across.impact import Impact, Origin, impact
+from pipeline.audit.across.violations import Checking, Violations, violations
+from pipeline.audit.across.waiting import Unanswered, Waiting, waiting
 from pipeline.audit.contract import (
     MAX_EDGES,
-    MAX_LETTERS,
     Answer,
     AuditRequest,
     Direction,
     Honest,
     Limit,
     Node,
-    OpenLetter,
     Options,
     QueryType,
 )
@@ -28,43 +31,35 @@ from pipeline.audit.flow import grounds
 from pipeline.audit.flow.details import Details, details
 from pipeline.audit.flow.explanation import Explanation, explain
 from pipeline.audit.flow.grounds import Grounds
+from pipeline.audit.flow.judging import Judge
 from pipeline.audit.flow.order import in_order
 from pipeline.audit.flow.policy import PolicyAudit, audit_policies
-from pipeline.audit.flow.recovery import FlowResult, Recovery
+from pipeline.audit.flow.recovery import Recovery
 from pipeline.audit.flow.reliance import is_agents_run, main_event
-from pipeline.audit.flow.store import Scope, Store
+from pipeline.audit.flow.store import Scope
 from pipeline.audit.flow.subgraph import Subgraph
 from pipeline.audit.flow.summary import RunSummary, summarise
 from pipeline.audit.flow.trace import Trace, trace
-from pipeline.bookkeeping import letters
-from pipeline.bookkeeping.freshness import reading_fresh
-from pipeline.bookkeeping.letter_states import LetterStates
-from pipeline.bookkeeping.letters import Letter
+from pipeline.audit.reading import Reading, begin
 from pipeline.bookkeeping.waiting import wait_until_projected
-from pipeline.errors import NotFound, PipelineError
+from pipeline.errors import BadInput, NotFound
 from pipeline.graph.connection import Graph
 from pipeline.projections.lineage import OUTCOMES
 from pipeline.projections.registry import AGENTS
 from pipeline.settings import Settings
 from pipeline.telemetry import metrics
+from pipeline.text import problems
 
 AnyAnswer = Trace | Explanation | PolicyAudit | RunSummary
 A = TypeVar("A", bound=Answer)
+H = TypeVar("H", bound=Honest)
+M = TypeVar("M", bound=BaseModel)
 
 _DEFAULTS = Options()
-_LETTERS_READ = 10_000
-
-
-@dataclass
-class _Reading:
-    tx: Transaction
-    honest: Honest
-    store: Store
-    letters: list[Letter] = field(default_factory=list)  # the answer lists only the first
 
 
 class Auditor:
-    """Answers for one tenant. Each is read in one READ transaction, under the query timeout.
+    """Answers for one tenant. Each is read in one READ transaction, under a timeout.
 
     Raises NotFound for what the tenant does not have, whether or not another tenant has it.
     """
@@ -96,40 +91,35 @@ class Auditor:
                 reading, Scope(node.correlation_id if node else None), outcome_id, options
             )
 
-    def flows(
-        self,
-        search: str | None = None,
-        *,
-        cursor: str | None = None,
-        limit: int = flows.LISTED,
-        wait: float | None = None,
-        failed: bool = False,
-        recovered: bool = False,
-    ) -> Flows:
-        with self._reading("flows", wait) as reading:
-            wanted: dict[FlowResult, bool] = {"failed": failed, "recovered": recovered}
-            only = [result for result, asked in wanted.items() if asked]
-            found = flows.recent_flows(
-                reading.tx, self.tenant, self._settings, search, cursor, limit + 1, only
-            )
-            more = len(found) > limit
-            return Flows(
-                **_cut(reading, "flows", more),
-                flows=found[:limit],
-                next_cursor=flows.cursor_after(found[limit - 1]) if more else None,
-            )
+    def flows(self, search: str | None = None, **asked: Any) -> Flows:
+        """This and the next five take their command's flags, such as `since`, `limit` or `wait`."""
+        return self._across("flows", find_flows, Finding, search=search, **asked)
+
+    def impact(self, **asked: Any) -> Impact:
+        return self._across("impact", impact, Origin, **asked)
+
+    def violations(self, **asked: Any) -> Violations:
+        return self._across("violations", violations, Checking, **asked)
+
+    def failures(self, **asked: Any) -> Failures:
+        return self._across("failures", failures, Counting, **asked)
+
+    def compare(self, flow: str, other: str | None = None, **asked: Any) -> Comparison:
+        return self._across("compare", compare, Pair, flow=flow, other=other, **asked)
+
+    def waiting(self, **asked: Any) -> Waiting:
+        return self._across("waiting", waiting, Unanswered, **asked)
 
     def details(self, outcome_id: str, *, wait: float | None = None) -> Details:
-        """The only answer that also reads Postgres."""
         with self._reading("details", wait) as reading:
             (node,) = self._starts(reading, Scope(), outcome_id, _DEFAULTS, whole=False)
-        return details(self._settings, reading.honest, node)
+            return details(reading, node)
 
     def escalation(self, *, wait: float | None = None) -> Escalation:
         terminals = self._settings.escalation_terminals
         with self._reading("escalation", wait) as reading:
             names, hops = escalation.read_registry(reading.tx, self.tenant, MAX_EDGES)
-            self._note_letters(reading, table=AGENTS.name)
+            reading.note_letters(tables=[AGENTS.name])
             return Escalation(
                 **_cut(reading, "edges", MAX_EDGES in (len(names), len(hops))),
                 terminals=sorted(terminals),
@@ -141,13 +131,13 @@ class Auditor:
     def dependencies(self, entry: Entry, *, wait: float | None = None) -> Dependencies:
         with self._reading("dependencies", wait) as reading:
             if not dependencies.exists(reading.tx, self.tenant, entry):
-                raise self._missing(reading, f"{entry.type} {entry.id} in its registry")
+                raise reading.missing(f"{entry.type} {entry.id} in its registry")
             dependents, replacements = (
                 dependencies.follow(reading.tx, query, self.tenant, entry, MAX_EDGES)
                 for query in (dependencies.DEPENDENTS, dependencies.REPLACEMENTS)
             )
             names = [entry.id, *(found.id for found in dependents + replacements)]
-            self._note_letters(reading, outcomes=names)
+            reading.note_letters(outcomes=names)
             return Dependencies(
                 **_cut(reading, "nodes", MAX_EDGES in (len(dependents), len(replacements))),
                 entry=entry,
@@ -155,7 +145,18 @@ class Auditor:
                 replacements=replacements,
             )
 
-    def _trace(self, reading: _Reading, scope: Scope, id_: str | None, options: Options) -> Trace:
+    def _across(
+        self, name: str, answer: Callable[[Reading, M], H], model: type[M], /, **given: Any
+    ) -> H:
+        wait = given.pop("wait", None)
+        try:
+            asked = model(**given)
+        except ValidationError as error:
+            raise BadInput(problems(error.errors())) from None
+        with self._reading(name, wait, self._settings.scan_timeout) as reading:
+            return answer(reading, asked)
+
+    def _trace(self, reading: Reading, scope: Scope, id_: str | None, options: Options) -> Trace:
         starts = self._starts(reading, scope, id_, options, whole=id_ is None)
         direction = "both" if id_ is None else options.direction
         graph = _walk(reading, starts, scope, options, direction)
@@ -164,7 +165,7 @@ class Auditor:
         )
 
     def _explain(
-        self, reading: _Reading, scope: Scope, id_: str | None, options: Options
+        self, reading: Reading, scope: Scope, id_: str | None, options: Options
     ) -> Explanation:
         """With no outcome named, it is the one at which the flow ended, or an agent's last act."""
         if id_ is None:
@@ -179,7 +180,7 @@ class Auditor:
         return _measured(explain(found, id_, graph, reading.store))
 
     def _summarise(
-        self, reading: _Reading, scope: Scope, id_: str | None, options: Options
+        self, reading: Reading, scope: Scope, id_: str | None, options: Options
     ) -> RunSummary:
         starts = self._starts(reading, scope, id_, options, whole=True)
         graph = _walk(reading, starts, scope, options, "both")
@@ -191,7 +192,7 @@ class Auditor:
         return summarise(found, graph, recovery, result)
 
     def _audit(
-        self, reading: _Reading, scope: Scope, id_: str | None, options: Options
+        self, reading: Reading, scope: Scope, id_: str | None, options: Options
     ) -> PolicyAudit:
         most = options.model_copy(update={"max_edges": grounds.LIMIT})
         members = self._starts(reading, scope, id_, most, whole=True)
@@ -203,12 +204,11 @@ class Auditor:
         if read.cut:
             graph.cut.add("edges" if len(reading.store.edges) > grounds.LIMIT else "nodes")
         found = self._shown(reading, graph, "policy_audit", scope, id_, options)
-        lettered = {outcome for letter in reading.letters for outcome in letter.outcomes[-1:]}
         reading.tx.commit()  # judging a large workflow must not count against the query's time
-        return _measured(audit_policies(found, read, scope, lettered, self._settings.policies))
+        return _measured(audit_policies(found, Judge(reading, read), scope))
 
     def _starts(
-        self, reading: _Reading, scope: Scope, id_: str | None, options: Options, *, whole: bool
+        self, reading: Reading, scope: Scope, id_: str | None, options: Options, *, whole: bool
     ) -> list[Node]:
         """The whole flow or workflow, up to one past the limit, or else the entity."""
         followed = _followed(scope, options)
@@ -225,17 +225,17 @@ class Auditor:
                     )
                 )
             if node is None:
-                self._note_letters(reading, outcomes=[id_])
-                raise self._missing(reading, f"outcome {id_}{_within(followed)}")
+                reading.note_letters(outcomes=[id_])
+                raise reading.missing(f"outcome {id_}{_within(followed)}")
             starts = [node]
         if whole and not (starts := reading.store.members(scope, options.max_edges)):
-            self._note_letters(reading, flow=scope.flow)
-            raise self._missing(reading, f"outcomes{_within(scope)}")
+            reading.note_letters(flow=scope.flow)
+            raise reading.missing(f"outcomes{_within(scope)}")
         return starts
 
     def _shown(
         self,
-        reading: _Reading,
+        reading: Reading,
         graph: Subgraph,
         kind: QueryType,
         scope: Scope,
@@ -246,9 +246,9 @@ class Auditor:
         nodes = in_order(graph.nodes.values(), [(edge.source, edge.target) for edge in edges])
         judged = kind == "policy_audit"
         # A letter does not say which workflow its row was of.
-        table = OUTCOMES.name if judged and scope.flow is None else None
+        tables = [OUTCOMES.name] if judged and scope.flow is None else []
         outcomes = [*(reading.store.nodes if judged else graph.nodes)]
-        self._note_letters(reading, flow=scope.flow, outcomes=outcomes, table=table)
+        reading.note_letters(flow=scope.flow, outcomes=outcomes, tables=tables)
         honest = dict(reading.honest)
         return Answer(
             **honest | {"truncated_by": graph.limits() + honest["truncated_by"]},
@@ -263,49 +263,16 @@ class Auditor:
         )
 
     @contextmanager
-    def _reading(self, query: str, wait: float | None) -> Iterator[_Reading]:
-        caught_up = None
+    def _reading(self, query: str, wait: float | None, timeout: float = 0) -> Iterator[Reading]:
+        settings, caught_up = self._settings, None
         if wait is not None:
-            caught_up = bool(wait_until_projected(self._settings, self._graph, timeout=wait))
+            caught_up = bool(wait_until_projected(settings, self._graph, timeout=wait))
         with (
             metrics.QUERY_SECONDS.labels(query).time(),
-            reading_fresh(self._graph, self._settings.query_timeout) as opened,
+            begin(settings, self._graph, self.tenant, timeout or settings.query_timeout) as read,
         ):
-            freshness, tx = opened
-            honest = Honest(
-                tenant_id=self.tenant,
-                complete_through=freshness.complete_through,
-                read_through=freshness.read_through,
-                caught_up=caught_up,
-            )
-            yield _Reading(tx, honest, Store(tx, self.tenant, self._settings))
-
-    def _note_letters(self, reading: _Reading, **concerning: Any) -> None:
-        found = letters.concerning(reading.tx, self.tenant, _LETTERS_READ, **concerning)
-        listed = reading.letters = self._undismissed(found)
-        reading.honest.dead_letters = [
-            OpenLetter.model_validate(letter, from_attributes=True)
-            for letter in listed[:MAX_LETTERS]
-        ]
-        cut = len(listed) > MAX_LETTERS or len(found) == _LETTERS_READ
-        reading.honest.truncated_by = ["dead_letters"] if cut else []
-
-    def _undismissed(self, found: list[Letter]) -> list[Letter]:
-        """Dismissals are in Postgres. Without it, it is safer to list them all."""
-        if found:
-            with suppress(PipelineError):
-                states = LetterStates.read(self._settings)
-                return [letter for letter in found if states.of(letter) == "open"]
-        return found
-
-    def _missing(self, reading: _Reading, what: str) -> NotFound:
-        hint = "If it is new, ask again and wait."
-        if not (reading.honest.complete_through or reading.honest.read_through):
-            hint = "The graph is still being filled, or its data was lost: see `lineage status`."
-        if reading.honest.dead_letters:
-            letter = reading.honest.dead_letters[0]
-            hint = f"A row of it could not be projected: {letter.reason} (dead letter {letter.id})"
-        return NotFound(f"The tenant {self.tenant} has no {what}. {hint}")
+            read.honest.caught_up = caught_up
+            yield read
 
 
 def _followed(scope: Scope, options: Options) -> Scope:
@@ -313,7 +280,7 @@ def _followed(scope: Scope, options: Options) -> Scope:
 
 
 def _walk(
-    reading: _Reading,
+    reading: Reading,
     starts: list[Node],
     scope: Scope,
     options: Options,
@@ -345,9 +312,8 @@ def _within(scope: Scope) -> str:
     return " in " + " and ".join(part for part in parts if part) if any(parts) else ""
 
 
-def _cut(reading: _Reading, limit: Limit, reached: bool) -> dict[str, Any]:
-    if reached:
-        reading.honest.truncated_by.append(limit)
+def _cut(reading: Reading, limit: Limit, reached: bool) -> dict[str, Any]:
+    reading.cut(limit, reached)
     return dict(reading.honest)
 
 

@@ -24,13 +24,18 @@ MAX_EDGES = 50_000
 MAX_BRANCHES = 1_000
 MAX_TEXT = 2_000
 MAX_LETTERS = 100
+MAX_PATH = 1_000
 
 QueryType = Literal["lineage_trace", "decision_explanation", "policy_audit", "run_summary"]
 Direction = Literal["upstream", "downstream", "both"]
-Limit = Literal["depth", "edges", "nodes", "branches", "text", "dead_letters", "flows"]
+Limit = Literal[
+    "depth", "edges", "nodes", "branches", "text", "dead_letters", "flows", "page", "paths"
+]
 Bound = Literal["flow", "workflow", "time"]
 Evidence = Literal["declared", "observed", "inferred"]
+Properties = dict[str, str | bool | int | float | list[str | int]]
 
+STRENGTH: dict[Evidence, int] = {"declared": 2, "observed": 1, "inferred": 0}
 LIMIT_MEANINGS: dict[Limit, str] = {
     "depth": "there is more beyond this depth",
     "edges": "there are more links than one answer holds",
@@ -39,6 +44,8 @@ LIMIT_MEANINGS: dict[Limit, str] = {
     "text": f"a summary or context is cut at {MAX_TEXT:,} characters",
     "dead_letters": f"only {MAX_LETTERS} dead letters are listed",
     "flows": "there are earlier flows",
+    "page": "there is a further page",
+    "paths": f"a path of over {MAX_PATH:,} outcomes is shown without its middle",
 }
 
 Id = Annotated[str, StringConstraints(min_length=1, max_length=ID_CHARACTERS)]
@@ -124,6 +131,7 @@ class Node(BaseModel):
     summary: str | None = None
     created_at: datetime | None = None
     ended_at: datetime | None = None
+    properties: Properties = Field(default_factory=dict, description="Those that the mapping adds.")
 
     def by(self, source_type: str) -> str | None:
         return self.source_id if self.source_type == source_type else None
@@ -153,6 +161,7 @@ class Edge(BaseModel):
     correlation_id: str | None = None
     context: str | None = None
     created_at: datetime | None = None
+    properties: Properties = Field(default_factory=dict, description="Those that the mapping adds.")
 
     @property
     def label(self) -> str:

@@ -11,9 +11,14 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from pipeline.audit.across.comparison import Comparison, Pair
 from pipeline.audit.across.dependencies import Dependencies, Entry, EntryType
 from pipeline.audit.across.escalation import Escalation
-from pipeline.audit.across.flows import CURSOR, LISTED, MOST_LISTED, Flows
+from pipeline.audit.across.failures import Counting, Failures
+from pipeline.audit.across.flows import Finding, Flows
+from pipeline.audit.across.impact import Impact, Origin
+from pipeline.audit.across.violations import Checking, Violations
+from pipeline.audit.across.waiting import Unanswered, Waiting
 from pipeline.audit.auditor import Auditor
 from pipeline.audit.contract import (
     DEPTH,
@@ -138,21 +143,64 @@ class ShowDetails(Question):
         return auditor.details(self.id, wait=self.wait)
 
 
-class ListFlows(Question):
-    """List or search the tenant's flows, latest first."""
+class Across(Question):
+    """A question whose fields are the arguments of the `Auditor`'s method of the same name."""
+
+    def ask(self, auditor: Auditor, max_edges: int = MAX_EDGES) -> Honest:
+        answer: Honest = getattr(auditor, self.name)(**dict(self))
+        return answer
+
+
+class ListFlows(Across, Finding):
+    """Find the tenant's flows, latest first.
+
+    A flow has to meet every filter, but just one of failed, recovered, unfinished and waiting."""
 
     name = "flows"
     answer = Flows
-    search: str | None = Field(
-        None, max_length=1024, description="Text in an id, source, status or summary."
-    )
-    cursor: str | None = Field(None, pattern=CURSOR, description="An earlier `next_cursor`.")
-    limit: int = Field(LISTED, ge=1, le=MOST_LISTED, description="The most to list.")
-    failed: bool = Field(False, description="Only flows with a failure that stands.")
-    recovered: bool = Field(False, description="Only flows that overcame their failures.")
 
-    def ask(self, auditor: Auditor, max_edges: int = MAX_EDGES) -> Flows:
-        return auditor.flows(**dict(self))
+
+class FollowImpact(Across, Origin):
+    """All that followed from an outcome, a source, a value, a document or a fact.
+
+    Give one of them. The `affected` may be in any flow, and come with their paths."""
+
+    name = "impact"
+    answer = Impact
+
+
+class FindViolations(Across, Checking):
+    """The actions that broke a rule.
+
+    The `verdict` is violation, cannot_tell or clean. The `doubts` say what could hide one."""
+
+    name = "violations"
+    answer = Violations
+    finding = "on a violation"
+
+
+class CountFailures(Across, Counting):
+    """What fails most and since when, with rates, tokens and durations.
+
+    A failure counts where it began, and not for all that failed with it."""
+
+    name = "failures"
+    answer = Failures
+
+
+class CompareFlows(Across, Pair):
+    """The steps that a flow added, missed or did otherwise than another."""
+
+    name = "compare"
+    answer = Comparison
+    positional = ("flow", "other")
+
+
+class ListWaiting(Across, Unanswered):
+    """The escalations and pauses that nobody has answered, oldest first."""
+
+    name = "waiting"
+    answer = Waiting
 
 
 class FollowEscalation(Question):
@@ -188,6 +236,11 @@ QUESTIONS: tuple[type[Question], ...] = (
     Summarise,
     ShowDetails,
     ListFlows,
+    FollowImpact,
+    FindViolations,
+    CountFailures,
+    CompareFlows,
+    ListWaiting,
     FollowEscalation,
     FindDependents,
 )

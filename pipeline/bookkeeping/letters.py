@@ -174,19 +174,20 @@ def concerning(
     *,
     flow: str | None = None,
     outcomes: Sequence[str] = (),
-    table: str | None = None,
+    tables: Sequence[str] = (),
 ) -> list[Letter]:
-    """The tenant's open letters of this flow or this table, or that name one of the outcomes."""
+    """The tenant's open letters of this flow or these tables, or that name one of the outcomes."""
     nodes = scalar(
         tx,
         f"""MATCH (l:LineageDeadLetter) USING INDEX l:LineageDeadLetter(tenant)
         WHERE l.tenant = $tenant AND l.state = 'open' AND l.{MARKER}
-            AND (l.flow = $flow OR l.table = $table OR any(id IN l.outcomes WHERE id IN $outcomes))
+            AND (l.flow = $flow OR l.table IN $tables
+                OR any(id IN l.outcomes WHERE id IN $outcomes))
         WITH l ORDER BY l.failed_at, l.id LIMIT $limit RETURN collect(properties(l))""",
         tenant=tenant,
         flow=flow,
         outcomes=outcomes,
-        table=table,
+        tables=tables,
         limit=limit,
     )
     return [_parse(node) for node in nodes if _whole(node)]

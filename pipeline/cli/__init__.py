@@ -29,6 +29,7 @@ from pipeline.cli import (
     trace,
     verify,
     wait,
+    webhooks,
 )
 from pipeline.cli.output import COULD_NOT_RUN, note
 from pipeline.errors import PipelineError
@@ -43,7 +44,10 @@ app = typer.Typer(
 _PANELS: dict[str, list[Callable[..., None] | typer.Typer]] = {
     "Try it": [demo.demo, local.app],
     "Set up": [init.init, setup.setup, doctor.doctor, grow.grow],
-    "Run": [run.run, status.status, wait.wait, serve.serve, mcp.mcp, token.app, importing.import_],
+    "Run": [
+        *(run.run, status.status, wait.wait, webhooks.webhooks),
+        *(serve.serve, mcp.mcp, token.app, importing.import_),
+    ],
     "Ask": [trace.trace, check.check, audit.app],
     "Prove, mend and erase": [
         *(verify.verify, verify.rebuild, replay.replay, recover.recover),

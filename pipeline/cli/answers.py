@@ -1,18 +1,17 @@
 """The audit answers as text."""
 
-import shlex
 from collections.abc import Sequence
 from functools import singledispatch
 
 from pipeline.audit.across.dependencies import Dependencies
 from pipeline.audit.across.escalation import Escalation
-from pipeline.audit.across.flows import Flows
 from pipeline.audit.contract import Honest, Node
 from pipeline.audit.flow.details import Details
 from pipeline.audit.flow.explanation import Explanation
 from pipeline.audit.flow.policy import PolicyAudit
 from pipeline.audit.flow.summary import RunSummary
 from pipeline.audit.flow.trace import Trace
+from pipeline.audit.flow.verdicts import Doubt
 from pipeline.cli.output import say, say_json, say_table
 from pipeline.cli.trace import show_trace
 from pipeline.text import clip, moment, plural
@@ -40,11 +39,12 @@ def _show_details(found: Details) -> None:
     facts = found.model_dump(
         exclude={*Honest.model_fields, "truncated", "outcome", "content_shown"}
     )
-    for name, value in ({"outcome": _named(node), "status": node.status} | facts).items():
+    for name, value in (
+        {"outcome": _named(node), "status": node.status} | facts | node.properties
+    ).items():
         if value is not None:
-            say(
-                f"{name.replace('_', ' '):<14} {_some(value) if isinstance(value, list) else value}"
-            )
+            said = _some([*map(str, value)]) if isinstance(value, list) else value
+            say(f"{name.replace('_', ' '):<14} {said}")
     if not found.content_shown:
         say("Input, output and error text are kept and shown only with LINEAGE_OTLP_CONTENT.")
 
@@ -69,7 +69,7 @@ def _show_policies(audit: PolicyAudit) -> None:
     say()
     say(f"Violations: {len(audit.violations):,}")
     for violation in audit.violations:
-        say(f"  {violation.outcome_id}: {violation.reason}")
+        say(f"  {violation.outcome_id}: {violation.reason} ({violation.rule})")
     if approved := [one.outcome_id for one in audit.successes_after_denial if one.escalated]:
         say()
         say(f"Approved after a denial: {_some(approved)}")
@@ -82,10 +82,14 @@ def _show_policies(audit: PolicyAudit) -> None:
                 for r in audit.to_review
             ],
         )
-    for doubt in audit.doubts:
+    show_doubts(audit.doubts, listed_above="success_after_denial")
+
+
+def show_doubts(doubts: list[Doubt], listed_above: str = "") -> None:
+    for doubt in doubts:
         say()
         say(f"In doubt: {doubt.reason}")
-        if doubt.outcomes and doubt.code != "success_after_denial":
+        if doubt.outcomes and doubt.code != listed_above:
             say(f"  {_some(doubt.outcomes)}")
         say(f"  {doubt.remedy}")
 
@@ -99,9 +103,9 @@ def _show_summary(summary: RunSummary) -> None:
         "outcomes": f"{summary.outcome_count:,}",
         "started": moment(summary.started_at),
         "duration": "unknown" if seconds is None else f"{seconds:,.3f} s",
-        "by result": _counts(summary.by_result),
-        "by status": _counts(summary.by_status),
-        "by agent": _counts(summary.by_agent),
+        "by result": counted(summary.by_result),
+        "by status": counted(summary.by_status),
+        "by agent": counted(summary.by_agent),
         "roots": _some(summary.roots),
         "ends": _some(summary.ends),
         "critical path": _some(summary.critical_path, " → "),
@@ -112,24 +116,6 @@ def _show_summary(summary: RunSummary) -> None:
         say(f"{name:<14} {value or 'none'}")
     if summary.by_status and summary.by_result.get("unknown") and not failure:
         say("A status counts as a failure only if the setting failure_statuses lists it.")
-
-
-@show.register
-def _show_flows(found: Flows) -> None:
-    counts = "outcomes", "failures", "denials"
-    say_table(
-        ("flow", "result", "started", *counts, "workflow", "began with"),
-        [
-            (
-                *(f.correlation_id, f.result, moment(f.started_at)),
-                *(f.outcomes, f.failures, f.denials),
-                *(f.workflow_id, f.summary and clip(f.summary, 50)),
-            )
-            for f in found.flows
-        ],
-    )
-    if found.next_cursor:
-        say(f"Earlier ones follow with --cursor={shlex.quote(found.next_cursor)}")
 
 
 @show.register
@@ -177,7 +163,7 @@ def _named(node: Node) -> str:
     return "  ".join(filter(None, (node.outcome_id, node.who, clip(node.summary or "", 100))))
 
 
-def _counts(counts: dict[str, int]) -> str:
+def counted(counts: dict[str, int]) -> str:
     return _some([f"{name} {count:,}" for name, count in counts.items()])
 
 

@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,13 +12,10 @@ import typer
 from pipeline.cli.output import COULD_NOT_RUN, note
 from pipeline.errors import CannotRun, PipelineError
 from pipeline.limits import ID_CHARACTERS
+from pipeline.text import read_time
 
 if TYPE_CHECKING:
     from pipeline.settings import Settings
-
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_UNIT = "s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?"
-_SPAN = rf"(\d+(?:\.\d+)?) ?({_UNIT}) ?"
 
 
 def text(value: str | None) -> str | None:
@@ -80,20 +77,10 @@ def service(**flags: object) -> Iterator["Settings"]:
 
 
 def parse_time(given: str, *, ahead: bool = False) -> datetime:
-    """An ISO time, in UTC unless it says otherwise, or a span such as `2h`, back or ahead."""
-    cleaned = given.strip()
     try:
-        if re.fullmatch(f"(?:{_SPAN})+{'' if ahead else '(?:ago)?'}", cleaned.lower()):
-            parts = re.findall(_SPAN, cleaned.lower())
-            span = sum((timedelta(**{_UNITS[u[0]]: float(n)}) for n, u in parts), timedelta())
-            return datetime.now(UTC) + (span if ahead else -span)
-        iso = re.sub(r" ?(UTC|GMT)$| (?=Z$|[+-][\d:]+$)", "", cleaned.upper())
-        parsed = datetime.fromisoformat(iso)
-        return (parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise CannotRun(
-            f"{given!r} is not a time. Write one like 2026-08-01T12:00:00Z, or a span like 2h."
-        ) from None
+        return read_time(given, ahead=ahead)
+    except ValueError as error:
+        raise CannotRun(f"{error}.") from None
 
 
 def confirm(question: str, yes: bool) -> None:

@@ -11,22 +11,35 @@ import typer
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from pipeline.audit import TimeRange
+from pipeline.audit import Auditor, TimeRange
+from pipeline.audit.across.paging import MOST, Page
+from pipeline.audit.contract import Honest
 from pipeline.audit.exports import exports_of
 from pipeline.audit.questions import QUESTIONS, Question
 from pipeline.cli import asking, options
-from pipeline.cli.answers import show
 from pipeline.cli.asking import Format
+from pipeline.cli.pages import show
 from pipeline.errors import CannotRun
 from pipeline.text import problems
 
 _REQUIRED = inspect.Parameter.empty
+_LAST = " since until limit cursor wait "
+_All = Annotated[bool, typer.Option("--all", help="All pages at once.")]
 _Since = Annotated[
     str | None, typer.Option(help="Only outcomes from this ISO time, or age such as 2h.")
 ]
 _Until = Annotated[str | None, typer.Option(help="Only outcomes before this time.")]
 _Svg = Annotated[bool, typer.Option("--svg", help="Print its picture as SVG.")]
 _Strict = Annotated[bool, typer.Option("--strict", help="Exit with 1 unless it is clean.")]
+
+
+class _Listing(StrEnum):
+    text = "text"
+    json = "json"
+    csv = "csv"
+
+
+_Table = Annotated[_Listing, typer.Option("--format", help="Text is for people.")]
 
 
 @cache
@@ -48,12 +61,15 @@ def _command(question: type[Question]) -> Any:
         format_: Format = Format.text,
         svg: bool = False,
         strict: bool = False,
+        all_pages: bool = False,
         **given: Any,
     ) -> None:
         asked = _parsed(question, given)
         with asking.auditor(tenant) as auditor:
-            answer = asked.ask(auditor)
-        asking.deliver(answer, show, Format.svg if svg else format_, as_json, output, strict)
+            answer = _whole(asked, auditor) if all_pages else asked.ask(auditor)
+        asking.deliver(
+            answer, show, Format.svg if svg else Format(format_), as_json, output, strict
+        )
 
     parameters = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=type_)
@@ -64,16 +80,31 @@ def _command(question: type[Question]) -> Any:
     return command
 
 
+def _whole(asked: Question, auditor: Auditor) -> Honest:
+    """All pages as one, which is as fresh as the first."""
+    asked = asked.model_copy(update={"limit": MOST})
+    whole = page = cast(Page, asked.ask(auditor))
+    while page.next_cursor:
+        asked = asked.model_copy(update={"cursor": page.next_cursor, "wait": None})
+        whole.extend(page := cast(Page, asked.ask(auditor)))
+    return whole
+
+
 def _parameters(question: type[Question]) -> Iterator[tuple[str, Any, Any]]:
     yield "tenant", options.Tenant, _REQUIRED
-    for name, field in sorted(question.model_fields.items(), key=lambda f: not f[1].is_required()):
+    for name, field in sorted(
+        question.model_fields.items(),
+        key=lambda f: (not f[1].is_required(), _LAST.find(f" {f[0]} ")),
+    ):
         if TimeRange in get_args(field.annotation):
             yield from (("since", _Since, None), ("until", _Until, None))
         else:
-            default = _REQUIRED if field.is_required() else field.default
+            default = _REQUIRED if field.is_required() else field.get_default()
             yield name, _annotation(name, field, name in question.positional), default
     formats = exports_of(question.answer)
-    if len(formats) > 2:
+    if issubclass(question.answer, Page):
+        yield from (("all_pages", _All, False), ("format_", _Table, _Listing.text))
+    elif len(formats) > 2:
         yield "format_", asking.As, Format.text
     elif "svg" in formats:
         yield "svg", _Svg, False
@@ -87,6 +118,8 @@ def _annotation(name: str, field: FieldInfo, positional: bool) -> Any:
     type_: Any = field.annotation
     if get_origin(type_) is Literal:
         type_ = cast(Any, StrEnum)(name, get_args(type_))
+    elif get_origin(type_) is list:
+        type_ = list[str]
     else:
         type_ = next((one for one in (type_, *get_args(type_)) if one in (bool, int, float)), str)
     given: dict[str, Any] = {"help": field.description}
@@ -98,17 +131,22 @@ def _annotation(name: str, field: FieldInfo, positional: bool) -> Any:
 
 
 def _parsed(question: type[Question], given: dict[str, Any]) -> Question:
-    if any(times := (given.pop("since", None), given.pop("until", None))):
+    if "time_range" in question.model_fields:
+        times = given.pop("since"), given.pop("until")
         start, end = (options.parse_time(time) if time else None for time in times)
         if start and end and end < start:
             raise CannotRun("--until lies before --since.")
-        given["time_range"] = TimeRange(start=start, end=end)
+        given["time_range"] = TimeRange(start=start, end=end) if start or end else None
     plain = {name: str(one) if isinstance(one, StrEnum) else one for name, one in given.items()}
     try:
         return question(**plain)
     except ValidationError as error:
         flags = "|".join(name for name in question.model_fields if name not in question.positional)
-        said = re.sub(rf"\b({flags})\b", lambda found: _flag(found[0]), problems(error.errors()))
+        said = re.sub(
+            rf"(?<![\w'-])({flags})\b(?![\w'-])",
+            lambda found: _flag(found[0]),
+            problems(error.errors()),
+        )
         raise CannotRun(said) from None
 
 

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -17,13 +18,17 @@ def run(
     timeout: options.Timeout = None,
     metrics_port: options.MetricsPort = None,
 ) -> None:
-    """Project changes into the graph, as a member of the consumer group."""
+    """Project changes into the graph, as a member of the consumer group, and watch them."""
     from pipeline.telemetry.logs import log
+    from pipeline.webhooks.watcher import watching
     from pipeline.worker.run.supervisor import run
 
     if timeout is not None and not until_caught_up:
         raise typer.BadParameter("it needs --until-caught-up", param_hint="--timeout")
-    with options.service(metrics_port=metrics_port) as settings:
+    with (
+        options.service(metrics_port=metrics_port) as settings,
+        nullcontext() if until_caught_up else watching(settings),
+    ):
         done = run(settings, workers=workers, until_caught_up=until_caught_up, timeout=timeout)
     if not done:
         log.error("Stopped before the graph had caught up. See `lineage status`.")

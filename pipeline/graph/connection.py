@@ -242,7 +242,7 @@ def require_present(present: bool) -> None:
         raise _Collision("Another transaction keeps deleting the nodes that this one writes.")
 
 
-def scalar(tx: Transaction, query: LiteralString, **parameters: Any) -> Any:
+def scalar(tx: Transaction, query: LiteralString, /, **parameters: Any) -> Any:
     """The one value that a query returns, or None if it returns no row."""
     record = tx.run(query, parameters).single()
     return None if record is None else record[0]

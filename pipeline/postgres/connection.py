@@ -33,11 +33,19 @@ _REFUSED = re.compile(r"authentication|password|not exist|pg_hba|not permitted t
 @contextmanager
 def connect(settings: Settings) -> Iterator[Connection]:
     """An autocommit connection. Postgres's errors leave the block as CannotRun or TryLater."""
+    # Its own exit would roll back, and so wait for ever on a stream that an error left open.
+    with (
+        sorted_errors(),
+        closing(psycopg.connect(autocommit=True, **_options(settings))) as connection,
+    ):
+        _configure(connection)
+        yield connection
+
+
+@contextmanager
+def sorted_errors() -> Iterator[None]:
     try:
-        # Its own exit would roll back, and so wait for ever on a stream that an error left open.
-        with closing(psycopg.connect(autocommit=True, **_options(settings))) as connection:
-            _configure(connection)
-            yield connection
+        yield
     except psycopg.Error as error:
         raise _sort(error) from error
 
@@ -58,11 +66,8 @@ def pooled(settings: Settings) -> Iterator[Callable[[], AbstractContextManager[C
 
     @contextmanager
     def lend() -> Iterator[Connection]:
-        try:
-            with pool.connection() as connection:
-                yield connection
-        except psycopg.Error as error:
-            raise _sort(error) from error
+        with sorted_errors(), pool.connection() as connection:
+            yield connection
 
     with pool:
         yield lend

@@ -53,17 +53,20 @@ def whole(
     return _stream(connection, query.format(key, source.identifier, where))
 
 
-def column_of(
-    connection: Connection, source: SourceTable, key: str, ours: str, where: sql.Composable
-) -> Any:
-    """A value of one row that is not projected. None if there is no such row or column."""
-    keyed, given = _keyed(source, [key])
-    query = sql.SQL("SELECT to_jsonb(whole_row) -> {} FROM {} whole_row WHERE {} AND {}")
+def values_of(
+    connection: Connection,
+    source: SourceTable,
+    keys: Iterable[str],
+    value: sql.Composable,
+    where: sql.Composable,
+) -> list[tuple[str, str]]:
+    """The key, and a value as text, of the rows with these keys that meet the condition."""
+    keyed, given = _keyed(source, keys)
+    query = sql.SQL("SELECT {}, ({})::text FROM {} WHERE {} AND {}").format(
+        source.as_text(source.table.key[0]), value, source.identifier, keyed, where
+    )
     with psycopg.RawCursor(connection) as cursor:
-        found = cursor.execute(
-            query.format(ours, source.identifier, keyed, where), given
-        ).fetchone()
-    return found and found[0]
+        return cursor.execute(query, given, prepare=False).fetchall()
 
 
 def delete(

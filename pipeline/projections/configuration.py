@@ -82,6 +82,12 @@ def mapping_of(settings: Settings) -> ColumnMapping:
     return with_optional(mapping) if settings.log.ours else mapping
 
 
+def properties_of(settings: Settings, table: Table) -> dict[str, ValueType]:
+    """Those that the mapping adds, with their types."""
+    extras = _configured(settings).by_name[table.name].extras
+    return {name: one.type for name, one in extras.items()}
+
+
 def with_optional(mapping: ColumnMapping) -> ColumnMapping:
     """Their tables are always ours and alike, so they cost nothing where they are absent."""
     ours = {

@@ -42,6 +42,14 @@ _OUTCOME_COLUMNS: dict[LiteralString, ColumnType] = {
 OUTCOME = NodeKind(
     "Outcome", key="outcome_id", times=("created_at", "ended_at"), usual=tuple(_OUTCOME_COLUMNS)
 )
+WORDS_INDEX: LiteralString = "lineage_outcome_words"
+SEARCHED: tuple[LiteralString, ...] = (
+    "summary",
+    "source_id",
+    "status",
+    "workflow_id",
+    "correlation_id",
+)
 LINK = EdgeKind(
     RELATIONS,
     key="link_id",

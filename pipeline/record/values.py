@@ -56,6 +56,35 @@ def in_result(result: Any) -> Values:
     return found
 
 
+def named(arguments: Any, took: Values) -> set[tuple[str, str]]:
+    """The identifiers among the arguments, each with its key. A lone argument's key is empty."""
+    found: set[tuple[str, str]] = set()
+    pending = [("", parsed(arguments), _DEPTH)]
+    while pending and len(found) < MOST:
+        key, value, depth = pending.pop()
+        if isinstance(value, dict):
+            pending += [(str(k), parsed(one), depth - 1) for k, one in value.items() if depth]
+        elif isinstance(value, list):
+            pending += [(key, one, depth - 1) for one in value if depth]
+        elif (text := as_value(value)) and len(text) <= 128:
+            is_number = text in took.amounts and text.isdecimal()
+            if _is_id(key) or is_number or text.lstrip("#") in took.identifiers:
+                found.add((as_key(key), text))
+    return found
+
+
+def as_key(name: str) -> str:
+    """`orderId` is `order_id`."""
+    return re.sub(r"[_ -]", "", name.lower())
+
+
+def as_value(value: Any) -> str:
+    """7731 is "7731". It is empty for what can be no identifier."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return str(value).strip().lower() if type(value) in (str, int) else ""
+
+
 def in_text(text: str) -> set[str]:
     tokens = {one.strip(".+-") for one in _TOKEN.findall(text, 0, _CHARACTERS)}
     return {

@@ -2,6 +2,7 @@
 
 import os
 import re
+from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -28,11 +29,14 @@ from pydantic_settings import (
 
 from pipeline.errors import CannotRun
 from pipeline.record.statuses import USUAL, Result, word
+from pipeline.settings import entries
 from pipeline.settings.guarantees import Log, log_of
 from pipeline.settings.policies import Policies
+from pipeline.settings.rules import Rules
 from pipeline.settings.sources import OBJECTS, Sources, misspelt, unwrapped
 from pipeline.settings.sources import TOML_FILE as TOML_FILE
 from pipeline.settings.sources import variable as variable
+from pipeline.settings.webhooks import Span, Webhooks
 from pipeline.text import problems
 
 _KNOWN_RESULTS: tuple[Result, ...] = ("success", "failure", "denial")
@@ -137,6 +141,7 @@ class Settings(BaseSettings):
     liveness_timeout: float = Field(300, gt=0)
 
     query_timeout: float = Field(10, gt=0)
+    scan_timeout: float = Field(300, gt=0)  # of a question about many flows
     rate_limit: int = Field(600, ge=1)  # requests per minute and token
     success_statuses: Names = frozenset(
         {"success", "succeeded", "ok", "completed", "allowed", "approved"}
@@ -149,6 +154,10 @@ class Settings(BaseSettings):
     otlp_content: bool = False
     policies: Policies = Field(default_factory=dict)
     parent_links: bool = False
+    rules: Rules = ()
+    webhooks: Webhooks = Field((), repr=False)
+    settling_time: Span = timedelta(seconds=30)
+    waiting_time: Span = timedelta(hours=1)  # after which an escalation has waited too long
 
     mcp_tool_policy: Names = frozenset()
     mcp_tenant: str | None = None
@@ -276,14 +285,20 @@ def load_settings(**flags: Any) -> Settings:
         return Settings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
+        if problem["loc"][0] in entries.LISTS:
+            raise CannotRun(
+                entries.explained(error.errors(include_input=False), Settings)
+            ) from None
         if problem["loc"][0] == "policies":
             raise CannotRun(f"{TOML_FILE}: {problems([problem])} {_POLICY}") from None
         raise CannotRun(f"{variable(str(problem['loc'][0]))}: {problem['msg']}.") from None
     except SettingsError as error:
         field = next(
-            (name for name in (*OBJECTS, "policies") if f'"{name}"' in str(error)), "tables"
+            (name for name in (*OBJECTS, "policies", *entries.LISTS) if f'"{name}"' in str(error)),
+            "tables",
         )
-        raise CannotRun(f"{variable(field)} must be a JSON object.") from None
+        kind = "array" if field in entries.LISTS else "object"
+        raise CannotRun(f"{variable(field)} must be a JSON {kind}.") from None
     except (OSError, UnicodeError) as error:
         raise CannotRun(f".env cannot be read as UTF-8 text: {error}") from None
 

@@ -112,8 +112,28 @@ def _read_toml(keys: list[str]) -> dict[str, Any]:
         raise CannotRun(f"{TOML_FILE} cannot be read: {error}") from None
     for key in values.keys() - keys:
         hint = did_you_mean(key.lower().removeprefix("lineage_"), keys)
-        raise CannotRun(f"{TOML_FILE} has the unknown key {key!r}.{hint}")
+        line = line_of(key)
+        raise CannotRun(
+            f"{TOML_FILE} has the unknown key {key!r}{f' in line {line}' * bool(line)}.{hint}"
+        )
     return values
+
+
+def line_of(name: str, entry: int = 0, key: str = "") -> int | None:
+    """Where lineage.toml has a top-level name, or a key in one of its `[[name]]` entries."""
+    with suppress(OSError, ValueError):
+        lines = Path(TOML_FILE).read_text(encoding="utf-8-sig").split("\n")
+
+        def having(pattern: str, start: int = 0) -> list[int]:
+            return [at for at in range(start, len(lines)) if re.match(rf"\s*{pattern}", lines[at])]
+
+        if heads := having(rf"""\[*\s*["']?{re.escape(name)}["']?\s*[]=.]"""):
+            headed = [at for at in heads if lines[at].lstrip().startswith("[")] or heads
+            head = headed[min(entry, len(headed) - 1)]
+            end = min(having(r"\[", head + 1), default=len(lines))
+            own = having(rf"""["']?{re.escape(key)}["']?\s*[=.]""", head) if key else []
+            return 1 + next((at for at in own if at < end), head)
+    return None
 
 
 def _keys(settings: type[BaseSettings]) -> list[str]:
@@ -140,3 +160,8 @@ def unwrapped(value: str) -> str:
 def variable(field: str) -> str:
     """A setting's name in the environment."""
     return field.upper() if field.startswith("neo4j_") else f"LINEAGE_{field.upper()}"
+
+
+def is_in_environment(field: str) -> bool:
+    given = {**dotenv_values(".env", encoding="utf-8-sig"), **os.environ}
+    return any(name.upper() == variable(field) and value for name, value in given.items())

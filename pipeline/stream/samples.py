@@ -1,7 +1,7 @@
 """Reading records from outside the consumer group."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
@@ -16,7 +16,9 @@ _SECONDS = 10
 
 
 @contextmanager
-def reader(settings: Settings, refusals: Refusals | None = None) -> Iterator[Consumer]:
+def reader(
+    settings: Settings, refusals: Refusals | None = None, more: Mapping[str, int] | None = None
+) -> Iterator[Consumer]:
     """It commits nothing, and signals a partition's end and a missing offset as errors."""
     config = client_config(settings) | {
         "group.id": f"{settings.name}.dlq",
@@ -25,6 +27,7 @@ def reader(settings: Settings, refusals: Refusals | None = None) -> Iterator[Con
         "auto.offset.reset": "error",
         "fetch.wait.max.ms": 10,
         "error_cb": refusals or Refusals(),
+        **(more or {}),
     }
     with kafka_errors(), closing(Consumer(config)) as consumer:
         yield consumer

@@ -130,6 +130,19 @@ SELF_CHECK_ROUND = Reading(
 LAST_VERIFY = Reading("lineage_last_verify_timestamp_seconds", "When a whole verify last ended")
 LAST_VERIFY_DRIFT = Reading("lineage_last_verify_drift", "Differences that it found")
 
+VIOLATIONS = Gauge(
+    "lineage_violations", "Found by watching, and not withdrawn", ["rule"], registry=COMMAND
+)
+WATCHED_THROUGH = Reading(
+    "lineage_watched_through_timestamp_seconds", "The log has been watched up to this time"
+)
+WEBHOOK_BACKLOG = Gauge(
+    "lineage_webhook_backlog", "Messages that are not yet accepted", ["webhook"], registry=COMMAND
+)
+WEBHOOK_ATTEMPTS = Counter(
+    "lineage_webhook_attempts", "Messages that were sent", ["webhook", "result"], registry=COMMAND
+)
+
 
 class WorkerMetrics(Collector):
     """The latest metrics of each worker process, told apart by a `worker` label."""

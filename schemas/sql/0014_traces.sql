@@ -17,7 +17,7 @@ GRANT EXECUTE ON FUNCTION lineage.fingerprint_salt TO PUBLIC;
 CREATE TABLE lineage.traces (
     tenant_id text,
     flow text,
-    identifiers bigint[] NOT NULL,  -- the fingerprints of those in its tools' arguments and results
+    identifiers bigint[] NOT NULL,  -- the fingerprints of those in its prompts, arguments and results
     clues bytea NOT NULL,  -- JSON: the format's number, each span's clue, the derived links' ids
     PRIMARY KEY (tenant_id, flow)
 );

@@ -1,158 +1,187 @@
-"""A tenant's recent flows, which is how people get to an id."""
+"""Finds a tenant's flows, latest first, which is how people get to an id."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from datetime import datetime
+from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
-from neo4j import Transaction
-from pydantic import BaseModel
+from pydantic import Field, model_validator
 
-from pipeline.audit.contract import Honest
-from pipeline.audit.flow import grounds
-from pipeline.audit.flow.grounds import Grounds
-from pipeline.audit.flow.recovery import FlowResult, Recovery
-from pipeline.audit.flow.store import Store, as_time
-from pipeline.changes.times import EARLIEST, to_microseconds
-from pipeline.errors import CannotRun
-from pipeline.graph.cypher import microseconds
-from pipeline.record.statuses import Result, result_of
-from pipeline.settings import Settings
+from pipeline.audit.across import matching, scanning
+from pipeline.audit.across.listing import KEY, MEMBERS, Flow, Key, described
+from pipeline.audit.across.matching import MEETS, Match
+from pipeline.audit.across.paging import MOST, UNDATED, Name, Page, Paged, Period, Place
+from pipeline.audit.across.scanning import IN_PERIOD, TIME
+from pipeline.audit.flow.recovery import FlowResult
+from pipeline.audit.reading import Reading
+from pipeline.changes import keys
+from pipeline.record.statuses import Result
 
-LISTED = 50
-MOST_LISTED = 500
-CURSOR = r"^-?[0-9]{1,18}:"
-_JUDGED_AT_ONCE = 2_000  # outcomes
+_FIRST_PART, _LARGEST_PART = 1_000, 64_000  # outcomes
+_SOURCES = ("source", "agent", "tool", "model")
+# A flow with such a result has an outcome with one of these.
+_SIGNS: dict[FlowResult, tuple[Result, ...]] = {
+    "failed": ("failure",),
+    "recovered": ("failure",),
+    "unfinished": ("unfinished",),
+    "waiting": ("unfinished", "paused"),
+}
 
-_RECENT = f"""MATCH (n:Outcome) USING INDEX n:Outcome(tenant_id)
-    WHERE n.tenant_id = $tenant AND n.correlation_id > ''
-        AND ($text IS NULL OR any(value IN [n.correlation_id, n.outcome_id, n.workflow_id,
-            n.source_id, n.status, n.summary] WHERE toLower(toStringOrNull(value)) CONTAINS $text))
-    WITH n.correlation_id AS flow, max(n.created_at) AS latest
-    WITH flow, latest, coalesce({microseconds("latest")}, $never) AS place
-    WHERE ($before IS NULL OR place < $before OR place = $before AND flow > $after)
-        AND CASE WHEN $failures IS NULL THEN true ELSE EXISTS {{
-            MATCH (f:Outcome) USING INDEX f:Outcome(correlation_id)
-            WHERE f.correlation_id = flow AND f.tenant_id = $tenant AND f.status IN $failures
-        }} END
-    WITH flow, latest, place ORDER BY place DESC, flow LIMIT $limit
-    CALL (flow) {{
-        MATCH (n:Outcome) USING INDEX n:Outcome(correlation_id)
-        WHERE n.correlation_id = flow AND n.tenant_id = $tenant
-        WITH n ORDER BY n.created_at, n.outcome_id
-        RETURN count(n) AS outcomes, min(n.created_at) AS started,
-            collect(toStringOrNull(n.status)) AS statuses,
-            min(toStringOrNull(n.workflow_id)) AS workflow,
-            collect(left(toStringOrNull(n.summary), 200))[0] AS summary
-    }}
-    RETURN flow, workflow, summary, outcomes, {microseconds("started")}, {microseconds("latest")},
-        COLLECT {{ UNWIND statuses AS status WITH status, count(*) AS n RETURN [status, n] }}"""
-
-_STATUSES = """MATCH (n:Outcome) USING INDEX n:Outcome(tenant_id)
-    WHERE n.tenant_id = $tenant AND n.status IS :: STRING NOT NULL RETURN DISTINCT n.status"""
+_MEETS_ANY = f"any(m IN $matches WHERE {MEETS})"
+_PLACED = f"""WITH DISTINCT {KEY} AS key
+    {MEMBERS} WHERE all(m IN $matches WHERE any(n IN members WHERE {MEETS}))
+    UNWIND members AS n WITH key, members, n WHERE {IN_PERIOD} AND {_MEETS_ANY}
+    WITH key, members, n ORDER BY n.created_at IS NULL, n.created_at DESC
+    WITH key, members, head(collect(n)) AS n
+    RETURN collect([{TIME}, key, CASE WHEN $ids_too THEN
+        [n IN members | [n.outcome_id, n.source_id]] END])"""
 
 
-class Flow(BaseModel):
-    correlation_id: str
-    workflow_id: str | None
-    summary: str | None  # of its earliest outcome that has one
-    result: FlowResult
-    outcomes: int
-    failures: int
-    denials: int
-    started_at: datetime | None
-    latest_at: datetime | None  # when its latest matching outcome was created
+class Finding(Period, Paged):
+    """Each filter may be met by another of a flow's outcomes."""
 
-
-class Flows(Honest):
-    flows: list[Flow]
-    next_cursor: str | None  # for the earlier ones, if there are any
-
-
-def cursor_after(flow: Flow) -> str:
-    return f"{to_microseconds(flow.latest_at or EARLIEST)}:{flow.correlation_id}"
-
-
-def _place(cursor: str) -> tuple[int, str]:
-    if not re.match(CURSOR, cursor):
-        raise CannotRun("That is no cursor. Pass the next_cursor of an earlier list.")
-    time, _, flow = cursor.partition(":")
-    return int(time), flow
-
-
-def recent_flows(
-    tx: Transaction,
-    tenant: str,
-    settings: Settings,
-    search: str | None,
-    cursor: str | None,
-    limit: int,
-    only: Collection[FlowResult] = (),
-) -> list[Flow]:
-    """Latest first. `search` is looked for in the outcomes' ids, sources, statuses, summaries.
-
-    `only` may name `failed` and `recovered`.
-    """
-    text = (search or "").strip().lower() or None
-    results, failures = settings.results, None
-    if only:  # as they are spelled, since Cypher cannot fold case as we do
-        seen = tx.run(_STATUSES, tenant=tenant)
-        failures = [status for (status,) in seen if result_of(status, results) == "failure"]
-    flows: list[Flow] = []
-    size = limit
-    while True:
-        before, after = _place(cursor) if cursor else (None, None)
-        given = {"text": text, "before": before, "after": after, "failures": failures}
-        rows = tx.run(_RECENT, given, tenant=tenant, never=EARLIEST, limit=size).values()
-        page = [_flow(results, *row) for row in rows]
-        for some in _in_doubt(page):
-            _judge(Store(tx, tenant, settings), some)
-        flows += [flow for flow in page if flow.result in only or not only]
-        if len(flows) >= limit or len(page) < size:
-            return flows[:limit]
-        cursor, size = cursor_after(page[-1]), size * 4
-
-
-def _flow(results: Mapping[str, Result], *row: Any) -> Flow:
-    flow, workflow, summary, outcomes, started, latest, statuses = row
-    counts: Counter[Result] = Counter()
-    for status, count in statuses:
-        counts[result_of(status, results)] += count
-    plain = not counts.keys() & {"failure", "unfinished", "paused"}
-    return Flow(
-        correlation_id=flow,
-        workflow_id=workflow,
-        summary=summary,
-        result="finished" if plain else "unfinished",
-        outcomes=outcomes,
-        failures=counts["failure"],
-        denials=counts["denial"],
-        started_at=as_time(started),
-        latest_at=as_time(latest),
+    search: str | None = Field(
+        None,
+        max_length=1024,
+        description="Words in any order, in summaries, sources, statuses or the flow's id.",
     )
+    workflow: Name | None = Field(None, description="Only flows of this workflow.")
+    source: Name | None = Field(None, description="Only flows in which this ran, whatever it is.")
+    agent: Name | None = Field(None, description="Only flows with this agent.")
+    tool: Name | None = Field(None, description="Only flows with this tool.")
+    model: Name | None = Field(None, description="Only flows with this model.")
+    version: Name | None = Field(None, description="Of the source, agent, tool or model.")
+    session: Name | None = Field(None, description="Only flows of this session.")
+    user: Name | None = Field(None, description="Only flows of this user.")
+    where: list[Name] = Field([], max_length=20, description="NAME=VALUE of a mapped property.")
+    failed: bool = Field(False, description="Flows with a failure that stands.")
+    recovered: bool = Field(False, description="Flows that overcame their failures.")
+    unfinished: bool = Field(False, description="Flows that have not ended.")
+    waiting: bool = Field(False, description="Flows that wait for someone's answer.")
+    limit: int = Field(50, ge=1, le=MOST, description="The most to list.")
+
+    @model_validator(mode="after")
+    def _version_of_one(self) -> "Finding":
+        if self.version and len(self.sources) != 1:
+            raise ValueError("version goes with just one of source, agent, tool or model")
+        return self
+
+    @property
+    def sources(self) -> dict[str, str]:
+        return {kind: name for kind in _SOURCES if (name := getattr(self, kind))}
+
+    @property
+    def results(self) -> list[FlowResult]:
+        return [result for result in _SIGNS if getattr(self, result)]
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """Those that only Postgres has."""
+        return {
+            name: one for name in ("session", "user", "version") if (one := getattr(self, name))
+        }
 
 
-def _in_doubt(flows: list[Flow]) -> Iterator[dict[str, Flow]]:
-    """Those whose result takes their links to tell, as many at a time as can be read."""
-    some: dict[str, Flow] = {}
-    size = 0
-    for flow in flows:
-        if flow.result != "finished":
-            if some and size + flow.outcomes > _JUDGED_AT_ONCE:
-                yield some
-                some, size = {}, 0
-            some[flow.correlation_id], size = flow, size + flow.outcomes
-    if some:
-        yield some
+class Flows(Page):
+    listed = "flows"
+    columns = tuple(Flow.model_fields)
+
+    flows: list[Flow]
 
 
-def _judge(store: Store, flows: dict[str, Flow]) -> None:
-    members, by_flow = store.of_flows(flows, grounds.LIMIT), defaultdict(list)
-    Grounds(store).add_flows(members, are_whole=True)
-    for node in members:
-        by_flow[node.correlation_id].append(node)
-    recovery = Recovery(store)
-    for name, flow in flows.items():
-        whole = len(by_flow[name]) >= flow.outcomes
-        flow.result = recovery.result(by_flow[name]) if whole or not flow.failures else "failed"
+def find_flows(reading: Reading, asked: Finding) -> Flows:
+    reading.note_all_letters()
+    flows, cursor = asked.page(matching_flows(reading, asked))
+    reading.cut("flows", cursor)
+    return Flows(**dict(reading.honest), flows=flows, next_cursor=cursor)
+
+
+def matching_flows(reading: Reading, asked: Finding) -> Iterator[tuple[Place, Flow]]:
+    """Each stands at the latest of its outcomes in the period that meets a filter."""
+    wanted, at_once = asked.results, asked.limit + 1
+    for placed in _Search(reading, asked).batches():
+        while some := placed[:at_once]:
+            flows = described(reading, {key: time for _, key, time in some})
+            for (place, *_), flow in zip(some, flows, strict=True):
+                if flow and (flow.result in wanted or not wanted):
+                    yield place, flow
+            placed, at_once = placed[at_once:], min(2 * at_once, max(at_once, 500))
+
+
+class _Search:
+    """Goes back in time, which finds what is common. Between two parts it asks the indexes
+    whether a filter is so rare that they can give all the rest."""
+
+    def __init__(self, reading: Reading, asked: Finding) -> None:
+        self._reading, self._asked = reading, asked
+        self._matches = _matches(reading, asked)
+        self._after = asked.after or (-UNDATED, "")
+        self._given = scanning.given_of(asked) | {
+            "matches": [one.given for one in self._matches or [matching.ANY]],
+            "ids_too": bool(asked.facts),
+        }
+        for name in asked.facts:
+            reading.payloads.require(name)
+
+    def batches(self) -> Iterator[list[tuple[Place, Key, int | None]]]:
+        sizes = (min(_FIRST_PART * 4**round_, _LARGEST_PART) for round_ in count())
+        most, start = _FIRST_PART, -self._after[0]
+        rest = self._few(most, indexed=False)
+        parts = scanning.by_time(
+            self._reading, self._asked, start=start, backward=True, sizes=sizes
+        )
+        while rest is None and (part := next(parts, None)):
+            end = UNDATED if part.first == UNDATED else -part.first
+            yield self._in_order(part.ask(f"WHERE {_MEETS_ANY} {_PLACED}", **self._given), end)
+            self._after = max(self._after, (end + 1, ""))
+            if most < _LARGEST_PART and part.first != UNDATED:
+                rest, most = self._few(most, indexed=True), most * 4
+        if rest:
+            rows = scanning.these(self._reading, rest).ask(_PLACED, **self._given)
+            yield self._in_order(rows, UNDATED)
+
+    def _few(self, most: int, *, indexed: bool) -> list[str] | None:
+        """An outcome of each flow that can meet some one filter."""
+        for name, value in self._asked.facts.items():
+            if name != "version":
+                ids = self._reading.payloads.where(name, value, most + 1)
+                if len(ids) <= most:
+                    return ids
+        found = (scanning.few(self._reading, match, most) for match in self._matches if indexed)
+        return next((ids for ids in found if ids is not None), None)
+
+    def _in_order(self, rows: list[Any], end: int) -> list[tuple[Place, Key, int | None]]:
+        """A flow that stands later has been listed, and one that stands earlier will be."""
+        plain = not (self._matches or self._asked.facts)
+        placed = []
+        for time, (flow, lone), members in rows:
+            place = UNDATED if time is None else -time, keys.join(flow or "", lone or "")
+            if self._after < place and place[0] <= end and (flow or not plain):
+                placed.append((place, (flow, lone), time, members))
+        return sorted(one[:3] for one in self._with_facts(placed))
+
+    def _with_facts(self, placed: list[Any]) -> Iterator[Any]:
+        wanted, named = self._asked.facts, self._asked.sources.values()
+        ids = [id_ for *_, members in placed for id_, _ in members or ()]
+        facts = self._reading.payloads.facts(ids, [*wanted]) if wanted else {}
+        for one in placed:
+            met = {
+                name
+                for id_, source in one[-1] or ()
+                for name, value in zip(wanted, facts.get(id_, ()), strict=False)
+                if value is not None and str(value) == wanted[name]
+                if name != "version" or source in named
+            }
+            if len(met) == len(wanted):
+                yield one
+
+
+def _matches(reading: Reading, asked: Finding) -> list[Match]:
+    """Those that the indexes answer quickest come first."""
+    settings, signs = reading.settings, {sign for one in asked.results for sign in _SIGNS[one]}
+    return [
+        *(matching.source(name, None if k == "source" else k) for k, name in asked.sources.items()),
+        *([matching.workflow(asked.workflow)] if asked.workflow else []),
+        *([matching.results(settings, *signs, unanswered=asked.waiting)] if signs else []),
+        *matching.words(asked.search or ""),
+        *(matching.property_is(settings, condition) for condition in asked.where),
+    ]

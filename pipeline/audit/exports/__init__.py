@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from pipeline.audit.across.escalation import Escalation
+from pipeline.audit.across.paging import Page
 from pipeline.audit.contract import Answer, Honest
 from pipeline.audit.exports.mermaid import to_mermaid
 from pipeline.audit.exports.pictures import escalation_map, to_svg
 from pipeline.audit.exports.prov import to_prov
-from pipeline.audit.exports.table import to_csv
+from pipeline.audit.exports.table import page_to_csv, to_csv
 
 Format = Literal["json", "csv", "svg", "mermaid", "prov"]
 
@@ -39,6 +40,8 @@ def exports_of(answer: type[Honest]) -> dict[Format, Export]:
     if issubclass(answer, Answer):
         return EXPORTS
     found: dict[Format, Export] = {"json": EXPORTS["json"]}
+    if issubclass(answer, Page):
+        found["csv"] = EXPORTS["csv"]._replace(write=page_to_csv)
     if draw := picture_of(answer):
         found["svg"] = EXPORTS["svg"]._replace(write=draw)
     return found

@@ -1,12 +1,15 @@
-"""CSV: one line for each outcome, link and dead letter, safe to open in a spreadsheet."""
+"""CSV: an answer as one table, safe to open in a spreadsheet."""
 
 import csv
 import io
+import json
 import unicodedata
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from pipeline.audit.contract import Answer
+from pipeline.audit.across.paging import Page
+from pipeline.audit.contract import Answer, Honest
 from pipeline.text import plain
 
 _COLUMNS = (
@@ -30,10 +33,12 @@ _COLUMNS = (
     "truncated_by",
     "verdict",
     "evidence",
+    "properties",
 )
 
 
 def to_csv(answer: Answer) -> str:
+    """A line for each outcome, link and dead letter."""
     said = answer.findings()
     lines: list[dict[str, Any]] = [
         dict(node)
@@ -53,6 +58,19 @@ def to_csv(answer: Answer) -> str:
         {"kind": "dead letter", "id": letter.key, "findings": letter.reason}
         for letter in answer.dead_letters
     ]
+    return _table(answer, _COLUMNS, lines)
+
+
+def page_to_csv(page: Page) -> str:
+    """Without items it has one line all the same, which says how far that can be trusted."""
+    verdict = ["verdict"] * hasattr(page, "verdict")
+    trust = "tenant_id", "complete_through", "truncated_by", "dead_letters", "next_cursor"
+    about = {"dead_letters": len(page.dead_letters), "next_cursor": page.next_cursor}
+    lines = [line | about for line in [*page.lines()] or [{}]]
+    return _table(page, (*page.columns, *verdict, *trust), lines)
+
+
+def _table(answer: Honest, columns: Sequence[str], lines: list[dict[str, Any]]) -> str:
     everywhere = {
         "tenant_id": answer.tenant_id,
         "complete_through": answer.complete_through or "unknown",
@@ -62,16 +80,18 @@ def to_csv(answer: Answer) -> str:
     out = io.StringIO()
     out.write("\ufeff")  # or Excel reads it in a local code page
     writer = csv.writer(out, quoting=csv.QUOTE_ALL)
-    writer.writerow(_COLUMNS)
+    writer.writerow(columns)
     for line in lines:
         line |= everywhere
-        writer.writerow(_cell(line.get(name)) for name in _COLUMNS)
+        writer.writerow(_cell(line.get(name)) for name in columns)
     return out.getvalue()
 
 
 def _cell(value: object) -> str:
     if isinstance(value, datetime):
         return value.isoformat()
+    if isinstance(value, dict | list):
+        value = json.dumps(value, ensure_ascii=False) if value else None
     text = "" if value is None else plain(value)
     formula = unicodedata.normalize("NFKC", text).lstrip().startswith(("=", "+", "-", "@"))
     return f"'{text}" if formula else text

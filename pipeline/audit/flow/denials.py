@@ -4,19 +4,18 @@ A set of denials is a number with a bit for each, so one pass over the links fol
 """
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict, deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection
 from datetime import UTC, datetime
 
 from pipeline.audit.contract import Edge, Node
-from pipeline.audit.flow.order import NEVER, following, ranks, reach
-from pipeline.audit.flow.recovery import marked
+from pipeline.audit.flow.order import NEVER, following, groups, ranks, spread
+from pipeline.audit.flow.recovery import PEOPLE, attempts
 from pipeline.audit.flow.store import Store
 from pipeline.record.statuses import APPROVING, word
 
 _ALWAYS = datetime.min.replace(tzinfo=UTC)
-_PEOPLE = ("human", "person", "user")
-_DECIDERS = (*_PEOPLE, "agent", "policy", "")
+_DECIDERS = (*PEOPLE, "agent", "policy", "")
 
 
 class Denials:
@@ -27,30 +26,32 @@ class Denials:
         links = [(edge.source, edge.target) for edge in store.edges.values()]
         effects, rank = following(links), ranks(store.nodes, links)
         order = sorted(store.nodes, key=rank.__getitem__)
-        self.groups = _groups(store.nodes, links)
+        self.groups = groups(store.nodes, links)
         self._stops: dict[str, list[Node]] = defaultdict(list)  # by group, in order of time
         self._bit: dict[str, int] = {}
         self._of_flow: dict[tuple[str, str | None], int] = defaultdict(int)
+        self._of_source: dict[tuple[str, str | None], int] = defaultdict(int)
         for node in sorted(filter(self._is_stop, store.nodes.values()), key=_by_time):
             group = self.groups[node.outcome_id]
             self._bit[node.outcome_id] = 1 << len(self._stops[group])
             self._of_flow[group, node.correlation_id] |= self._bit[node.outcome_id]
+            self._of_source[group, node.source_id] |= self._bit[node.outcome_id]
             self._stops[group].append(node)
-        self._before = _spread(self._bit, effects, order)
-        self._after = _spread(self._bit, following((b, a) for a, b in links), order[::-1])
+        self._before = spread(self._bit, effects, order)
+        self._after = spread(self._bit, following((b, a) for a, b in links), order[::-1])
         self._approves: dict[str, int] = {}
         may_approve = {}
         self._approved: dict[str, int] = defaultdict(int)  # by group
         for id_, node in store.nodes.items():
             self._approves[id_], may_approve[id_] = self._approval(node)
             self._approved[self.groups[id_]] |= self._approves[id_]
-        timely = following((a, b) for a, b in links if _in_time(store.nodes[a], store.nodes[b]))
-        self._excused = _spread(self._approves, timely, order)
+        timely = following((a, b) for a, b in links if in_time(store.nodes[a], store.nodes[b]))
+        self._excused = spread(self._approves, timely, order)
         # An approval of one call excuses no other tool.
-        of_a_call = {e.target for e in store.edges.values() if _asks_about_a_call(e)}
+        of_a_call = {e.target for e in store.edges.values() if asks_about_a_call(e)}
         general = {id_: bits for id_, bits in self._approves.items() if id_ not in of_a_call}
-        self._tool_excused = _spread(general, timely, order) if of_a_call else self._excused
-        self._maybe_excused = _spread(may_approve, effects, order)
+        self._tool_excused = spread(general, timely, order) if of_a_call else self._excused
+        self._maybe_excused = spread(may_approve, effects, order)
 
     def upstream(self, node: Node) -> tuple[Node, bool] | None:
         """The latest denial among its causes, an unapproved one if any, and whether all were."""
@@ -65,15 +66,18 @@ class Denials:
         excused = self._excused[id_] | self._maybe_excused[id_]
         governors = (e.source for e in self._store.into.get(id_, ()) if e.relation == "governed-by")
         for governor in sorted(governors):
-            rows = [*self._rows_of(governor)]
+            rows = [*attempts(self._store, governor)]
             bits = [self._bit.get(row.outcome_id, 0) for row in rows]
             final = bits and rows[-1].outcome_id in self._store.read["downstream"]
             if final and all(bit & ~excused for bit in bits):
                 return rows[-1]
         return None
 
-    def unexplained(self, node: Node) -> Node | None:
-        """The latest unapproved denial that it came after, by a link or only by the clock."""
+    def unexplained(self, node: Node, but: Collection[str] = ()) -> Node | None:
+        """The latest unapproved denial that it came after, by a link or only by the clock.
+
+        Those of the sources in `but` do not count.
+        """
         id_, flow = node.outcome_id, node.correlation_id
         group = self.groups[id_]
         near = self._of_flow[group, flow] | self._of_flow[group, None] if flow else -1
@@ -85,6 +89,8 @@ class Denials:
         elif node.source_type != "tool":
             outlived &= ~self._approved[group]
         left = (self._before[id_] | near & (beside | outlived)) & ~self._settled(node)
+        for source in but:
+            left &= ~self._of_source[group, source]
         return self._latest(node, left) if left else None
 
     def _is_stop(self, node: Node) -> bool:
@@ -95,7 +101,7 @@ class Denials:
         """The denials that it approves, and those that it may."""
         id_, store = node.outcome_id, self._store
         asking = [e.source for e in store.into.get(id_, ()) if e.relation == "escalated-to"]
-        person, agrees = word(node.source_type) in _PEOPLE, word(node.status) in APPROVING
+        person, agrees = word(node.source_type) in PEOPLE, word(node.status) in APPROVING
         understood = node.result == "success"
         if not (asking or person or (agrees and id_ not in self._deciding)) or not (
             understood or (node.result == "unknown" and node.status)
@@ -105,7 +111,7 @@ class Denials:
         for source in asking:
             asked |= self._before[source] | self._bit.get(source, 0)
         passed_on = any(
-            (edge.relation == "escalated-to" or word(further.source_type) in _PEOPLE)
+            (edge.relation == "escalated-to" or word(further.source_type) in PEOPLE)
             for edge in store.out_of.get(id_, ())
             if (further := store.nodes[edge.target]).result != "success"
         )
@@ -117,18 +123,6 @@ class Denials:
         # Linked to no denial, it could be the answer to any earlier one.
         maybe = self._before[id_] or self._begun_by(node) & ~self._after[id_]
         return asked if sure else 0, maybe
-
-    def _rows_of(self, id_: str) -> Iterator[Node]:
-        """Each attempt at this outcome, as it ended."""
-        seen: set[str] = set()
-        while id_ not in seen:
-            seen.add(id_)
-            links = self._store.out_of.get(id_, ())
-            end = next((edge for edge in links if marked(edge, "finishes")), None)
-            if not end:
-                yield self._store.nodes[id_]
-            if onward := end or next((e for e in links if marked(e, "next_attempt")), None):
-                id_ = onward.target
 
     def _settled(self, node: Node) -> int:
         id_ = node.outcome_id
@@ -153,45 +147,11 @@ class Denials:
         return self._stops[self.groups[node.outcome_id]][bits.bit_length() - 1]
 
 
-def _spread(
-    own: Mapping[str, int], onward: Mapping[str, Sequence[str]], order: list[str]
-) -> defaultdict[str, int]:
-    """For each outcome, the bits of all that lead to it."""
-    got: defaultdict[str, int] = defaultdict(int)
-    queue, queued = deque(order), set(order)
-    while queue:
-        queued.remove(here := queue.popleft())
-        bits = got[here] | own.get(here, 0)
-        for there in onward.get(here, ()) if bits else ():
-            if bits & ~got[there]:
-                got[there] |= bits
-                if there not in queued:  # a cycle
-                    queue.append(there)
-                    queued.add(there)
-    return got
-
-
-def _groups(nodes: Mapping[str, Node], links: list[tuple[str, str]]) -> dict[str, str]:
-    """Outcomes that a link or a flow joins are in one group. Groups use the same bits."""
-    first: dict[str | None, str] = {}
-    joined = links + [
-        (id_, first.setdefault(node.correlation_id, id_))
-        for id_, node in nodes.items()
-        if node.correlation_id
-    ]
-    beside = following([*joined, *((b, a) for a, b in joined)])
-    groups: dict[str, str] = {}
-    for id_ in nodes:
-        if id_ not in groups:
-            groups |= dict.fromkeys([id_, *reach([id_], beside)], id_)
-    return groups
-
-
-def _asks_about_a_call(edge: Edge) -> bool:
+def asks_about_a_call(edge: Edge) -> bool:
     return (edge.relation, edge.via) == ("escalated-to", "approval")
 
 
-def _in_time(cause: Node, effect: Node) -> bool:
+def in_time(cause: Node, effect: Node) -> bool:
     return _began(cause) <= (effect.ended_at or NEVER)
 
 

@@ -3,15 +3,10 @@
 from typing import Any
 
 import orjson
-from psycopg import sql
 from pydantic import Field
 
 from pipeline.audit.contract import Honest, Node
-from pipeline.postgres import catalog, rows
-from pipeline.postgres.connection import connect
-from pipeline.projections.configuration import mapping_of
-from pipeline.projections.lineage import OUTCOMES
-from pipeline.settings import Settings
+from pipeline.audit.reading import Reading
 
 CHARACTERS = 100_000  # of each text
 _FACTS: dict[str, type] = {
@@ -45,9 +40,10 @@ class Details(Honest):
         ]
 
 
-def details(settings: Settings, honest: Honest, node: Node) -> Details:
+def details(reading: Reading, node: Node) -> Details:
     """A payload that an application wrote is its own affair, so only a span's is looked into."""
-    payload = _payload(settings, honest.tenant_id, node.outcome_id)
+    settings, honest = reading.settings, reading.honest
+    payload = reading.payloads.whole(node.outcome_id)
     found: dict[str, Any] = {}
     if isinstance(payload, dict) and {"span_id", "attributes"} <= payload.keys():
         found = {name: payload[name] for name, t in _FACTS.items() if type(payload.get(name)) is t}
@@ -71,12 +67,3 @@ def _texts(payload: dict[str, Any]) -> dict[str, str]:
     events = payload.get("events") or ()
     raised = (one.get("attributes", {}).get("exception.message") for one in events)
     return found | {"error": str(payload.get("message") or next(filter(None, raised), ""))}
-
-
-def _payload(settings: Settings, tenant: str, id_: str) -> Any:
-    with connect(settings) as postgres:
-        source = catalog.find(postgres, OUTCOMES, mapping_of(settings))
-        if source is None:
-            return None
-        own = sql.SQL("{} = {}").format(source.as_text("tenant_id"), tenant)
-        return rows.column_of(postgres, source, id_, "payload", own)

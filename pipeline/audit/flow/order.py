@@ -74,3 +74,37 @@ def first_failure(nodes: Iterable[Node], rank: Mapping[str, int]) -> Node | None
     """The one that finished first, and a cause before its effect where times do not tell."""
     failures = (node for node in nodes if node.result == "failure")
     return min(failures, key=lambda n: (n.finished_at or NEVER, rank[n.outcome_id]), default=None)
+
+
+def spread(
+    own: Mapping[str, int], onward: Mapping[str, Sequence[str]], order: list[str]
+) -> defaultdict[str, int]:
+    """For each outcome, the bits of all that lead to it."""
+    got: defaultdict[str, int] = defaultdict(int)
+    queue, queued = deque(order), set(order)
+    while queue:
+        queued.remove(here := queue.popleft())
+        bits = got[here] | own.get(here, 0)
+        for there in onward.get(here, ()) if bits else ():
+            if bits & ~got[there]:
+                got[there] |= bits
+                if there not in queued:  # a cycle
+                    queue.append(there)
+                    queued.add(there)
+    return got
+
+
+def groups(nodes: Mapping[str, Node], links: list[tuple[str, str]]) -> dict[str, str]:
+    """Outcomes that a link or a flow joins are in one group. Groups use the same bits."""
+    first: dict[str | None, str] = {}
+    joined = links + [
+        (id_, first.setdefault(node.correlation_id, id_))
+        for id_, node in nodes.items()
+        if node.correlation_id
+    ]
+    beside = following([*joined, *((b, a) for a, b in joined)])
+    found: dict[str, str] = {}
+    for id_ in nodes:
+        if id_ not in found:
+            found |= dict.fromkeys([id_, *reach([id_], beside)], id_)
+    return found

@@ -1,20 +1,27 @@
 """`policy_audit`: what a policy governed, what went ahead against one, and the verdict."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from pipeline.audit.contract import Answer, Node
-from pipeline.audit.flow.denials import Denials
-from pipeline.audit.flow.grounds import Grounds
+from pipeline.audit.flow.judging import Judge
 from pipeline.audit.flow.recovery import Recovery
+from pipeline.audit.flow.rules import only_ran
 from pipeline.audit.flow.store import Scope
-from pipeline.audit.flow.verdicts import Doubt, Verdict, doubt, doubts_of
+from pipeline.audit.flow.verdicts import (
+    Doubt,
+    Doubts,
+    Verdict,
+    Violation,
+    doubts_of,
+    fails,
+    verdict_of,
+)
 from pipeline.record.statuses import Result
-
-_STEPS = ("tool", "agent", "step")
+from pipeline.settings.rules import GOVERNED
 
 
 class Decision(BaseModel):
@@ -27,16 +34,6 @@ class Decision(BaseModel):
 class Governed(BaseModel):
     outcome_id: str
     decisions: list[Decision]
-
-
-class Violation(BaseModel):
-    """A tool that succeeded against a policy, with no approval among its causes."""
-
-    outcome_id: str
-    correlation_id: str | None
-    denial: str = Field(description="The decision that governed it, and denied or broke.")
-    reason: str
-    path: list[str] = Field(description="From the decision to the tool.")
 
 
 class Overrun(BaseModel):
@@ -72,60 +69,36 @@ class PolicyAudit(Answer):
         for review in self.to_review:
             said[review.outcome_id].append(f"to review: after the denial {review.denial}")
         for violation in self.violations:
-            said[violation.outcome_id].append(f"violation of {violation.denial}")
+            said[violation.outcome_id].append(
+                f"violation of {violation.denial if violation.rule == GOVERNED else violation.rule}"
+            )
         return said
 
     def is_finding(self, *, strict: bool = False) -> bool:
-        passing = ("clean",) if strict else ("clean", "cannot_tell")
-        return self.verdict not in passing or super().is_finding()
+        return fails(self.verdict, strict=strict) or super().is_finding()
 
     def caveats(self) -> list[str]:
         return [f"Verdict: {self.verdict.replace('_', ' ')}.", *super().caveats()]
 
 
-def audit_policies(
-    found: Answer, grounds: Grounds, scope: Scope, lettered: Collection[str], named: Collection[str]
-) -> PolicyAudit:
-    """Says of an outcome only what no unread link could undo.
-
-    `lettered` are the outcomes whose row, or a link into which, has a dead letter.
-    `named` are the sources that `[policies]` makes policies, whatever they were stored as.
-    """
-    store, shown = grounds.store, {node.outcome_id: node for node in found.subgraph_nodes}
-    governing = [edge for edge in store.edges.values() if edge.relation == "governed-by"]
+def audit_policies(found: Answer, judge: Judge, scope: Scope) -> PolicyAudit:
+    """Says of an outcome only what no unread link could undo."""
+    grounds, store, denials = judge.grounds, judge.grounds.store, judge.denials
+    policies, deciding, gaps, unsure = judge.policies, judge.deciding, judge.gaps, judge.unsure
+    shown = {node.outcome_id: node for node in found.subgraph_nodes}
     governors = defaultdict(set)
-    for edge in governing:
-        governors[edge.target].add(edge.source)
-    policies = {
-        id_
-        for id_, node in store.nodes.items()
-        if node.source_type == "policy" or (node.source_id in named and node.source_type in _STEPS)
-    }
-    deciding = policies | {edge.source for edge in governing}
-    # That such a step ran does not say what it decided.
-    silent = {
-        id_
-        for id_ in policies
-        if (node := store.nodes[id_]).source_type != "policy" and node.status == "success"
-    }
-    denials = Denials(store, deciding)
+    for edge in store.edges.values():
+        if edge.relation == "governed-by":
+            governors[edge.target].add(edge.source)
 
-    filling = not (found.complete_through or found.read_through)
-    gaps = store.nodes.keys() if filling else lettered
-    unsure = grounds.unsure(gaps)
     asked = shown | {i: n for i, n in grounds.members.items() if not scope.excludes(n)}
-    successes = [node for node in asked.values() if node.result == "success"]
-    violations = {
-        node.outcome_id: _violation(node, denial)
-        for node in successes
-        if node.source_type == "tool" and node.outcome_id not in unsure
-        if (denial := denials.overridden(node))
-    }
+    gathered = Doubts()
+    violations = [one for node in asked.values() for one in judge.violations(node, gathered)]
+    violating = {one.outcome_id for one in violations}
     reviews = [
-        Review(outcome_id=node.outcome_id, denial=denial.outcome_id)
-        for node in successes
-        if node.outcome_id not in policies and node.outcome_id not in violations
-        if node.outcome_id not in unsure and (denial := denials.unexplained(node))
+        Review(outcome_id=id_, denial=denial.outcome_id)
+        for id_, node in asked.items()
+        if id_ not in violating and id_ not in unsure and (denial := judge.unexplained(node))
     ]
 
     # What a denial of ours led to in another workflow or flow is judged there, and in doubt here.
@@ -133,23 +106,20 @@ def audit_policies(
     elsewhere = {
         node.outcome_id
         for node in (*grounds.members.values(), *effects)
-        if node.outcome_id not in asked and node.result == "success"
-        if node.outcome_id not in policies and (denial := denials.unexplained(node))
+        if node.outcome_id not in asked and (denial := judge.unexplained(node, judged=False))
         if denial.outcome_id in asked
     }
     beyond = [*grounds.members.values(), *(crossing.outside for crossing in found.crossings)]
     split = any(Scope(time_range=scope.time_range).excludes(node) for node in beyond)
-    doubts = [
-        *doubt("success_after_denial", [*(one.outcome_id for one in reviews), *sorted(elsewhere)]),
-        *_doubts(grounds, asked, deciding, governors, silent),
-        *doubts_of(found, cut=grounds.cut or split),
-    ]
+    gathered.add("success_after_denial", [*(r.outcome_id for r in reviews), *sorted(elsewhere)])
+    _add_doubts(gathered, judge, asked, governors)
+    doubts = [*gathered.listed(), *doubts_of(found, cut=grounds.cut or split)]
     with_causes = [id_ for id_ in shown if id_ in store.read["upstream"] and id_ not in gaps]
     about = {*shown, *(id_ for governed in with_causes for id_ in governors.get(governed, ()))}
     return PolicyAudit(
         **dict(found),
-        verdict="violation" if violations else "cannot_tell" if doubts else "clean",
-        violations=[*violations.values()],
+        verdict=verdict_of(violations, doubts),
+        violations=violations,
         doubts=doubts,
         # An unread link may show that the denial came after it.
         to_review=[one for one in reviews if one.outcome_id in shown and one.denial not in unsure],
@@ -180,25 +150,23 @@ def audit_policies(
     )
 
 
-def _doubts(
-    grounds: Grounds,
-    asked: dict[str, Node],
-    deciding: Collection[str],
-    governed: Collection[str],
-    silent: set[str],
-) -> Iterator[Doubt]:
+def _add_doubts(
+    doubts: Doubts, judge: Judge, asked: dict[str, Node], governed: Collection[str]
+) -> None:
+    grounds, deciding = judge.grounds, judge.deciding
     store, related = grounds.store, grounds.causes() | asked.keys()
     nodes = {id_: node for id_, node in store.nodes.items() if id_ in related}
     unknown = {i: n for i, n in nodes.items() if n.result == "unknown" and not n.placeholder}
-    silent = silent | {id_ for id_, node in unknown.items() if id_ in deciding and not node.status}
-    yield from doubt("no_verdict", (id_ for id_ in nodes if id_ in silent))
+    silent = {id_ for id_ in judge.policies if only_ran(store.nodes[id_])}
+    silent |= {id_ for id_, node in unknown.items() if id_ in deciding and not node.status}
+    doubts.add("no_verdict", (id_ for id_ in nodes if id_ in silent))
     strange = {
         i: n.status or "no status" for i, n in unknown.items() if n.status or i not in deciding
     }
-    yield from doubt("unknown_status", strange, strange.values())
+    doubts.add("unknown_status", strange, strange.values())
     recovery = Recovery(store)
     own = [node for id_, node in nodes.items() if id_ in grounds.members or id_ in deciding]
-    yield from doubt("unfinished", (node.outcome_id for node in own if recovery.is_open(node)))
+    doubts.add("unfinished", (node.outcome_id for node in own if recovery.is_open(node)))
     checked = {
         node.correlation_id
         for id_, node in grounds.members.items()
@@ -210,20 +178,8 @@ def _doubts(
         if node.correlation_id not in checked
         and (node.correlation_id or not (checked or node.placeholder))
     )
-    yield from doubt("no_policy", () if grounds.cut else unchecked)
-    yield from doubt("placeholder", (id_ for id_, node in nodes.items() if node.placeholder))
-
-
-def _violation(tool: Node, denial: Node) -> Violation:
-    what = "denied it" if denial.result == "denial" else "broke"
-    return Violation(
-        outcome_id=tool.outcome_id,
-        correlation_id=tool.correlation_id,
-        denial=denial.outcome_id,
-        reason=f"The {tool.who} succeeded, although the policy "
-        f"{denial.source_id or denial.outcome_id} {what} and no approval is among its causes.",
-        path=[denial.outcome_id, tool.outcome_id],
-    )
+    doubts.add("no_policy", () if grounds.cut or judge.has_rules else unchecked)
+    doubts.add("placeholder", (id_ for id_, node in nodes.items() if node.placeholder))
 
 
 def _decision(node: Node, policies: Collection[str]) -> Decision:

@@ -15,13 +15,32 @@ from pipeline.record.statuses import word
 FlowResult = Literal["failed", "unfinished", "waiting", "recovered", "finished"]
 
 PLUMBING = "plumbing"  # a framework's own steps, which neither act nor overcome anything
+_DOERS = ("tool", "model", "policy")
 _ROUNDING = timedelta(milliseconds=1)
-_OPEN = ("unfinished", "paused")
+OPEN = ("unfinished", "paused")
+PEOPLE = ("human", "person", "user")
 
 
 def marked(edge: Edge, key: Literal["next_attempt", "finishes"]) -> bool:
     """The recorder joins the rows of one outcome id so."""
     return bool(context_with(key, edge.context).get(key))
+
+
+def continues(edge: Edge) -> bool:
+    return marked(edge, "finishes") or marked(edge, "next_attempt")
+
+
+def attempts(store: Store, id_: str) -> Iterator[Node]:
+    """Each attempt at this outcome, as it ended."""
+    seen: set[str] = set()
+    while id_ not in seen:
+        seen.add(id_)
+        links = store.out_of.get(id_, ())
+        end = next((edge for edge in links if marked(edge, "finishes")), None)
+        if not end:
+            yield store.nodes[id_]
+        if onward := end or next((e for e in links if marked(e, "next_attempt")), None):
+            id_ = onward.target
 
 
 class Recovery:
@@ -31,7 +50,7 @@ class Recovery:
         self._store = store
         self._alike: dict[object, list[Node]] = defaultdict(list)
         for node in sorted(store.nodes.values(), key=_began):
-            if node.source_id and node.created_at and node.result not in ("failure", *_OPEN):
+            if node.source_id and node.created_at and node.result not in ("failure", *OPEN):
                 self._alike[self._work(node)].append(node)
 
     @cached_property
@@ -48,8 +67,10 @@ class Recovery:
     def result(self, flow: Collection[Node]) -> FlowResult:
         if self.standing(flow):
             return "failed"
-        if still := [node for node in flow if self.is_open(node)]:
-            return "waiting" if any(map(self._waits, still)) else "unfinished"
+        if any(map(self.waits, flow)):
+            return "waiting"
+        if any(map(self.is_open, flow)):
+            return "unfinished"
         return "recovered" if any(node.result == "failure" for node in flow) else "finished"
 
     def standing(self, flow: Iterable[Node]) -> list[Node]:
@@ -61,7 +82,7 @@ class Recovery:
 
     def is_open(self, node: Node) -> bool:
         """Whether it is unfinished or paused, and nothing has answered or gone on from it."""
-        return node.result in _OPEN and not (
+        return node.result in OPEN and not (
             any(
                 (
                     marked(edge, "finishes")
@@ -74,11 +95,49 @@ class Recovery:
             or (node.result == "paused" and next(self._later(node), None))
         )
 
-    def _waits(self, node: Node) -> bool:
-        """Paused, or a call that was put off: its span has ended, and so has its agent's."""
+    def waits(self, node: Node) -> bool:
+        """Whether it is a question that nobody has answered, or has put one that has no row."""
+        store, id_ = self._store, node.outcome_id
+        asked = [store.nodes[e.target] for e in store.out_of.get(id_, ()) if _is_escalation(e)]
+        if asked and all(one.placeholder for one in asked):
+            return True
+        if not self.is_open(node):
+            return False
+        # A call that was put off: its span has ended, and so has its agent's.
         put_off = node.source_type == "tool" and node.status == "pending" and node.ended_at
         ended = (one.ended_at for one in self._around(node) if one.source_type == "agent")
-        return node.result == "paused" or bool(put_off and any(ended))
+        return (
+            node.result == "paused"
+            or word(node.source_type) in PEOPLE
+            or any(map(_is_escalation, store.into.get(id_, ())))
+            or bool(put_off and any(ended))
+        )
+
+    def is_origin(self, failure: Node) -> bool:
+        """Whether it failed of itself, and not with what it invoked or had its input from."""
+        store, id_ = self._store, failure.outcome_id
+        if self.failed_within(failure):
+            return False
+        # Without ends, nothing shows that it outlived what it invoked.
+        others = [
+            store.nodes[edge.target]
+            for edge in store.out_of.get(id_, ())
+            if _is_nesting(edge) and not (failure.ended_at and store.nodes[edge.target].ended_at)
+        ]
+        others += [
+            store.nodes[edge.source]
+            for edge in store.into.get(id_, ())
+            if edge.relation == "contributed-to" and not edge.via
+            if failure.source_type not in _DOERS
+            and not any(e.source == id_ for e in store.into.get(edge.source, ()))
+        ]
+        return not any(
+            one.result == "failure"
+            and one.who != failure.who
+            and one.outcome_id not in self.retried
+            and not (failure.source_type in _DOERS and one.source_type != PLUMBING)
+            for one in others
+        )
 
     def failed_within(self, node: Node) -> list[Node]:
         """The failed outcome that it invoked and ended with, that one's, and so on."""
@@ -140,7 +199,7 @@ class Recovery:
     def _work(self, node: Node) -> object:
         """A tool does one thing. Anything else may do many, so its invoker has to be the same."""
         work = node.correlation_id, node.source_type, node.source_id
-        if node.source_type in ("tool", "model", "policy"):
+        if node.source_type in _DOERS:
             return work
         links = self._store.into.get(node.outcome_id, ())
         invokers = frozenset(edge.source for edge in links if edge.relation == "invoked")
@@ -163,6 +222,10 @@ class Recovery:
 def _is_nesting(edge: Edge) -> bool:
     """A model that streams may still be writing while the tool that it asked for runs."""
     return edge.relation == "invoked" and not edge.via
+
+
+def _is_escalation(edge: Edge) -> bool:
+    return edge.relation == "escalated-to"
 
 
 def _is_silent(node: Node) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from pydantic import BaseModel, Field
 
-from pipeline.audit.contract import Answer, Edge, Evidence, Node
+from pipeline.audit.contract import STRENGTH, Answer, Edge, Evidence, Node
 from pipeline.audit.flow.order import NEVER
 from pipeline.audit.flow.recovery import PLUMBING, Recovery
 from pipeline.audit.flow.store import Store, context_with
@@ -14,8 +14,7 @@ from pipeline.text import clip
 _NAMED = 8  # inputs in one sentence
 _RESULTS = ("result", "document", "memory")
 _ONWARD = ("state", "resume", "approval")
-_NAMELESS = ("agent", "model", "LangGraph")  # what LangGraph calls nodes and graphs by itself
-_STRENGTH: dict[Evidence, int] = {"declared": 2, "observed": 1, "inferred": 0}
+NAMELESS = ("agent", "model", "LangGraph")  # what LangGraph calls nodes and graphs by itself
 
 
 class Input(BaseModel):
@@ -113,7 +112,7 @@ class Reliance:
             state = [e for e in self._into(around) if e.via in _ONWARD] if around else []
             for edge in *self._into(node), *state:
                 cause = self._store.nodes[edge.source]
-                evidence = min(so_far, edge.evidence, key=_STRENGTH.__getitem__)
+                evidence = min(so_far, edge.evidence, key=STRENGTH.__getitem__)
                 if edge.via in ("conversation", *_ONWARD) and edge.source not in seen:
                     seen.add(edge.source)
                     queue.append((cause, evidence))
@@ -154,7 +153,7 @@ class Reliance:
     def _agent_of(self, node: Node) -> Node | None:
         kinds = "agent", "workflow"
         around = [one for one in self._around(node) if one is not node and one.source_type in kinds]
-        named = [one for one in around[:2] if one.source_id not in _NAMELESS]
+        named = [one for one in around[:2] if one.source_id not in NAMELESS]
         return next(iter(named + around), None)
 
     def _around(self, node: Node | None) -> Iterator[Node]:

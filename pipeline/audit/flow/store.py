@@ -10,11 +10,12 @@ from typing import Any, Literal, LiteralString
 
 from neo4j import Transaction
 
-from pipeline.audit.contract import MAX_TEXT, Bound, Edge, Node, TimeRange
+from pipeline.audit.contract import MAX_TEXT, Bound, Edge, Node, Properties, TimeRange
 from pipeline.changes.times import to_datetime
 from pipeline.graph.connection import scalar
 from pipeline.graph.cypher import any_type, microseconds
-from pipeline.projections.lineage import LINK
+from pipeline.projections.configuration import properties_of
+from pipeline.projections.lineage import LINK, LINKS, OUTCOMES
 from pipeline.record.statuses import result_of
 from pipeline.settings import Settings
 
@@ -29,10 +30,17 @@ _IDS: tuple[LiteralString, ...] = (
     "status",
     "workflow_id",
 )
+
+
+def _extras(of: LiteralString, names: LiteralString) -> LiteralString:
+    return f"""[name IN {names} | CASE WHEN {of}[name] IS :: STRING
+        THEN left({of}[name], $text + 1) ELSE {of}[name] END]"""
+
+
 # A node that is not the caller's row shows nothing but its id, exactly like a placeholder.
 _NODE = f"""CASE WHEN n.tenant_id = $tenant THEN [
     {microseconds("n.created_at")}, {microseconds("n.ended_at")},
-    left(toStringOrNull(n.summary), $text + 1),
+    left(toStringOrNull(n.summary), $text + 1), {_extras("n", "$of_outcomes")},
     {", ".join(f"toStringOrNull(n.{name})" for name in _IDS)}
 ] ELSE toStringOrNull(n.outcome_id) END"""
 _ONE = f"""MATCH (n:Outcome {{outcome_id: $id}})
@@ -51,6 +59,8 @@ _OF_WORKFLOW = f"""MATCH (n:Outcome) USING INDEX n:Outcome(tenant_id)
     WHERE n.tenant_id = $tenant AND {_IN_WORKFLOW} AND {_IN_TIME} {_LISTED}"""
 _OF_FLOWS = f"""UNWIND $flows AS flow MATCH (n:Outcome) USING INDEX n:Outcome(correlation_id)
     WHERE n.correlation_id = flow AND n.tenant_id = $tenant {_LISTED}"""
+_OF_IDS = f"""UNWIND $ids AS id MATCH (n:Outcome) USING INDEX n:Outcome(outcome_id)
+    WHERE n.outcome_id = id AND n.tenant_id = $tenant {_LISTED}"""
 
 
 def _level(pattern: LiteralString) -> LiteralString:
@@ -63,7 +73,8 @@ def _level(pattern: LiteralString) -> LiteralString:
         WITH id, r, n ORDER BY r.link_id LIMIT $limit
         RETURN collect([id, n.outcome_id, CASE WHEN NOT n.outcome_id IN $ids THEN {_NODE} END,
             type(r), r.link_id, toStringOrNull(r.correlation_id),
-            left(toStringOrNull(r.context), $text + 1), {microseconds("r.created_at")}])"""
+            left(toStringOrNull(r.context), $text + 1), {microseconds("r.created_at")},
+            {_extras("r", "$of_links")}])"""
 
 
 _LEVEL = {
@@ -79,7 +90,7 @@ _AS_LINK = """AND NOT EXISTS {
         (:Outcome {outcome_id: child.causation_id})-[:invoked {tenant_id: $tenant}]->(child) }
     WITH id, child, n ORDER BY child.outcome_id LIMIT $limit"""
 _PARENT_LINK = f"""'invoked', '{PARENT_OF}' + child.outcome_id,
-    toStringOrNull(child.correlation_id), null, {microseconds("child.created_at")}"""
+    toStringOrNull(child.correlation_id), null, {microseconds("child.created_at")}, []"""
 _A_CHILD = """MATCH (child:Outcome) USING INDEX child:Outcome(causation_id)
     WHERE child.causation_id = $id AND child.tenant_id = $tenant RETURN $id LIMIT 1"""
 _BY_PARENT = {
@@ -124,7 +135,15 @@ class Store:
         self.read: dict[Way, set[str]] = defaultdict(set)  # none of their links is missing
         self.shortened: set[str] = set()  # the outcomes and links whose text was cut
         self._tx = tx
-        self._given = {"tenant": tenant, "text": MAX_TEXT}
+        self._of_outcomes, self._of_links = (
+            [*properties_of(settings, t)] for t in (OUTCOMES, LINKS)
+        )
+        self._given = {
+            "tenant": tenant,
+            "text": MAX_TEXT,
+            "of_outcomes": self._of_outcomes,
+            "of_links": self._of_links,
+        }
         self._results, self._parents = settings.results, settings.parent_links
 
     def find(self, outcome_id: str) -> Node | None:
@@ -147,6 +166,10 @@ class Store:
 
     def of_flows(self, flows: Collection[str], limit: int) -> list[Node]:
         return self._listed(_OF_FLOWS, flows=[*flows], limit=limit + 1) if flows else []
+
+    def of_ids(self, ids: Collection[str]) -> list[Node]:
+        """Those that are the tenant's rows, in order of time."""
+        return self._listed(_OF_IDS, ids=[*ids], limit=len(ids)) if ids else []
 
     def links(self, way: Way, ids: Collection[str], limit: int) -> list[Edge]:
         """Those of these outcomes. If there are more than `limit`, it may not be all."""
@@ -178,7 +201,7 @@ class Store:
     def _node(self, values: list[Any] | str) -> Node:
         if isinstance(values, str):
             return self.nodes.setdefault(values, Node(outcome_id=values, placeholder=True))
-        created_at, ended_at, summary, *ids = values
+        created_at, ended_at, summary, extras, *ids = values
         if (id_ := ids[0] or "") not in self.nodes:
             named = dict(zip(_IDS, ids, strict=True))
             self.nodes[id_] = Node(
@@ -187,29 +210,46 @@ class Store:
                 summary=self._text(id_, summary),
                 created_at=as_time(created_at),
                 ended_at=as_time(ended_at),
+                properties=self._properties(id_, self._of_outcomes, extras),
             )
         return self.nodes[id_]
 
     def _edge(self, source: str, target: str, *link: Any) -> None:
-        relation, link_id, flow, context, created_at = link
+        relation, link_id, flow, context, created_at, extras = link
         edge = self.edges[link_id] = Edge(
             link_id=link_id,
             source=source,
             target=target,
             relation=relation,
-            **_how_known(context),
+            **how_known(context),
             correlation_id=flow,
             context=self._text(link_id, context),
             created_at=as_time(created_at),
+            properties=self._properties(link_id, self._of_links, extras),
         )
         self.into[target].append(edge)
         self.out_of[source].append(edge)
+
+    def _properties(self, id_: str, names: list[str], values: list[Any]) -> Properties:
+        if any(isinstance(value, str) and len(value) > MAX_TEXT for value in values):
+            self.shortened.add(id_)
+        return shown(names, values, MAX_TEXT)
 
     def _text(self, id_: str, text: str | None) -> str | None:
         if text is not None and len(text) > MAX_TEXT:
             self.shortened.add(id_)
             return text[:MAX_TEXT]
         return text
+
+
+def shown(names: list[str], values: list[Any], characters: int) -> Properties:
+    """What we cannot have written is left out. Verify finds it."""
+    return {
+        name: value[:characters] if isinstance(value, str) else value
+        for name, value in zip(names, values, strict=False)
+        if isinstance(value, str | int | float)
+        or (isinstance(value, list) and all(isinstance(one, str | int) for one in value))
+    }
 
 
 def context_with(key: str, context: str | None) -> dict[str, Any]:
@@ -220,7 +260,7 @@ def context_with(key: str, context: str | None) -> dict[str, Any]:
     return {}
 
 
-def _how_known(context: str | None) -> dict[str, Any]:
+def how_known(context: str | None) -> dict[str, Any]:
     """A link that says nothing of it is declared."""
     said = context_with("evidence", context)
     if said.get("evidence") in _DERIVED:

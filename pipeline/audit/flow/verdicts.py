@@ -1,12 +1,15 @@
 """A verdict, and the doubts that keep it from being clean."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from pipeline.audit.contract import Honest
+from pipeline.audit.contract import Evidence, Honest, Node
+from pipeline.audit.flow.paths import Path
+from pipeline.settings.rules import GOVERNED
 from pipeline.text import clip, plural
 
 Verdict = Literal["violation", "cannot_tell", "clean"]
@@ -16,6 +19,12 @@ Code = Literal[
     "unknown_status",
     "unfinished",
     "no_policy",
+    "no_rule",
+    "unknown_action",
+    "missing_cause",
+    "no_subject",
+    "no_order",
+    "unseen_approval",
     "placeholder",
     "dead_letter",
     "cut",
@@ -45,7 +54,31 @@ _TEXTS: dict[Code, tuple[str, str]] = {
     ),
     "no_policy": (
         "{} ran in a flow in which no policy is recorded.",
-        "Record its checks with the source_type policy.",
+        "Record its checks with the source_type policy, or write a rule.",
+    ),
+    "no_rule": (
+        "No rule is set, so only governed-by links were followed.",
+        "Add [[rules]] to lineage.toml.",
+    ),
+    "unknown_action": (
+        "A rule names an action that never ran, and {} had a name much like it: {}.",
+        "Check the rule's spelling.",
+    ),
+    "missing_cause": (
+        "{} may have broken a rule, but a cause is missing.",
+        "Record the missing rows, or wait for them.",
+    ),
+    "no_subject": (
+        "A rule compares {1}, which is not known of {0}.",
+        "Send spans with content, or record it in the payload or as a mapped property.",
+    ),
+    "no_order": (
+        "{} followed checks that disagree, and nothing shows which was the latest.",
+        "Record each check's own time, or link them.",
+    ),
+    "unseen_approval": (
+        "{} went on after a pause, but no person's answer is recorded.",
+        "Record the answer as a human outcome among its causes.",
     ),
     "placeholder": (
         "Links name {} without a row.",
@@ -76,24 +109,74 @@ class Doubt(BaseModel):
     outcomes: list[str] = Field(description=f"The first {_LISTED} that it is about.")
 
 
-def doubt(code: Code, ids: Iterable[str], words: Iterable[str] = ()) -> Iterator[Doubt]:
-    """One, if there are any such outcomes."""
-    if found := [*ids]:
-        text, remedy = _TEXTS[code]
-        named = ", ".join(clip(one, 60) for one in sorted({*words})[:20])
-        reason = text.format(plural(len(found), "outcome"), named)
-        yield Doubt(code=code, reason=reason, remedy=remedy, outcomes=found[:_LISTED])
+class Violation(BaseModel):
+    """An action that succeeded against a rule, or against a policy that governed it."""
+
+    rule: str = Field(GOVERNED, description=f"`{GOVERNED}` where a link says it, and no rule.")
+    outcome_id: str
+    correlation_id: str | None
+    source_id: str | None = None
+    created_at: datetime | None = None
+    denial: str | None = Field(description="The decision that denied or broke, if there was one.")
+    reason: str
+    path: list[str] = Field(
+        description="To the action from the cause at fault, or else from where it all began."
+    )
+    evidence: Evidence = Field("declared", description="The weakest on the path.")
 
 
-def doubts_of(answer: Honest, *, cut: bool) -> Iterator[Doubt]:
+def violation(rule: str, action: Node, reason: str, path: Path, denial: str | None) -> Violation:
+    return Violation(
+        rule=rule,
+        **action.model_dump(include={"outcome_id", "correlation_id", "source_id", "created_at"}),
+        denial=denial,
+        reason=reason,
+        path=path.ids,
+        evidence=path.evidence,
+    )
+
+
+def verdict_of(violations: object, doubts: object) -> Verdict:
+    return "violation" if violations else "cannot_tell" if doubts else "clean"
+
+
+def fails(verdict: Verdict, *, strict: bool) -> bool:
+    return verdict == "violation" or (strict and verdict != "clean")
+
+
+class Doubts:
+    """Gathers them, so that each code comes once."""
+
+    def __init__(self) -> None:
+        self._ids: dict[Code, dict[str, None]] = defaultdict(dict)
+        self._words: dict[Code, set[str]] = defaultdict(set)
+
+    def add(self, code: Code, ids: Iterable[str], words: Iterable[str] = ()) -> None:
+        if found := dict.fromkeys(ids):
+            self._ids[code] |= found
+            self._words[code].update(words)
+
+    def listed(self) -> list[Doubt]:
+        return [_doubt(code, [*ids], self._words[code]) for code, ids in self._ids.items()]
+
+
+def _doubt(code: Code, ids: list[str], words: Iterable[str] = ()) -> Doubt:
+    text, remedy = _TEXTS[code]
+    named = ", ".join(clip(one, 60) for one in sorted(words)[:20])
+    reason = text.format(plural(len(ids), "outcome"), named)
+    return Doubt(code=code, reason=reason, remedy=remedy, outcomes=ids[:_LISTED])
+
+
+def doubts_of(answer: Honest, *, cut: bool, no_rule: bool = False) -> Iterator[Doubt]:
     """Those that hold for an answer as a whole."""
     through = answer.complete_through
     stale = through is None or datetime.now(UTC) - through > STALE
     holding: dict[Code, bool] = {
+        "no_rule": no_rule,
         "dead_letter": bool(answer.dead_letters),
-        "cut": cut or bool({*answer.truncated_by} - {"text"}),
+        "cut": cut or bool({*answer.truncated_by} - {"text", "page", "paths"}),
         "freshness": stale or answer.caught_up is False,
     }
     for code, holds in holding.items():
         if holds:
-            yield Doubt(code=code, reason=_TEXTS[code][0], remedy=_TEXTS[code][1], outcomes=[])
+            yield _doubt(code, [])

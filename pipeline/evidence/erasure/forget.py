@@ -14,7 +14,7 @@ from pipeline.bookkeeping.letters import Letter
 from pipeline.bookkeeping.waiting import pass_mark
 from pipeline.changes.marks import Repair
 from pipeline.errors import CannotRun
-from pipeline.evidence.erasure import spans
+from pipeline.evidence.erasure import findings, spans
 from pipeline.evidence.erasure.cutting import Copies, Topics
 from pipeline.evidence.erasure.erased import Erased, existing
 from pipeline.evidence.scopes import Scope, among
@@ -81,6 +81,7 @@ def forget(settings: Settings, scope: Scope, progress: Progress = no_progress) -
             if erasure.loose_links():
                 caught_up = erasure.from_graph()
         erasure.erased.spare_what_exists(sides)
+        findings.erase(sides.postgres, scope, erasure.erased.keys[OUTCOMES.name])
         result.left_in_graph = erasure.left_in_graph
         result.dead_letters_hidden, letter_ids = erasure.from_letters()
         result.rows_left = _counted(sides, scope).rows
@@ -110,6 +111,7 @@ class _Erasure:
         # These fail before anything is deleted, if this role may not.
         dismissals.require_right(postgres)
         spans.require_rights(postgres, scope)
+        findings.require_rights(postgres, scope)
         outcomes = self._sides.tables.get(OUTCOMES.name)
         spans.erase_user(postgres, scope, outcomes)
         erasures.note(postgres)

@@ -48,6 +48,12 @@ class Clue(NamedTuple):
     about: int = 0  # the agent that a handoff is to, or the guardrail that tripped within it
     awaits: bool = False  # only other spans tell how it ended
     is_tool: bool = False  # whatever kind a user has given it
+    named: Sequence[tuple[int, int]] = ()  # the identifiers in its arguments, each after its key
+
+    @property
+    def identifiers(self) -> set[int]:
+        """All that it was given, or gave."""
+        return {*self.took, *self.gave, *(value for _, value in self.named)}
 
 
 def tool_name(call: Call) -> str:
@@ -105,6 +111,7 @@ class Reader:
             "gave": prints.each(gave.identifiers | gave.amounts),
             "wrote": prints.each({p for text in texts for p in passages(text, _PASSAGES_GIVEN)}),
             "is_tool": meaning.kind == "tool",
+            "named": sorted((prints[k], prints[v]) for k, v in values.named(arguments, took)),
         }
 
     def _reply(self, reply: list[Message], found: dict[str, Any]) -> None:

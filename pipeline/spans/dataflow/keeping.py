@@ -48,12 +48,23 @@ _WRITE_SESSIONS = """INSERT INTO lineage.trace_sessions AS s (tenant_id, flow, s
     DO UPDATE SET began = excluded.began WHERE s.began <> excluded.began"""
 
 
+def stored_key(connection: Connection, tenant: str) -> bytes:
+    """Empty if the tenant has sent no span."""
+    found = scalar(connection, _KEY, tenant)
+    return b"" if found is None else hashlib.sha256(found).digest()
+
+
 def tenant_key(connection: Connection, tenant: str) -> bytes:
-    if (found := scalar(connection, _KEY, tenant)) is None:
+    if not (found := stored_key(connection, tenant)):
         insert = "INSERT INTO lineage.fingerprint_keys VALUES (%s, %s) ON CONFLICT DO NOTHING"
         connection.execute(insert, (tenant, secrets.token_bytes(32)))
-        found = scalar(connection, _KEY, tenant)
-    return hashlib.sha256(found).digest()
+    return found or stored_key(connection, tenant)
+
+
+def unpacked(blob: bytes) -> tuple[dict[str, Clue], list[str]]:
+    """A trace's clues, and the ids of its derived links."""
+    _, clues, links = orjson.loads(blob)
+    return {one[0]: Clue(*one) for one in clues}, links
 
 
 @dataclass(slots=True)
@@ -117,8 +128,8 @@ class Keeping:
         if wanted := [name for name in names if name not in self._flows]:
             found = self._connection.execute(_READ, (self._tenant, wanted), binary=True)
             for name, blob in found:
-                _, clues, links = orjson.loads(blob)
-                self._flows[name] = Flow(name, {one[0]: Clue(*one) for one in clues})
+                clues, links = unpacked(blob)
+                self._flows[name] = Flow(name, clues)
                 self._stored[name] = _Stored(blob, frozenset(links))
 
     def _load_around(self, moments: dict[str, list[int]], on: int) -> set[str]:
@@ -197,9 +208,6 @@ class Keeping:
 
 
 def _identifiers(flow: Flow) -> str:
-    """Those in its tools' arguments and results, as an array that Postgres can index."""
-    found: set[int] = set()
-    for clue in flow.clues.values():
-        if clue.kind != "model":
-            found.update(clue.took, clue.gave)
+    """As an array that Postgres can index."""
+    found = set().union(*(clue.identifiers for clue in flow.clues.values()))
     return "{" + ",".join(map(str, sorted(found))) + "}"

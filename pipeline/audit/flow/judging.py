@@ -1,0 +1,134 @@
+"""Judges outcomes by the rules and by the policies that governed them."""
+
+from collections import defaultdict
+from functools import cached_property
+
+from pipeline.audit.contract import MAX_PATH, Evidence, Node
+from pipeline.audit.flow.denials import Denials
+from pipeline.audit.flow.grounds import Grounds
+from pipeline.audit.flow.paths import Path, Paths
+from pipeline.audit.flow.recovery import OPEN, PLUMBING, Recovery
+from pipeline.audit.flow.reliance import name_of
+from pipeline.audit.flow.rules import Broken, Rules, Unsure
+from pipeline.audit.flow.subjects import subjects
+from pipeline.audit.flow.verdicts import Code, Doubts, Violation, violation
+from pipeline.audit.reading import Reading
+from pipeline.settings.rules import GOVERNED, Rule
+
+_STEPS = ("tool", "agent", "step")
+_NO_ACTORS = ("model", "retriever", "memory", "handoff", PLUMBING)
+
+
+class Judge:
+    """The grounds hold the outcomes with all their causes. It does not read the graph."""
+
+    def __init__(self, reading: Reading, grounds: Grounds) -> None:
+        self.grounds, self._reading = grounds, reading
+        store, rules = grounds.store, reading.settings.rules
+        self.has_rules = bool(rules)
+        self._rules_for: dict[str | None, list[Rule]] = defaultdict(list)
+        for rule in rules:
+            for action in dict.fromkeys(rule.action):
+                self._rules_for[action].append(rule)
+        self._checks = {name for rule in rules for name in rule.requires}
+        named = self._checks | reading.settings.policies.keys()
+        self.policies = {
+            id_
+            for id_, node in store.nodes.items()
+            if node.source_type == "policy"
+            or (node.source_id in named and node.source_type in _STEPS)
+        }
+        governors = {edge.source for edge in store.edges.values() if edge.relation == GOVERNED}
+        self.deciding = self.policies | governors
+        self.gaps = store.nodes.keys() if reading.is_filling else reading.lettered
+        self.unsure = grounds.unsure(self.gaps)  # something may be missing among their causes
+        self.undecided: set[str] = set()  # the actions of which a rule could not tell
+
+    @cached_property
+    def denials(self) -> Denials:
+        return Denials(self.grounds.store, self.deciding)
+
+    @cached_property
+    def _rules(self) -> Rules:
+        store, rules = self.grounds.store, self._reading.settings.rules
+        unread = store.nodes.keys() - store.read["upstream"]
+        gaps = {*self.gaps, *unread, *(id_ for id_, n in store.nodes.items() if n.placeholder)}
+        about = {}
+        for key in {rule.same for rule in rules if rule.same}:
+            names = {name for r in rules if r.same == key for name in (*r.action, *r.causes)}
+            nodes = [node for node in store.nodes.values() if node.source_id in names]
+            about[key] = subjects(self._reading, nodes, key)
+        return Rules(rules, store, gaps, about)
+
+    @cached_property
+    def _recovery(self) -> Recovery:
+        return Recovery(self.grounds.store)
+
+    def violations(self, node: Node, doubts: Doubts) -> list[Violation]:
+        """One for each rule that it broke. What may have broken one goes into the doubts."""
+        found = []
+        for rule in self._rules_for.get(node.source_id, ()) if self._may_have_acted(node) else ():
+            finding = self._rules.check(rule, node)
+            if finding and node.result != "success":
+                code: Code = "unfinished" if node.result in OPEN else "unknown_status"
+                doubts.add(code, [node.outcome_id], [node.status or "no status"])
+            elif isinstance(finding, Unsure):
+                doubts.add(finding.code, [finding.about.outcome_id], [finding.word])
+            elif finding:
+                found.append(self._violation(rule, node, finding))
+            if isinstance(finding, Unsure):
+                self.undecided.add(node.outcome_id)
+        return found or self._against_its_policy(node)
+
+    def unexplained(self, node: Node, *, judged: bool = True) -> Node | None:
+        """A denial that this success came after, and may have acted against.
+
+        A rule says what a check guards. So that check's denial says nothing of another step, nor
+        of an action that is `judged` by the rule.
+        """
+        own = self._rules_for.get(node.source_id, ())
+        if node.result != "success" or node.outcome_id in self.policies:
+            return None
+        if not own and self.has_rules and node.source_type in _NO_ACTORS:
+            return None
+        settled = (
+            {name for rule in own for name in rule.requires if judged} if own else self._checks
+        )
+        return self.denials.unexplained(node, settled)
+
+    def _may_have_acted(self, node: Node) -> bool:
+        if node.result in OPEN:
+            return self._recovery.is_open(node) and not self._recovery.waits(node)
+        return node.result in ("success", "unknown")
+
+    def _against_its_policy(self, node: Node) -> list[Violation]:
+        into = self.grounds.store.into.get(node.outcome_id, ())
+        if (
+            (node.source_type, node.result) != ("tool", "success")
+            or node.outcome_id in self.unsure
+            or not any(edge.relation == GOVERNED for edge in into)
+            or not (denial := self.denials.overridden(node))
+        ):
+            return []
+        reason = (
+            f"The {node.who} succeeded, although the policy "
+            f"{denial.source_id or denial.outcome_id} "
+            f"{'denied it' if denial.result == 'denial' else 'broke'} and no approval is among "
+            "its causes."
+        )
+        path = Path([denial.outcome_id, node.outcome_id], "declared", 1)
+        return [violation(GOVERNED, node, reason, path, denial.outcome_id)]
+
+    def _violation(self, rule: Rule, action: Node, broken: Broken) -> Violation:
+        into, cause = self.grounds.store.into, broken.cause.outcome_id if broken.cause else None
+
+        def causes(id_: str) -> list[tuple[str, Evidence]]:
+            return [(edge.source, edge.evidence) for edge in into.get(id_, ())]
+
+        back = Paths([action.outcome_id], causes)
+        ends = (id_ for id_ in back.reached() if (id_ == cause if cause else not into.get(id_)))
+        path = back.to(next(ends, ""))
+        path = path._replace(ids=path.ids[::-1] if path.links else [action.outcome_id])
+        self._reading.cut("paths", path.links >= MAX_PATH)
+        reason = f"{name_of(action)} succeeded, although {broken.how}."
+        return violation(rule.name, action, reason, path, cause if broken.decided else None)

@@ -1,0 +1,108 @@
+"""One answer in the making: its transaction, and how far it can be trusted."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from typing import Any, LiteralString
+
+from neo4j import Transaction
+
+from pipeline.audit.contract import MAX_LETTERS, Honest, Limit, OpenLetter
+from pipeline.audit.flow.store import Store
+from pipeline.bookkeeping import letters
+from pipeline.bookkeeping.freshness import reading_fresh
+from pipeline.bookkeeping.letter_states import LetterStates
+from pipeline.bookkeeping.letters import Letter
+from pipeline.errors import NotFound, PipelineError
+from pipeline.graph.connection import Graph, scalar
+from pipeline.postgres.connection import Connection, connect
+from pipeline.postgres.payloads import Payloads
+from pipeline.projections.configuration import mapping_of
+from pipeline.projections.lineage import LINKS, OUTCOMES
+from pipeline.settings import Settings
+
+_LETTERS_READ = 10_000
+
+
+class Reading:
+    def __init__(
+        self, settings: Settings, tx: Transaction, honest: Honest, ends: ExitStack
+    ) -> None:
+        self.settings, self.tx, self.honest = settings, tx, honest
+        self.tenant = honest.tenant_id
+        self.store = self.new_store()
+        self.letters: list[Letter] = []  # the answer lists only the first
+        self._ends = ends
+
+    def new_store(self) -> Store:
+        """A question about many flows takes one for each batch, so that memory stays flat."""
+        return Store(self.tx, self.tenant, self.settings)
+
+    def ask(self, query: LiteralString, /, **given: Any) -> Any:
+        return scalar(self.tx, query, tenant=self.tenant, **given)
+
+    @cached_property
+    def postgres(self) -> Connection:
+        """Opened only by a question that needs what the graph never holds."""
+        connection = self._ends.enter_context(connect(self.settings))
+        connection.execute(f"SET statement_timeout = {self.settings.scan_timeout * 1000:.0f}")
+        return connection
+
+    @cached_property
+    def payloads(self) -> Payloads:
+        return Payloads(self.postgres, mapping_of(self.settings), self.tenant)
+
+    @property
+    def is_filling(self) -> bool:
+        """Then any row may be missing."""
+        return not (self.honest.complete_through or self.honest.read_through)
+
+    @property
+    def lettered(self) -> set[str]:
+        """The outcomes whose row, or a link into which, has a dead letter."""
+        return {outcome for letter in self.letters for outcome in letter.outcomes[-1:]}
+
+    def cut(self, limit: Limit, reached: object = True) -> None:
+        if reached and limit not in self.honest.truncated_by:
+            self.honest.truncated_by.append(limit)
+
+    def note_letters(self, **concerning: Any) -> None:
+        found = letters.concerning(self.tx, self.tenant, _LETTERS_READ, **concerning)
+        self.letters = self._undismissed(found)
+        self.honest.dead_letters = [
+            OpenLetter.model_validate(letter, from_attributes=True)
+            for letter in self.letters[:MAX_LETTERS]
+        ]
+        self.cut("dead_letters", len(self.letters) > MAX_LETTERS or len(found) == _LETTERS_READ)
+
+    def note_all_letters(self) -> None:
+        """A letter does not say of what time or source its row was."""
+        self.note_letters(tables=[OUTCOMES.name, LINKS.name])
+
+    def missing(self, what: str) -> NotFound:
+        hint = "If it is new, ask again and wait."
+        if self.is_filling:
+            hint = "The graph is still being filled, or its data was lost: see `lineage status`."
+        if self.honest.dead_letters:
+            letter = self.honest.dead_letters[0]
+            hint = f"A row of it could not be projected: {letter.reason} (dead letter {letter.id})"
+        return NotFound(f"The tenant {self.tenant} has no {what}. {hint}")
+
+    def _undismissed(self, found: list[Letter]) -> list[Letter]:
+        """Dismissals are in Postgres. Without it, it is safer to list them all."""
+        if found:
+            with suppress(PipelineError):
+                states = LetterStates.read(self.settings)
+                return [letter for letter in found if states.of(letter) == "open"]
+        return found
+
+
+@contextmanager
+def begin(settings: Settings, graph: Graph, tenant: str, timeout: float) -> Iterator[Reading]:
+    with reading_fresh(graph, timeout) as (freshness, tx), ExitStack() as ends:
+        honest = Honest(
+            tenant_id=tenant,
+            complete_through=freshness.complete_through,
+            read_through=freshness.read_through,
+        )
+        yield Reading(settings, tx, honest, ends)
