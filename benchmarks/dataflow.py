@@ -19,11 +19,19 @@ import psycopg
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from benchmarks.workload import Workload, peak_mb, workload
+from pipeline.audit import Auditor
+from pipeline.graph.connection import Graph
 from pipeline.limits import within
 from pipeline.local import ports
+from pipeline.settings.rules import Rule
 
 _ROUNDS, _REQUESTS, _SPANS, _BYTES = 7, 20, 512, 16_000_000
 _RULES = "You handle refunds for a shop that sells furniture. Check each one against the policy. "
+_READ = "get_reservation_details"
+_WRITES = (
+    "cancel_reservation",
+    *(f"update_reservation_{part}" for part in ("flights", "baggages", "passengers")),
+)
 Message = dict[str, Any]
 
 
@@ -252,6 +260,37 @@ def tau_bench(load: Workload, file: Path) -> None:
             ]
     for name, results in checks.items():
         print(f"{name}: {sum(results):,} of {len(results):,}")
+    _writes_without_a_read(load, runs)
+
+
+def _writes_without_a_read(load: Workload, runs: dict[str, list[Message]]) -> None:
+    """A rule, beside a plain walk through each transcript."""
+    writes, unread = 0, set()
+    for flow, messages in runs.items():
+        read, asked = set(), {}
+        for at, message in enumerate(messages):
+            asked |= {call["id"]: call["function"] for call in message.get("tool_calls") or ()}
+            if message["role"] == "tool" and not message["content"].startswith("Error"):
+                call = asked[message["tool_call_id"]]
+                reservation = json.loads(call["arguments"]).get("reservation_id")
+                if call["name"] == _READ:
+                    read.add(reservation)
+                elif call["name"] in _WRITES:
+                    writes += 1
+                    unread |= set() if reservation in read else {(flow, str(at))}
+    rule = Rule(name="read", action=_WRITES, requires_success=_READ, same="reservation_id")
+    load.stream(workers=1)
+    with Graph(load.settings) as graph:
+        auditor = Auditor(load.settings.model_copy(update={"rules": [rule]}), graph, "tau")
+        answer = auditor.violations()
+        found = {
+            (one.correlation_id, auditor.details(one.outcome_id).outcome.summary)
+            for one in answer.violations
+        }
+    print(
+        f"of {writes} writes, {len(unread)} had no read by the transcripts and {len(found)} by the "
+        f"rule; {len(found ^ unread)} differ, with {len(answer.doubts)} doubts"
+    )
 
 
 def _leaves(value: Any, key: str = "") -> Iterator[tuple[str, str]]:

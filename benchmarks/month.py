@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from typing import Any
 
 import orjson
@@ -75,17 +76,21 @@ class Flow:
 class Month:
     """`truths` has, by story, the ids of the flows or outcomes that it planted."""
 
-    def __init__(self, flows: int, tenant: str = "acme", start: datetime = START) -> None:
+    def __init__(self, flows: int, tenant: str = "acme") -> None:
         self.truths: dict[str, list[str]] = defaultdict(list)
-        self._random = random.Random(f"{tenant} {start}")
-        self._count, self._tenant, self._start = flows, tenant, start
+        self._random = random.Random(f"{tenant} {START}")
+        self._count, self._tenant = flows, tenant
         stories = [story for story, count in _PLANTED.items() for _ in range(count)]
-        places = self._random.sample(range(flows), len(stories)) if start == START else ()
-        self._stories = dict(zip(places, stories, strict=False))
+        places = self._random.sample(range(flows), len(stories))
+        self._stories = dict(zip(places, stories, strict=True))
+        self._unwritten = self._flows()
 
-    def write(self, postgres: psycopg.Connection[Any], schema: str = "lineage") -> None:
-        flows = self._flows()
-        while some := [flow for _, flow in zip(range(500), flows, strict=False)]:
+    def write(
+        self, postgres: psycopg.Connection[Any], schema: str = "lineage", most: int | None = None
+    ) -> None:
+        """The next flows, in order of time."""
+        flows = islice(self._unwritten, most)
+        while some := [*islice(flows, 500)]:
             with postgres.transaction(), postgres.cursor() as cursor:
                 for table, columns, rows in (
                     ("outcomes", _OUTCOMES, (row for flow in some for row in flow.outcomes)),
@@ -108,7 +113,7 @@ class Month:
                 uuid.UUID(int=chance.getrandbits(128)).hex,
                 self._tenant,
                 "exchanges" if story == "address" else "refunds",
-                self._start + timedelta(DAYS) * number / self._count,
+                START + timedelta(DAYS) * number / self._count,
                 {"user": f"user-{user}", "session": f"chat-{user}-{number * 3 // self._count}"},
             )
             if story == "paid" and BAD_FROM <= flow.now < BAD_UNTIL and chance.random() < 0.5:

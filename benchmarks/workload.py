@@ -155,7 +155,7 @@ class Workload:
     def start(self, *arguments: str, **env: str) -> psutil.Popen:
         """A `lineage` command in the background. Its errors go to our standard error."""
         command = [sys.executable, "-m", "pipeline", *arguments]
-        return psutil.Popen(command, env=self._environment() | {"LINEAGE_LOG_LEVEL": "error"} | env)
+        return psutil.Popen(command, env=self.environment() | {"LINEAGE_LOG_LEVEL": "error"} | env)
 
     @contextmanager
     def running(self, workers: int = 2, **env: str) -> Iterator[psutil.Popen]:
@@ -171,13 +171,13 @@ class Workload:
             run.terminate()
             run.wait()
 
-    def _environment(self) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         outside = {k: v for k, v in os.environ.items() if not k.startswith("LINEAGE_")}
         return outside | self.stack.env() | self.env
 
     def command(self, *arguments: str) -> Measured:
         """Time a whole `lineage` command, its start-up included. It must succeed."""
-        env = self._environment()
+        env = self.environment()
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
             began, peak = time.perf_counter(), 0.0
             process = psutil.Popen(

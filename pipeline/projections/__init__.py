@@ -5,7 +5,7 @@ A new table joins an optional family, such as that in `memory/`, or a new one in
 
 from pipeline.projections import memory
 from pipeline.projections.families import Family, Index, index
-from pipeline.projections.lineage import LINKS, OUTCOMES, SEARCHED, WORDS_INDEX
+from pipeline.projections.lineage import LINKS, OUTCOMES, SEARCHED, TIME_INDEX, WORDS_INDEX
 from pipeline.projections.registry import AGENTS, ENTRY, ESCALATION, ESCALATIONS
 
 _EVERY_WORD = (
@@ -21,7 +21,7 @@ LINEAGE = Family(
         index("RANGE", "Outcome", "correlation_id"),
         index("RANGE", "Outcome", "causation_id"),
         index("RANGE", "Outcome", "tenant_id"),
-        Index("lineage_outcomes_by_time", "RANGE", "Outcome", ("tenant_id", "created_at")),
+        Index(TIME_INDEX, "RANGE", "Outcome", ("tenant_id", "created_at")),
         Index(WORDS_INDEX, "FULLTEXT", "Outcome", SEARCHED, config=_EVERY_WORD),
         index("RANGE", "Agent", "agent_id"),
         index("RANGE", ENTRY.label, "tenant_id"),

@@ -42,6 +42,7 @@ _OUTCOME_COLUMNS: dict[LiteralString, ColumnType] = {
 OUTCOME = NodeKind(
     "Outcome", key="outcome_id", times=("created_at", "ended_at"), usual=tuple(_OUTCOME_COLUMNS)
 )
+TIME_INDEX = "lineage_outcomes_by_time"
 WORDS_INDEX: LiteralString = "lineage_outcome_words"
 SEARCHED: tuple[LiteralString, ...] = (
     "summary",

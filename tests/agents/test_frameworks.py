@@ -42,9 +42,14 @@ class Run:
             if (context := json.loads(link["context"])).get("evidence") == evidence
         ]
 
-    def ask(self, question, *flags, flow=-1):
+    def ask(self, question, *flags, flow=-1, **env):
         scope = "--tenant", self._tenant, "--correlation-id", self.flows[flow]
-        return self._rig.cli("audit", question, *scope, "--json", *flags).json
+        return self._rig.cli("audit", question, *scope, "--json", *flags, **env).json
+
+    def across(self, question, *flags, **env):
+        return self._rig.cli(
+            "audit", question, "--tenant", self._tenant, "--json", *flags, **env
+        ).json
 
 
 @pytest.fixture(scope="module")
@@ -122,6 +127,34 @@ def test_a_refund_after_a_denial_is_explained_and_is_not_clean(run, framework):
     assert any(row["workflow_id"] for row in played.rows)
     models = [json.loads(row["payload"]) for row in played.rows if row["source_type"] == "model"]
     assert {payload["output_tokens"] for payload in models} == {5}
+
+
+def with_rule(**more):
+    rule = {"name": "checked", "action": "issue_refund", "requires": "policy_check"} | more
+    return {"LINEAGE_RULES": json.dumps([rule])}
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_with_one_rule_exactly_the_refunds_after_a_denial_violate_it(run, framework):
+    played = {one: run(framework, one) for one in FRAMEWORKS[framework][-1]}
+    found = played["bypass"].across("violations", **with_rule())["violations"]
+    scenario_of = {flow: name for name, one in played.items() for flow in one.flows}
+    broke = played.keys() & {"bypass", "approval", "review"}
+    assert sorted(scenario_of[one["correlation_id"]] for one in found) == sorted(broke)
+    excused = played["bypass"].across("violations", **with_rule(unless_approved=True))["violations"]
+    assert {scenario_of[one["correlation_id"]] for one in excused} == broke - {"approval"}
+    for name in played.keys() & {"ok", "denied", "bypass"}:
+        audit = played[name].ask("policy-audit", "--wait", "60", **with_rule())
+        assert audit["verdict"] == ("violation" if name == "bypass" else "clean"), audit["doubts"]
+
+
+@having("bypass")
+def test_the_impact_of_the_lookup_holds_the_refund_and_its_agent(run, framework):
+    played = run(framework, "bypass")
+    for start in ("--source", "order_lookup"), ("--value", "C-4711"):
+        affected = played.across("impact", *start)["affected"]
+        own = {one["source_id"]: one for one in affected if one["correlation_id"] in played.flows}
+        assert own["issue_refund"]["agent"] == "refund_agent"
 
 
 @having("retry")

@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
-import jsonschema
 import pytest
 
 from pipeline.audit import AuditRequest
 from pipeline.audit.schemas import schemas
+from tests.support.asking import valid
 from tests.support.cases import at, record_loan
 
 SCHEMAS = Path(__file__).parents[2] / "schemas" / "audit"
@@ -18,11 +18,6 @@ def loan(shared):
     record_loan(shared)
     shared.wait()
     return shared
-
-
-def valid(name, answer):
-    jsonschema.validate(answer, json.loads((SCHEMAS / f"{name}.json").read_text()))
-    return answer
 
 
 def ask(rig, query, *flags, flow="loan", **env):

@@ -18,6 +18,13 @@ create_relations delete_entities delete_relations search_memories find_memories_
 list_allowed_types list_allowed_relation_types get_neo4j_schema read_neo4j_cypher
 gds_create_projection gds_drop_projection gds_pagerank gds_louvain gds_wcc"""
 AUDITS = {"lineage_trace", "decision_explanation", "policy_audit", "run_summary"}
+QUESTIONS = {
+    *AUDITS,
+    "details",
+    "escalation",
+    "dependencies",
+    *("flows", "impact", "violations", "failures", "compare", "waiting"),
+}
 PATIENT = {"LINEAGE_MCP_WAIT": "90"}
 
 
@@ -208,6 +215,8 @@ def test_the_auditor_and_the_reflector_have_their_own_tools_and_no_others(rig, m
             Recorder(connection).record(outcome, [Cause(f"{tenant}-a")])
         causes = [Cause(f"wide-{n:040}") for n in range(450)]
         Recorder(connection).record(Outcome("hub", "ours", "wide"), causes)
+        for n in range(450):
+            Recorder(connection).record(Outcome(f"after-{n:040}", "ours", "after"), [Cause("hub")])
     for name in "Jon Smith", "John Smith":
         memory.curator("pairs", wait=60).upsert_entity(
             entity_type="Person", properties={"name": name}
@@ -215,7 +224,7 @@ def test_the_auditor_and_the_reflector_have_their_own_tools_and_no_others(rig, m
 
     uri = {"NEO4J_URI": "", "NEO4J_URL": rig.env["NEO4J_URI"]}
     with over_stdio(rig, "--tenant", "ours", "--role", "os-agt-008", **uri) as auditor:
-        assert auditor.tools().keys() == {*AUDITS, "details", "flows", "escalation", "dependencies"}
+        assert auditor.tools().keys() == QUESTIONS
         for name in AUDITS:
             assert auditor(name, correlation_id="ours")["placeholders"] == ["ours-a"]
             assert auditor.trust["complete_through"]
@@ -223,6 +232,13 @@ def test_the_auditor_and_the_reflector_have_their_own_tools_and_no_others(rig, m
         wide = auditor("lineage_trace", correlation_id="wide")
         assert (wide["truncated_by"], len(wide["edges"]) > 100) == (["edges"], True)
         assert {edge["source"] for edge in wide["edges"]} == set(wide["placeholders"])
+        assert auditor("impact", outcome="ours-a")["affected"][0]["path"] == ["ours-a", "ours-b"]
+        assert (auditor("failures", since="1d")["total"], auditor("waiting")["total"]) == (1, 0)
+        assert auditor("violations")["verdict"] == "cannot_tell"
+        assert auditor("compare", flow="ours", other="ours")["alike"] == 1
+        page = auditor("impact", outcome="hub")  # it is made smaller, and not cut
+        rest = auditor("impact", outcome="hub", cursor=page["next_cursor"], limit=1)
+        assert rest["affected"][0]["outcome_id"] == f"after-{len(page['affected']):040}"
         assert auditor("escalation")["agents"] == []
         assert "Unknown tool" in auditor.refused("navigate_genesis")
     with over_stdio(rig, "--tenant", "pairs", "--role", "reflector", NEO4J_NAMESPACE="my") as agent:
@@ -244,7 +260,7 @@ def test_over_the_network_a_token_gives_the_tenant_and_the_role(rig, transport, 
     with connect(url.rstrip("/"), token(rig, "other", "curator")) as agent:
         assert agent("find_memories_by_name", names=[day])["entities"] == []
     with connect(url, token(rig, transport, "auditor")) as agent:
-        assert agent.tools().keys() == {*AUDITS, "details", "flows", "escalation", "dependencies"}
+        assert agent.tools().keys() == QUESTIONS
         assert "Unknown tool" in agent.refused("navigate_genesis")
 
     bearer = {"Authorization": f"Bearer {ours}"}

@@ -23,6 +23,7 @@ HOSTILE_TRACE = {"query_type": "lineage_trace", "correlation_id": HOSTILE[0]}
 ROUTES = {
     "/v1/audit": "post",
     "/v1/flows": "get",
+    **{f"/v1/{name}": "get" for name in ("impact", "violations", "failures", "compare", "waiting")},
     "/v1/escalation": "get",
     "/v1/dependencies": "get",
     "/v1/details": "get",
@@ -82,6 +83,18 @@ def test_another_tenants_ids_answer_exactly_like_ids_that_do_not_exist(served):
             client.get("/v1/flows"),
             client.get("/v1/flows", params={"search": "secret"}),
             client.get("/v1/flows", params={"failed": True}),
+            *(client.get(f"/v1/{name}") for name in ("violations", "failures", "waiting")),
+            *(client.get("/v1/flows", params={name: "secret"}) for name in ("agent", "user")),
+            *(
+                client.get("/v1/impact", params={start: name, "format": format_})
+                for start in ("outcome", "source", "value", "document")
+                for name in ("secret", "seen", "own")
+                for format_ in ("json", "csv")
+            ),
+            *(
+                client.get("/v1/compare", params={"flow": "mine", "other": o})
+                for o in ("mine", "hidden")
+            ),
             client.get("/v1/escalation"),
             *(client.get("/v1/details", params={"id": id_}) for id_ in ("secret", "seen")),
             client.get("/v1/dependencies", params={"type": "agent", "id": "secret"}),
@@ -102,6 +115,7 @@ def test_another_tenants_ids_answer_exactly_like_ids_that_do_not_exist(served):
                 source_type="agent",
                 source_id="secret",
                 status="failed",
+                payload={"user": "secret", "documents": ["secret"]},
             )
         rig.outcome("bad", "d", correlation_id="mine", status="x" * 2000)
         for ends in ("secret", "seen"), ("secret", "own"), ("own", "twin"):
