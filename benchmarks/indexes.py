@@ -26,7 +26,7 @@ _ROWS_PER_FLOW = 21
 def worker() -> None:
     """One that does not put the indexes back."""
     others = [one for one in schema.wanted() if one.name not in (TIME_INDEX, WORDS_INDEX)]
-    with mock.patch.object(schema, "wanted", lambda *_: others):
+    with mock.patch.object(schema, "wanted", return_value=others):
         sys.argv = ["lineage", "run"]
         lineage()
 

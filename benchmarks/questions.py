@@ -192,9 +192,7 @@ def main() -> None:
         print(f"{load.cypher(WRITTEN)[0][0]:,} rows")
         for name, short in days[0].items():
             long = days[1][name]
-            print(
-                f"{name} of one day: {short:,.0f} ms in 3 days, {long:,.0f} in 30: {long / short:.2f}"
-            )
+            print(f"{name}, a day of 3: {short:,.0f} ms, of 30: {long:,.0f} ms, {long / short:.2f}")
         postgres.execute(_INDEXES.encode())
         beside_sql(auditor, postgres, month)
         webhooks(load, 500)

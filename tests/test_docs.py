@@ -109,6 +109,7 @@ def test_the_examples_run_in_the_order_in_which_a_reader_meets_them(bare):
         '"refund"', repr(held["correlation_id"])
     )
     assert "'denial': 1" in python(bare, f"{asking}print(summary.by_result)")
+    assert held["correlation_id"] in python(bare, examples("docs/questions.md", "python")[0])
     (match,) = examples("docs/data-model.md", "cypher")
     bare.link(held["causation_id"], held["outcome_id"], "contributed-to", "globex")
     bare.wait()

@@ -7,6 +7,7 @@ import pytest
 
 from pipeline.errors import CannotRun
 from pipeline.settings import load_settings
+from tests.support.manual import examples
 
 FIRST = '# Ours\n[[rules]]\nname = "one"\naction = "pay"\nrequires = "check"\n\n'
 SECOND = f'{FIRST}[[rules]]\nname = "two"\n'
@@ -63,6 +64,13 @@ def test_a_mistake_names_its_line_and_no_secret(load, saved, text, said):
     with pytest.raises(CannotRun, match=said) as raised:
         load(saved(text))
     assert not any(secret in str(raised.value) for secret in ("hunter2", "chat.example", SECRET))
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/rules.md", "docs/webhooks.md"])
+def test_the_manuals_examples_load(load, page):
+    (text,) = examples(page, "toml")
+    settings = load(text)
+    assert len(settings.rules + settings.webhooks) == text.count("[[")
 
 
 def test_names_may_be_lists_and_times_may_be_spans(load):

@@ -285,3 +285,26 @@ tests:
             exp_annotations:
               summary: More than 5% of API requests fail on the server's side.
               runbook: docs/runbook.md#lineageapierrors
+
+  - name: watching and a receiver stand still
+    interval: 1m
+    input_series:
+      - {series: lineage_watched_through_timestamp_seconds, values: 0+60x20 1200x30}
+      - {series: 'lineage_webhook_backlog{webhook="chat"}', values: 1x9 0 2x40}
+    alert_rule_test:
+      - {alertname: LineageWatchingStalled, eval_time: 29m, exp_alerts: []}
+      - alertname: LineageWatchingStalled
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: New rows are not watched for findings.
+              runbook: docs/runbook.md#lineagewatchingstalled
+      - {alertname: LineageWebhookBacklog, eval_time: 35m, exp_alerts: []}
+      - alertname: LineageWebhookBacklog
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {severity: warning, webhook: chat}
+            exp_annotations:
+              summary: The webhook chat does not accept its messages.
+              runbook: docs/runbook.md#lineagewebhookbacklog

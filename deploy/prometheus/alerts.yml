@@ -158,3 +158,19 @@ groups:
         annotations:
           summary: More than 5% of API requests fail on the server's side.
           runbook: docs/runbook.md#lineageapierrors
+
+      - alert: LineageWatchingStalled
+        expr: time() - max by (namespace) (lineage_watched_through_timestamp_seconds) > 600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: New rows are not watched for findings.
+          runbook: docs/runbook.md#lineagewatchingstalled
+
+      - alert: LineageWebhookBacklog
+        expr: max by (namespace, webhook) (lineage_webhook_backlog) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook {{ $labels.webhook }} does not accept its messages.
+          runbook: docs/runbook.md#lineagewebhookbacklog

@@ -17,6 +17,12 @@ from pipeline.projections.lineage import OUTCOMES
 _INDEXED = 100  # characters of a session or a user, as in schemas/sql
 _NO_VALUES = ["input_tokens", "output_tokens", "attributes", "events", "span_id"]
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})")
+_ANY = sql.SQL("payload IS NOT NULL")
+
+
+def says(fact: object, value: str) -> bool:
+    """An id may be recorded as a number."""
+    return fact is not None and str(fact) == value
 
 
 class Payloads:
@@ -34,10 +40,16 @@ class Payloads:
         values = sql.SQL(", ").join(sql.SQL("payload -> {}").format(name) for name in names)
         return self._read(ids, sql.SQL("jsonb_build_array({})").format(values))
 
-    def _read(self, ids: Collection[str], value: sql.Composable) -> dict[str, Any]:
+    def of_version(self, ids: Collection[str], version: str) -> list[str]:
+        said = sql.SQL("payload ->> 'version' = {}").format(version)
+        return [*self._read(ids, sql.SQL("true"), said)]
+
+    def _read(
+        self, ids: Collection[str], value: sql.Composable, where: sql.Composable = _ANY
+    ) -> dict[str, Any]:
         if not (self._source and ids):
             return {}
-        where = sql.SQL("{} AND payload IS NOT NULL").format(self._own)
+        where = sql.SQL("{} AND {}").format(self._own, where)
         found = rows.values_of(self._connection, self._source, ids, value, where)
         return {id_: orjson.loads(text) for id_, text in found}
 

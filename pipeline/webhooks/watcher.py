@@ -102,6 +102,7 @@ def _sending(settings: Settings, receivers: list[Receiver]) -> Iterator[list[thr
         for receiver, own in zip(receivers, news, strict=True):
             given = receiver, settings.name, lend, own, ended
             threading.Thread(target=deliver, args=given, daemon=True).start()
+        metrics.WATCHED_THROUGH.value = 0
         try:
             yield news
         finally:

@@ -14,6 +14,7 @@ import yaml
 from tests.deploy.rendered import KUBERNETES, KUSTOMIZATIONS, containers, objects
 from tests.deploy.tools import ROOT, output, prometheus_program
 from tests.support.manual import anchors
+from tests.support.receivers import Receiver
 from tests.support.rig import free_port
 from tests.support.waiting import until
 
@@ -124,6 +125,7 @@ def test_probes_alerts_and_dashboard_fit_a_running_pipeline(fresh, tmp_path):
     fresh.link("o0", "o4", relation="no-such-relation", tenant="d")
     fresh.catch_up()  # so that the first figures of the whole pipeline are all known
     assert fresh.cli("verify").code == 1
+    fresh.use(Receiver(f"http://127.0.0.1:{api}").setting("unused", '"nobody"'))
     fresh.start_worker("--workers", "2", LINEAGE_METRICS_PORT=projector)
     fresh.spawn("serve", "--port", str(api), LINEAGE_METRICS_PORT=api_metrics)
 

@@ -14,9 +14,9 @@ SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
 
 
 class Receiver:
-    def __init__(self):
+    def __init__(self, url=""):
         self.got = []  # each attempt: its id, its message, and the status that it was given
-        self.status, self.url = 200, ""
+        self.status, self.url = 200, url
         self.open = threading.Event()  # while it is clear, no request is answered
         self.open.set()
 

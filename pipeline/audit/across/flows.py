@@ -1,7 +1,7 @@
 """Finds a tenant's flows, latest first, which is how people get to an id."""
 
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Iterable, Iterator
+from itertools import count, islice
 from typing import Any
 
 from pydantic import Field, model_validator
@@ -14,9 +14,14 @@ from pipeline.audit.across.scanning import IN_PERIOD, TIME
 from pipeline.audit.flow.recovery import FlowResult
 from pipeline.audit.reading import Reading
 from pipeline.changes import keys
+from pipeline.postgres.payloads import says
 from pipeline.record.statuses import Result
 
 _FIRST_PART, _LARGEST_PART = 1_000, 64_000  # outcomes
+# After which part the indexes are asked, and for how many times the first part's size. One of
+# their hits costs as much as 15 outcomes of a part.
+_FEW = {0: 1, 5: 4, 8: 16}
+_MOST_AT_ONCE = 200  # flows
 _SOURCES = ("source", "agent", "tool", "model")
 # A flow with such a result has an outcome with one of these.
 _SIGNS: dict[FlowResult, tuple[Result, ...]] = {
@@ -26,14 +31,14 @@ _SIGNS: dict[FlowResult, tuple[Result, ...]] = {
     "waiting": ("unfinished", "paused"),
 }
 
-_MEETS_ANY = f"any(m IN $matches WHERE {MEETS})"
-_PLACED = f"""WITH DISTINCT {KEY} AS key
-    {MEMBERS} WHERE all(m IN $matches WHERE any(n IN members WHERE {MEETS}))
-    UNWIND members AS n WITH key, members, n WHERE {IN_PERIOD} AND {_MEETS_ANY}
-    WITH key, members, n ORDER BY n.created_at IS NULL, n.created_at DESC
-    WITH key, members, head(collect(n)) AS n
-    RETURN collect([{TIME}, key, CASE WHEN $ids_too THEN
-        [n IN members | [n.outcome_id, n.source_id]] END])"""
+_HITS = f""", $matches[0] AS m WHERE {MEETS} AND {IN_PERIOD}
+    RETURN collect([{TIME}, {KEY}, n.outcome_id])"""
+_IN_THEIR_FLOWS = f"WITH DISTINCT {KEY} AS key {MEMBERS} UNWIND members AS n WITH n {_HITS}"
+_CHECKED = f"""UNWIND $keys AS key {MEMBERS}
+    WHERE all(m IN $matches[1..] WHERE any(n IN members WHERE {MEETS}))
+    WITH key, members, $matches[0] AS m
+    RETURN collect([key, [n IN members WHERE {MEETS} AND {IN_PERIOD} | [{TIME}, n.outcome_id]],
+        CASE WHEN $ids_too THEN [n IN members | n.outcome_id] END])"""
 
 
 class Finding(Period, Paged):
@@ -73,13 +78,6 @@ class Finding(Period, Paged):
     def results(self) -> list[FlowResult]:
         return [result for result in _SIGNS if getattr(self, result)]
 
-    @property
-    def facts(self) -> dict[str, str]:
-        """Those that only Postgres has."""
-        return {
-            name: one for name in ("session", "user", "version") if (one := getattr(self, name))
-        }
-
 
 class Flows(Page):
     listed = "flows"
@@ -96,15 +94,18 @@ def find_flows(reading: Reading, asked: Finding) -> Flows:
 
 
 def matching_flows(reading: Reading, asked: Finding) -> Iterator[tuple[Place, Flow]]:
-    """Each stands at the latest of its outcomes in the period that meets a filter."""
-    wanted, at_once = asked.results, asked.limit + 1
-    for placed in _Search(reading, asked).batches():
-        while some := placed[:at_once]:
-            flows = described(reading, {key: time for _, key, time in some})
-            for (place, *_), flow in zip(some, flows, strict=True):
-                if flow and (flow.result in wanted or not wanted):
-                    yield place, flow
-            placed, at_once = placed[at_once:], min(2 * at_once, max(at_once, 500))
+    """Each stands at the latest of its outcomes in the period that meets the first filter."""
+    search, wanted, at_once = _Search(reading, asked), asked.results, asked.limit + 1
+    candidates = search.candidates()
+    while some := dict(islice(candidates, at_once)):
+        found = search.checked(some)
+        flows = described(
+            reading, {key: -at if at != UNDATED else None for key, (at, _) in found.items()}
+        )
+        for place, flow in zip(found.values(), flows, strict=True):
+            if flow and (flow.result in wanted or not wanted):
+                yield place, flow
+        at_once = max(min(2 * at_once, _MOST_AT_ONCE), at_once)
 
 
 class _Search:
@@ -114,69 +115,78 @@ class _Search:
     def __init__(self, reading: Reading, asked: Finding) -> None:
         self._reading, self._asked = reading, asked
         self._matches = _matches(reading, asked)
-        self._after = asked.after or (-UNDATED, "")
-        self._given = scanning.given_of(asked) | {
-            "matches": [one.given for one in self._matches or [matching.ANY]],
-            "ids_too": bool(asked.facts),
-        }
-        for name in asked.facts:
+        self._whose = {name: one for name in ("session", "user") if (one := getattr(asked, name))}
+        matches = [one.given for one in self._matches or [matching.ANY]]
+        self._given = scanning.given_of(asked) | {"matches": matches}
+        for name in *self._whose, *["version"] * bool(asked.version):
             reading.payloads.require(name)
 
-    def batches(self) -> Iterator[list[tuple[Place, Key, int | None]]]:
-        sizes = (min(_FIRST_PART * 4**round_, _LARGEST_PART) for round_ in count())
-        most, start = _FIRST_PART, -self._after[0]
-        rest = self._few(most, indexed=False)
-        parts = scanning.by_time(
-            self._reading, self._asked, start=start, backward=True, sizes=sizes
-        )
-        while rest is None and (part := next(parts, None)):
-            end = UNDATED if part.first == UNDATED else -part.first
-            yield self._in_order(part.ask(f"WHERE {_MEETS_ANY} {_PLACED}", **self._given), end)
-            self._after = max(self._after, (end + 1, ""))
-            if most < _LARGEST_PART and part.first != UNDATED:
-                rest, most = self._few(most, indexed=True), most * 4
-        if rest:
-            rows = scanning.these(self._reading, rest).ask(_PLACED, **self._given)
-            yield self._in_order(rows, UNDATED)
+    def candidates(self) -> Iterator[tuple[Key, Place]]:
+        """In order, each once."""
+        after, seen = self._asked.after or (-UNDATED, ""), set()
+        lists_lone_outcomes = bool(self._matches or self._whose)
+        for hits in self._hits(-after[0]):
+            kept = self._of_the_version(id_ for *_, id_ in hits)
+            placed = [(_place(time, *key), tuple(key)) for time, key, id_ in hits if id_ in kept]
+            for place, key in sorted(placed):
+                if place > after and key not in seen and (key[0] or lists_lone_outcomes):
+                    seen.add(key)
+                    yield key, place
 
-    def _few(self, most: int, *, indexed: bool) -> list[str] | None:
-        """An outcome of each flow that can meet some one filter."""
-        for name, value in self._asked.facts.items():
-            if name != "version":
-                ids = self._reading.payloads.where(name, value, most + 1)
-                if len(ids) <= most:
-                    return ids
-        found = (scanning.few(self._reading, match, most) for match in self._matches if indexed)
-        return next((ids for ids in found if ids is not None), None)
+    def checked(self, places: dict[Key, Place]) -> dict[Key, Place]:
+        """Those that meet all filters, and did not stand on an earlier page."""
+        given = self._given | {"keys": [*places], "ids_too": bool(self._whose)}
+        rows = self._reading.ask(_CHECKED, **given)
+        kept = self._of_the_version(id_ for _, hits, _ in rows for _, id_ in hits)
+        members = [id_ for *_, ids in rows for id_ in ids or ()]
+        facts = self._reading.payloads.facts(members, [*self._whose]) if members else {}
+        good = set()
+        for key, hits, ids in rows:
+            said = [facts[id_] for id_ in ids or () if id_ in facts]
+            own = (
+                any(says(one[at], value) for one in said)
+                for at, value in enumerate(self._whose.values())
+            )
+            if all(own) and (latest := [_place(time, *key) for time, id_ in hits if id_ in kept]):
+                good.add(min(latest))
+        return {key: place for key, place in places.items() if place in good}
 
-    def _in_order(self, rows: list[Any], end: int) -> list[tuple[Place, Key, int | None]]:
-        """A flow that stands later has been listed, and one that stands earlier will be."""
-        plain = not (self._matches or self._asked.facts)
-        placed = []
-        for time, (flow, lone), members in rows:
-            place = UNDATED if time is None else -time, keys.join(flow or "", lone or "")
-            if self._after < place and place[0] <= end and (flow or not plain):
-                placed.append((place, (flow, lone), time, members))
-        return sorted(one[:3] for one in self._with_facts(placed))
+    def _hits(self, start: int) -> Iterator[list[Any]]:
+        """Outcomes that meet the first filter. A later list has only earlier flows, or repeats."""
+        reading, asked = self._reading, self._asked
+        sizes = (min(_FIRST_PART << doubled, _LARGEST_PART) for doubled in count())
+        parts = enumerate(scanning.by_time(reading, asked, start=start, backward=True, sizes=sizes))
+        rest = self._few(_FIRST_PART, [])
+        for number, part in parts if rest is None else ():
+            yield part.ask(_HITS, **self._given)
+            if number in _FEW and (rest := self._few(_FEW[number] * _FIRST_PART, self._matches)):
+                break
+        if rest is not None:
+            ids, meet_the_first = rest
+            query = _HITS if meet_the_first else _IN_THEIR_FLOWS
+            yield scanning.these(reading, ids).ask(query, **self._given)
 
-    def _with_facts(self, placed: list[Any]) -> Iterator[Any]:
-        wanted, named = self._asked.facts, self._asked.sources.values()
-        ids = [id_ for *_, members in placed for id_, _ in members or ()]
-        facts = self._reading.payloads.facts(ids, [*wanted]) if wanted else {}
-        for one in placed:
-            met = {
-                name
-                for id_, source in one[-1] or ()
-                for name, value in zip(wanted, facts.get(id_, ()), strict=False)
-                if value is not None and str(value) == wanted[name]
-                if name != "version" or source in named
-            }
-            if len(met) == len(wanted):
-                yield one
+    def _few(self, most: int, matches: list[Match]) -> tuple[list[str], bool] | None:
+        """All outcomes that may meet some one filter, and whether that is the first."""
+        for name, value in self._whose.items():
+            if len(ids := self._reading.payloads.where(name, value, most + 1)) <= most:
+                return ids, False
+        for at, match in enumerate(matches):
+            if (found := scanning.few(self._reading, match, most)) is not None:
+                return found, at == 0
+        return None
+
+    def _of_the_version(self, ids: Iterable[str]) -> set[str]:
+        version = self._asked.version
+        return {*(self._reading.payloads.of_version([*ids], version) if version else ids)}
+
+
+def _place(time: int | None, flow: str | None, lone: str | None) -> Place:
+    return UNDATED if time is None else -time, keys.join(flow or "", lone or "")
 
 
 def _matches(reading: Reading, asked: Finding) -> list[Match]:
-    """Those that the indexes answer quickest come first."""
+    """Those that the indexes answer quickest come first, and of the words the longest."""
     settings, signs = reading.settings, {sign for one in asked.results for sign in _SIGNS[one]}
     return [
         *(matching.source(name, None if k == "source" else k) for k, name in asked.sources.items()),

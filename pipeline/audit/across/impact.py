@@ -127,10 +127,7 @@ def _starts(reading: Reading, asked: Origin) -> Iterator[list[str]]:
         if asked.version:
             reading.payloads.require("version")
         for ids in scanning.meeting(reading, matching.source(asked.source), asked):
-            if asked.version:
-                versions = reading.payloads.facts(ids, ["version"]).items()
-                ids = [id_ for id_, (v,) in versions if v is not None and str(v) == asked.version]
-            yield ids
+            yield reading.payloads.of_version(ids, asked.version) if asked.version else ids
     elif asked.fact:
         name = asked.fact.strip().lower()
         match = matching.source(name if ":" in name else f"fact:{name}", "memory")

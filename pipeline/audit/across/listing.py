@@ -51,7 +51,9 @@ class Flow(BaseModel):
     failures: int
     denials: int
     started_at: datetime | None
-    latest_at: datetime | None = Field(description="Of its latest outcome that meets a filter.")
+    latest_at: datetime | None = Field(
+        description="Of its latest outcome that meets the first filter."
+    )
     properties: Properties = Field({}, description="Each from its earliest outcome that has it.")
 
 
@@ -61,6 +63,8 @@ def key_of(node: Node) -> Key:
 
 def described(reading: Reading, latest: Mapping[Key, int | None]) -> list[Flow | None]:
     """In their order. None stands for one that has been deleted meanwhile."""
+    if not latest:
+        return []
     names = [*properties_of(reading.settings, OUTCOMES)]
     flows: dict[Key, Flow] = {}
     for (flow, lone), *row, values in reading.ask(_DESCRIBED, keys=[*latest], properties=names):

@@ -85,6 +85,7 @@ def words(text: str) -> list[Match]:
     pieces = [piece for piece in dict.fromkeys(text.split()) if piece.strip("\"'*?!.,;:()")]
     if len(pieces) > MOST_WORDS:
         raise BadInput(f"A search may have up to {MOST_WORDS} words.")
+    pieces.sort(key=len, reverse=True)
     return [_word(piece) for piece in pieces or text.split()[:MOST_WORDS]]
 
 

@@ -13,7 +13,8 @@ from pipeline.graph.connection import Refused
 from pipeline.projections.lineage import WORDS_INDEX
 
 _OUTCOMES_AT_ONCE = 20_000
-_FEW = 2_000
+_SHORT = 2  # parts
+_FEW = 20_000
 _ESCALATIONS_PER_HIT = 20  # that can be looked at in the time that a hit takes
 
 # In microseconds. It is quicker than `cypher.microseconds`, and null for what is no time.
@@ -61,13 +62,13 @@ def by_time(
     *,
     start: int | None = None,
     backward: bool = False,
-    sizes: Iterable[int] = repeat(_OUTCOMES_AT_ONCE),
+    sizes: Iterable[int] | None = None,
 ) -> Iterator[Part]:
     """From the time `start` on. Those without a time come last, in either direction."""
     first, last = period.ends
     if start is not None:
         first, last = (first, min(last, start)) if backward else (max(first, start), last)
-    for size in sizes:
+    for size in sizes or repeat(_OUTCOMES_AT_ONCE):
         if first > last:
             break
         far = reading.ask(_BACKWARD if backward else _FORWARD, **_times(first, last), size=size)
@@ -103,9 +104,15 @@ def few(reading: Reading, match: Match, most: int) -> list[str] | None:
 
 def meeting(reading: Reading, match: Match, period: Period) -> Iterator[list[str]]:
     """The ids of the outcomes that meet it, in no order."""
-    ids = few(reading, match, _FEW)
-    for part in by_time(reading, period) if ids is None else [these(reading, ids)]:
-        yield part.ask(_MEETING, match=match.given, **given_of(period))
+    given, seen = given_of(period) | {"match": match.given}, set[str]()
+    for number, part in enumerate(by_time(reading, period)):
+        # The index covers all history, so a short period is quicker without it.
+        if number == _SHORT and (ids := few(reading, match, _FEW)) is not None:
+            yield these(reading, {*ids} - seen).ask(_MEETING, **given)
+            return
+        found = part.ask(_MEETING, **given)
+        seen.update(found if number < _SHORT else ())
+        yield found
 
 
 def given_of(period: Period) -> dict[str, Any]:

@@ -35,8 +35,8 @@ export function markCurrentFlow() {
 function entry(flow) {
   const link = el(
     "a",
-    { href: linkTo({ flow: flow.correlation_id }, {}) },
-    el("strong", {}, flow.correlation_id),
+    flow.correlation_id ? { href: linkTo({ flow: flow.correlation_id }, {}) } : {},
+    el("strong", {}, flow.correlation_id ?? `${flow.outcome_id} (in no flow)`),
     flow.summary && el("span", {}, flow.summary),
     el("small", {}, `${moment(flow.started_at)} · ${plural(flow.outcomes, "outcome")}`),
     el(

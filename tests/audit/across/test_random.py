@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from pipeline.audit.across import flows
+from pipeline.audit.across import flows, scanning
 from tests.support.asking import every_page
 from tests.support.cases import at
 
@@ -79,6 +79,7 @@ def test_impact_violations_and_flows_equal_sql(shared, auditor, seed, monkeypatc
     tenant, ids = grow(shared, seed)
     given = {"tenant": tenant, "parents": seed % 3 == 0}
     asked = auditor(tenant, *RULES, parent_links=given["parents"])
+    monkeypatch.setattr(scanning, "_OUTCOMES_AT_ONCE", 10)
     links = {(a, b) for a, b, _ in ask_sql(shared, f"WITH {LINKS} TABLE links", **given)}
 
     def is_path(one):
