@@ -102,6 +102,11 @@ def test_the_examples_run_in_the_order_in_which_a_reader_meets_them(bare):
 
     connected = f"import psycopg\nconnection = psycopg.connect({bare.url!r}, autocommit=True)\n"
     python(bare, connected + examples("docs/recording.md", "python")[0])
+    recorder = "from pipeline.record import Recorder\nrecorder = Recorder(connection)\n"
+    python(bare, connected + recorder + examples("docs/rules.md", "python")[0])
+    bare.use(examples("docs/rules.md", "toml")[0])
+    found = bare.ok("audit", "violations", "--tenant", "acme", "--wait", "60", "--json").json
+    assert ([one["code"] for one in found["doubts"]], len(found["unused"])) == (["placeholder"], 2)
     for statement in examples("docs/recording.md", "sql"):
         bare.sql(statement)
     (held,) = bare.sql("SELECT * FROM lineage.outcomes WHERE source_id = 'hold'")

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, LiteralString
 
 from neo4j import Transaction
+from psycopg.errors import QueryCanceled
 
 from pipeline.audit.contract import MAX_LETTERS, Honest, Limit, OpenLetter
 from pipeline.audit.flow.store import Store
@@ -14,7 +15,7 @@ from pipeline.bookkeeping.freshness import reading_fresh
 from pipeline.bookkeeping.letter_states import LetterStates
 from pipeline.bookkeeping.letters import Letter
 from pipeline.errors import NotFound, PipelineError
-from pipeline.graph.connection import Graph, scalar
+from pipeline.graph.connection import Graph, TooMuch, scalar
 from pipeline.postgres.connection import Connection, connect
 from pipeline.postgres.payloads import Payloads
 from pipeline.projections.configuration import mapping_of
@@ -45,6 +46,7 @@ class Reading:
     def postgres(self) -> Connection:
         """Opened only by a question that needs what the graph never holds."""
         connection = self._ends.enter_context(connect(self.settings))
+        self._ends.enter_context(_in_time())
         connection.execute(f"SET statement_timeout = {self.settings.scan_timeout * 1000:.0f}")
         return connection
 
@@ -95,6 +97,14 @@ class Reading:
                 states = LetterStates.read(self.settings)
                 return [letter for letter in found if states.of(letter) == "open"]
         return found
+
+
+@contextmanager
+def _in_time() -> Iterator[None]:
+    try:
+        yield
+    except QueryCanceled as error:
+        raise TooMuch("A search of the payloads ran out of time.") from error
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """The answers about many flows as text."""
 
-import shlex
 from datetime import timedelta
 
 from pipeline.audit.across.comparison import Comparison, Difference
@@ -65,8 +64,10 @@ def _show_impact(found: Impact) -> None:
 def _show_violations(found: Violations) -> None:
     for one in found.violations:
         say(f"{moment(one.created_at)}  {one.rule}: {one.reason}")
-        say(f"  flow {one.correlation_id or '-'}, by {one.evidence} links: {_path(one.path)}")
-    say(f"{plural(len(found.violations), 'violation')} of {plural(len(found.rules), 'rule')}.")
+        say(f"  {_path(one.steps)} ({one.evidence})")
+        say(f"  outcome {one.outcome_id}, flow {one.correlation_id or '-'}")
+    rules = plural(len(found.rules), "rule")
+    say(f"{plural(len(found.violations), 'violation')}, with {rules} set.")
     for name in found.unused:
         say(f"The action of the rule {name} did not run.")
     show_doubts(found.doubts)
@@ -91,6 +92,8 @@ def _show_failures(found: Failures) -> None:
     say_table(("source", *_FIGURES, "failed with others", "since"), rows)
     if len(found.sources) == 1:
         _show_over_time(found.sources[0])
+    else:
+        say("--source shows one of them over time.")
     _show_cursor(found)
 
 
@@ -155,10 +158,10 @@ def _show_waiting(found: Waiting) -> None:
     _show_cursor(found)
 
 
-def _path(ids: list[str]) -> str:
-    return " → ".join(ids if len(ids) <= 4 else [ids[0], f"{len(ids) - 2:,} more", ids[-1]])
+def _path(steps: list[str]) -> str:
+    return " → ".join(steps if len(steps) <= 7 else [*steps[:3], "…", *steps[-3:]])
 
 
 def _show_cursor(page: Page) -> None:
     if page.next_cursor:
-        say(f"More follow with --cursor={shlex.quote(page.next_cursor)}, or take --all.")
+        say(f"More follow with --cursor={page.next_cursor}, or take --all.")

@@ -39,5 +39,5 @@ def webhooks(
         )
     else:
         say("There are none. Add [[webhooks]] to lineage.toml.")
-    if any(one.last_error for one in found.values()):
+    if any(one.last_error for one in found.values()) or (test and not found):
         raise typer.Exit(FINDING)

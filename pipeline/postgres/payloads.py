@@ -1,7 +1,9 @@
 """What one tenant's outcomes say in their `payload`, which never leaves Postgres."""
 
+import json
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -51,7 +53,12 @@ class Payloads:
             return {}
         where = sql.SQL("{} AND {}").format(self._own, where)
         found = rows.values_of(self._connection, self._source, ids, value, where)
-        return {id_: orjson.loads(text) for id_, text in found}
+        read = {}
+        for id_, text in found:
+            # Postgres allows any depth and any number, which orjson would round.
+            with suppress(ValueError, RecursionError):
+                read[id_] = json.loads(text)
+        return read
 
     def where(self, name: str, value: str, limit: int) -> list[str]:
         """Some outcomes with this session or user."""

@@ -68,7 +68,7 @@ def named(arguments: Any, took: Values) -> set[tuple[str, str]]:
             pending += [(key, one, depth - 1) for one in value if depth]
         elif (text := as_value(value)) and len(text) <= 128:
             is_number = text in took.amounts and text.isdecimal()
-            if _is_id(key) or is_number or text.lstrip("#") in took.identifiers:
+            if _is_id(key) or is_number or text in took.identifiers:
                 found.add((as_key(key), text))
     return found
 
@@ -79,10 +79,14 @@ def as_key(name: str) -> str:
 
 
 def as_value(value: Any) -> str:
-    """7731 is "7731". It is empty for what can be no identifier."""
+    """7731 and "#7731" are "7731". It is empty for what can be no identifier."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return str(value).strip().lower() if type(value) in (str, int) else ""
+    return str(value).strip().lstrip("#").lower() if type(value) in (str, int) else ""
+
+
+def stands_out(text: str) -> bool:
+    return in_text(text) == {text}
 
 
 def in_text(text: str) -> set[str]:

@@ -42,7 +42,16 @@ class Found:
 @dataclass
 class Examined:
     found: list[Found] = field(default_factory=list)
-    undecided: set[str] = field(default_factory=set)  # actions that may or may not break a rule
+    undecided: set[str] = field(default_factory=set)  # outcomes whose findings may stand or not
+    folded: set[str] = field(default_factory=set)  # against their policy, and found under a rule
+    failed: set[Key] = field(default_factory=set)  # the flows that could not be examined
+
+    def __ior__(self, other: "Examined") -> "Examined":
+        self.found += other.found
+        self.undecided |= other.undecided
+        self.folded |= other.folded
+        self.failed |= other.failed
+        return self
 
 
 def finding_id(pipeline: str, tenant: str, event: str, *about: str) -> str:
@@ -63,8 +72,12 @@ def examine(reading: Reading, flows: Collection[Key]) -> Examined:
             found = Found(id_, "violation", one.correlation_id, one.outcome_id, data, one.rule)
             examined.found.append(found)
         examined.undecided |= court.undecided
+        examined.folded |= court.folded
         if wanted - {"violation"}:
             for nodes, grounds in batches.with_flows(reading, part.ask(_SIGNS, match=signs.given)):
+                if grounds.cut:
+                    examined.undecided.update(node.outcome_id for node in nodes)
+                    continue
                 both = *_failed(reading, nodes, grounds), *_waiting(reading, nodes, grounds)
                 examined.found += [one for one in both if one.event in wanted]
     return examined
@@ -72,7 +85,7 @@ def examine(reading: Reading, flows: Collection[Key]) -> Examined:
 
 def _failed(reading: Reading, nodes: list[Node], grounds: Grounds) -> Iterator[Found]:
     store, by_flow, recovery = grounds.store, defaultdict(list), Recovery(grounds.store)
-    for node in () if grounds.cut else grounds.members.values():
+    for node in grounds.members.values():
         by_flow[key_of(node)].append(node)
     for flow, lone in dict.fromkeys(key_of(node) for node in nodes if node.result == "failure"):
         if not (standing := recovery.standing(by_flow[flow, lone])):
@@ -102,7 +115,7 @@ def _failed(reading: Reading, nodes: list[Node], grounds: Grounds) -> Iterator[F
 
 
 def _waiting(reading: Reading, nodes: list[Node], grounds: Grounds) -> Iterator[Found]:
-    for one in () if grounds.cut else questions(grounds.store, nodes):
+    for one in questions(grounds.store, nodes):
         yield Found(
             finding_id(reading.settings.name, reading.tenant, "waiting", one.outcome_id),
             "waiting",

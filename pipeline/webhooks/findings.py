@@ -1,7 +1,8 @@
 """A finding's life in Postgres: it settles, is raised once, and may be withdrawn."""
 
+import random
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import astuple, dataclass, replace
 from datetime import datetime, timedelta
 
@@ -85,6 +86,7 @@ class Round:
     stored: list[Finding]
     examined: Examined
     gone: set[str]  # the stored findings' outcomes that have no row any more
+    again: Collection[str] = ()  # outcomes whose flows could not be examined
 
     def save(self, connection: Connection, now: datetime) -> None:
         """Within the transaction that also moves our place in the log."""
@@ -107,6 +109,8 @@ class Round:
         connection.execute("DELETE FROM lineage.findings WHERE id = ANY (%s::text[])", (deleted,))
         connection.cursor().executemany(_WRITE, map(astuple, written))
         outbox.add(connection, self.settings, told)
+        if self.again:
+            put_off(connection, self.settings.name, self.tenant, self.again, now)
 
     def _holding(self, found: Found, old: Finding | None, now: datetime) -> Finding:
         where = self.settings.name, self.tenant, found.event, found.rule, found.flow
@@ -122,7 +126,11 @@ class Round:
 
     def _not_found(self, old: Finding) -> Finding | None:
         """Only what is shown not to hold is withdrawn. An erased outcome takes its own along."""
-        if old.outcome_id in self.gone or not old.told:
+        if old.outcome_id in self.gone:
+            return None
+        if (old.flow or None, None if old.flow else old.outcome_id) in self.examined.failed:
+            return replace(old, due=_later(self.began)) if old.due else old
+        if not old.told:
             return None
         if not old.is_raised:
             return replace(old, stands=False, due=None)
@@ -131,27 +139,34 @@ class Round:
         return replace(old, stands=False, told=old.told + 1)
 
     def _was_looked_for(self, old: Finding) -> bool:
+        if old.outcome_id in self.examined.undecided:
+            return False
         if old.rule is None:
             return any(hook.wants(self.tenant, old.event) for hook in self.settings.webhooks)
-        rules = {GOVERNED, *(rule.name for rule in self.settings.rules)}
-        return old.rule in rules and old.outcome_id not in self.examined.undecided
+        if old.rule == GOVERNED:
+            return old.outcome_id not in self.examined.folded
+        return any(rule.name == old.rule for rule in self.settings.rules)
 
 
 def put_off(
     connection: Connection, pipeline: str, tenant: str, ids: Collection[str], now: datetime
 ) -> None:
-    """These are examined again later, so that one tenant's trouble holds up no other."""
-    later = now + _AGAIN_AFTER
+    """These are examined again later, so that they hold up no others."""
     connection.execute(
-        "UPDATE lineage.findings SET due = %s WHERE pipeline = %s AND tenant_id = %s AND due <= %s",
-        (later, pipeline, tenant, now),
+        """UPDATE lineage.findings SET due = %s WHERE pipeline = %s AND tenant_id = %s
+        AND due <= %s AND outcome_id = ANY (%s::text[])""",
+        (_later(now), pipeline, tenant, now, [*ids]),
     )
-    connection.cursor().executemany(_WRITE, map(astuple, _reminders(pipeline, tenant, ids, later)))
+    reminders = (
+        Finding(
+            finding_id(pipeline, tenant, _AGAIN, id_), pipeline, tenant, _AGAIN, None, None, id_
+        )
+        for id_ in ids
+    )
+    rows = (astuple(replace(one, due=_later(now))) for one in reminders)
+    connection.cursor().executemany(_WRITE, rows)
 
 
-def _reminders(
-    pipeline: str, tenant: str, ids: Collection[str], due: datetime
-) -> Iterator[Finding]:
-    for id_ in ids:
-        name = finding_id(pipeline, tenant, _AGAIN, id_)
-        yield Finding(name, pipeline, tenant, _AGAIN, None, None, id_, due=due)
+def _later(now: datetime) -> datetime:
+    """At random, so that what failed together comes back apart."""
+    return now + _AGAIN_AFTER * random.uniform(1, 2)

@@ -65,6 +65,11 @@ def retry_later(connection: Connection, message: Pending, error: str) -> None:
     )
 
 
+def counts(connection: Connection, pipeline: str) -> dict[str, int]:
+    query = "SELECT webhook, count(*) FROM lineage.outbox WHERE pipeline = %s GROUP BY webhook"
+    return dict(connection.execute(query, (pipeline,)).fetchall())
+
+
 def backlogs(connection: Connection, pipeline: str) -> dict[str, Backlog]:
     return {
         name: Backlog(undelivered=count, oldest=oldest, last_error=error)

@@ -19,7 +19,6 @@ from pipeline.projections.checks import tenant_of
 from pipeline.projections.lineage import LINK, LINKS, OUTCOMES
 
 _TABLES = {table.name: table for table in (OUTCOMES, LINKS)}
-_AT_ONCE = 20_000
 
 _AT = """UNWIND $ids AS id MATCH (n:Outcome) USING INDEX n:Outcome(outcome_id)
     WHERE n.outcome_id = id"""
@@ -33,7 +32,7 @@ _ASKING = f"""{_AT} WITH n AS answer MATCH (answer)<-[r:{any_type(LINK)}]-(n)
     WHERE NOT n.outcome_id IN $ids AND r.tenant_id = $tenant
         AND (r:`escalated-to` OR {STATUS} IN $open)
     RETURN collect(DISTINCT n.outcome_id)"""
-_KEYS = f"RETURN collect(DISTINCT {KEY})"
+_KEYS = f"WITH {KEY} AS key, min(n.outcome_id) AS id RETURN collect([key, id])"
 
 
 def outcomes_in(decoder: Decoder, record: Message, began: datetime) -> Iterator[tuple[str, str]]:
@@ -63,22 +62,21 @@ def _is_since(row: dict[str, Any], began: datetime) -> bool:
         return False
 
 
-def flows_of(reading: Reading, ids: Collection[str]) -> set[Key]:
-    """Theirs, and those of all that is downstream of them."""
+def flows_of(reading: Reading, ids: Collection[str]) -> dict[Key, str]:
+    """Theirs, and those of all that is downstream of them; each with one of its outcomes."""
     settings, reached, frontier = reading.settings, set(ids), sorted(ids)
     queries = [_EFFECTS, _CHILDREN] if settings.parent_links else [_EFFECTS]
     while frontier:
         found = {
-            id_ for some in _chunks(frontier) for q in queries for id_ in reading.ask(q, ids=some)
+            id_
+            for some in scanning.chunks(frontier)
+            for q in queries
+            for id_ in reading.ask(q, ids=some)
         }
         frontier = sorted(found - reached)
         reached |= found
     still = matching.status_words(settings, "unfinished", "paused")
-    for some in _chunks([*ids]):
+    for some in scanning.chunks([*ids]):
         reached.update(reading.ask(_ASKING, ids=some, open=still))
-    parts = (scanning.these(reading, some) for some in _chunks([*reached]))
-    return {(flow, lone) for part in parts for flow, lone in part.ask(_KEYS)}
-
-
-def _chunks(ids: list[str]) -> Iterator[list[str]]:
-    return (ids[at : at + _AT_ONCE] for at in range(0, len(ids), _AT_ONCE))
+    parts = (scanning.these(reading, some) for some in scanning.chunks([*reached]))
+    return {(flow, lone): id_ for part in parts for (flow, lone), id_ in part.ask(_KEYS)}

@@ -13,12 +13,10 @@ from datetime import datetime
 
 from psycopg.types.json import Jsonb
 
-from pipeline.audit.across import scanning
-from pipeline.audit.reading import begin
 from pipeline.bookkeeping.freshness import read_freshness
 from pipeline.bookkeeping.waiting import wait_until_projected
 from pipeline.errors import CannotRun, PipelineError
-from pipeline.graph.connection import Graph, Refused, TooMuch
+from pipeline.graph.connection import Graph
 from pipeline.postgres.connection import Connection, connect, pooled, scalar, sorted_errors
 from pipeline.projections.configuration import mapping_of
 from pipeline.settings import Settings
@@ -28,13 +26,13 @@ from pipeline.stream.schema_registry import decoder_for
 from pipeline.telemetry import metrics
 from pipeline.telemetry.logs import crash, log
 from pipeline.webhooks import findings, outbox, touched
-from pipeline.webhooks.examining import examine
 from pipeline.webhooks.findings import Round
+from pipeline.webhooks.looking import look
 from pipeline.webhooks.sending import Receiver, deliver
 
 _LOCKS = 0x77617463
 _ROUND_SECONDS = 0.2
-_PAUSE, _COUNT_SECONDS = 2, 5
+_PAUSE = _COUNT_SECONDS = 2
 _BEGIN = """INSERT INTO lineage.watching (pipeline, began) VALUES (%s, now() - interval '15 min')
     ON CONFLICT DO NOTHING"""
 
@@ -154,7 +152,7 @@ class _Watcher:
                     self._round(ids, now, follower)
                     saved = dict(follower.offsets)
                 metrics.WATCHED_THROUGH.value = latest or time.time()
-                if ids or time.monotonic() - self._counted > _COUNT_SECONDS:
+                if time.monotonic() - self._counted > _COUNT_SECONDS:
                     self._count()
 
     def _round(self, ids: Mapping[str, set[str]], began: datetime, follower: Follower) -> None:
@@ -163,52 +161,34 @@ class _Watcher:
             return
         with postgres.transaction():
             now = scalar(postgres, "SELECT now()")
-            for tenant, one in rounds.items():
-                if one:
-                    one.save(postgres, now)
-                else:
-                    findings.put_off(postgres, settings.name, tenant, ids[tenant], now)
+            for one in rounds:
+                one.save(postgres, now)
             place = "UPDATE lineage.watching SET offsets = %s WHERE pipeline = %s"
             postgres.execute(place, (Jsonb(follower.offsets), settings.name))
         for own in self._news if ids else ():
             own.set()
 
-    def _examined(
-        self, ids: Mapping[str, set[str]], began: datetime
-    ) -> dict[str, Round | None] | None:
+    def _examined(self, ids: Mapping[str, set[str]], began: datetime) -> list[Round] | None:
         """None if it was stopped."""
         while ids:
             fresh = wait_until_projected(self._settings, self._graph, stop=self._stop)
             if fresh is None:
                 return None
-            rounds = {tenant: self._of_tenant(tenant, some, began) for tenant, some in ids.items()}
+            rounds = [
+                look(self._settings, self._graph, self._postgres, *one, began)
+                for one in ids.items()
+            ]
             # A wipe or a replay that began meanwhile has shown us a graph that lacks rows.
             with self._graph.reading() as tx:
                 if read_freshness(tx).through >= fresh.through:
                     return rounds
-        return {}
-
-    def _of_tenant(self, tenant: str, ids: set[str], began: datetime) -> Round | None:
-        settings = self._settings
-        try:
-            with begin(settings, self._graph, tenant, settings.scan_timeout) as reading:
-                flows = touched.flows_of(reading, ids)
-                stored = findings.about(self._postgres, settings.name, tenant, flows, ids)
-                gone = {one.outcome_id for one in stored}
-                if gone:
-                    gone -= {*scanning.these(reading, gone).ask("RETURN collect(n.outcome_id)")}
-                return Round(settings, tenant, began, stored, examine(reading, flows), gone)
-        except (TooMuch, Refused) as error:
-            log.warning("some flows will be examined later", tenant=tenant, why=str(error))
-            return None
+        return []
 
     def _count(self) -> None:
         settings, self._counted = self._settings, time.monotonic()
         standing = findings.standing_violations(self._postgres, settings.name)
         for name in GOVERNED, *(rule.name for rule in settings.rules):
             metrics.VIOLATIONS.labels(name).set(standing.get(name, 0))
-        backlogs = outbox.backlogs(self._postgres, settings.name)
+        counts = outbox.counts(self._postgres, settings.name)
         for hook in settings.webhooks:
-            metrics.WEBHOOK_BACKLOG.labels(hook.name).set(
-                backlogs.get(hook.name, outbox.Backlog()).undelivered
-            )
+            metrics.WEBHOOK_BACKLOG.labels(hook.name).set(counts.get(hook.name, 0))

@@ -215,7 +215,7 @@ def test_the_auditor_and_the_reflector_have_their_own_tools_and_no_others(rig, m
             Recorder(connection).record(outcome, [Cause(f"{tenant}-a")])
         causes = [Cause(f"wide-{n:040}") for n in range(450)]
         Recorder(connection).record(Outcome("hub", "ours", "wide"), causes)
-        for n in range(450):
+        for n in range(900):
             Recorder(connection).record(Outcome(f"after-{n:040}", "ours", "after"), [Cause("hub")])
     for name in "Jon Smith", "John Smith":
         memory.curator("pairs", wait=60).upsert_entity(

@@ -2,9 +2,13 @@
 
 import random
 from collections import defaultdict
+from datetime import UTC, datetime
 
 import pytest
 
+from pipeline.graph.connection import Graph, TooMuch
+from pipeline.postgres.connection import connect
+from pipeline.webhooks import looking
 from tests.support.receivers import receiving
 from tests.support.stores import TENANTS
 from tests.support.stories import tell
@@ -89,3 +93,27 @@ def test_kills_a_replay_a_rebuild_and_a_recovery_lose_none_and_give_none_a_secon
         ("violation.found", i): 1 for i in planted
     }
     assert len(receiver.got) - sent == len(planted) - earlier
+
+
+def test_a_flow_that_cannot_be_examined_is_put_off_and_holds_up_no_other(fresh, monkeypatch):
+    def examine(reading, flows, real=looking.examine):
+        if ("3", None) in flows:
+            raise TooMuch("It ran out of time.")
+        return real(reading, flows)
+
+    def look(ids):
+        with Graph(fresh.settings) as graph, connect(fresh.settings) as postgres:
+            now = datetime.now(UTC)
+            looking.look(fresh.settings, graph, postgres, "a", ids, now).save(postgres, now)
+        found = fresh.sql("SELECT outcome_id, event FROM lineage.findings")
+        return {row["outcome_id"]: row["event"] for row in found}
+
+    fresh.use(RULE)
+    for flow in range(8):
+        tell(fresh, "a", f"pay#{flow} tool ok", flow=str(flow))
+    fresh.catch_up()
+    found = {f"a/pay#{flow}": "violation" for flow in range(8)}
+    with monkeypatch.context() as patched:
+        patched.setattr(looking, "examine", examine)
+        assert look({*found}) == found | {"a/pay#3": "again"}
+    assert look({"a/pay#3"}) == found

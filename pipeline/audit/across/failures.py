@@ -14,14 +14,16 @@ from pipeline.audit.across.paging import MOST, Name, Page, Paged, Period, in_pla
 from pipeline.audit.across.rates import Onset, Run, Tally
 from pipeline.audit.across.scanning import TIME, Part
 from pipeline.audit.contract import Node
+from pipeline.audit.flow.order import ALWAYS
 from pipeline.audit.flow.recovery import Recovery
 from pipeline.audit.reading import Reading
 from pipeline.changes import keys
-from pipeline.changes.times import EARLIEST, to_datetime
+from pipeline.changes.times import to_datetime
 from pipeline.record.statuses import result_of, word
 
 K = TypeVar("K")
 
+LIMIT = 2_000_000  # the latest runs that are counted
 _STEPS = {"hour": 3_600_000_000, "day": 86_400_000_000}
 _ALWAYS_LISTED = ("agent", "tool", "model", "policy", "retriever", "workflow")
 _EXAMPLES = 5
@@ -82,7 +84,10 @@ class Failures(Page):
 def failures(reading: Reading, asked: Counting) -> Failures:
     reading.note_all_letters()
     seen = _Seen(reading)
-    for part in scanning.by_time(reading, asked):
+    for part in scanning.by_time(reading, asked, backward=True):
+        if sum(map(len, seen.runs.values())) >= LIMIT:
+            reading.cut("nodes")
+            break
         seen.add(part, asked)
     counts = {key: Counter(bool(r.error) for r in runs) for key, runs in seen.runs.items()}
     listed = (
@@ -154,11 +159,9 @@ class _Seen:
                 self._retried[node.source_type, node.source_id] += (
                     node.outcome_id in recovery.retried
                 )
-        for node in sorted(
-            found.values(), key=lambda node: node.created_at or to_datetime(EARLIEST)
-        ):
-            key = node.source_type, node.source_id
-            self._examples[key] = [node.outcome_id, *self._examples[key]][:_EXAMPLES]
+        for node in sorted(found.values(), key=lambda n: n.created_at or ALWAYS, reverse=True):
+            examples = self._examples[node.source_type, node.source_id]
+            examples += [node.outcome_id] * (len(examples) < _EXAMPLES)
         self.by_agent.update(filter(None, agents_of(self._reading, found, {}).values()))
         return found
 

@@ -1,42 +1,25 @@
 """`impact`: all that is downstream of something, in any flow and to any depth."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from datetime import date, timedelta
-from functools import lru_cache
-from typing import Any, Self
+from typing import Self
 
 from pydantic import Field, model_validator
 
 from pipeline.audit.across import matching, scanning
-from pipeline.audit.across.agents import PLACE, Places, agents_of
+from pipeline.audit.across.agents import agents_of
+from pipeline.audit.across.downstream import Downstream
 from pipeline.audit.across.paging import UNDATED, Name, Page, Paged, Period, page_of
-from pipeline.audit.across.scanning import IN_PERIOD, TIME
-from pipeline.audit.contract import MAX_PATH, MAX_TEXT, Evidence, Node
+from pipeline.audit.across.scanning import IN_PERIOD
+from pipeline.audit.contract import MAX_PATH, Evidence, Node
 from pipeline.audit.flow.paths import Paths
-from pipeline.audit.flow.store import how_known
 from pipeline.audit.reading import Reading
-from pipeline.graph.cypher import any_type
-from pipeline.projections.lineage import LINK
 from pipeline.spans.dataflow.lookup import Lookup
 
-LIMIT = 1_000_000  # affected outcomes
-_AT_ONCE = 20_000
 _LISTED = 100
 _DAY = 86_400_000_000
 _KINDS = ("outcome", "source", "value", "document", "fact")
-
-_FACTS = f"""CASE WHEN n.tenant_id = $tenant
-    THEN [{TIME}, toStringOrNull(n.correlation_id), n.source_type, {PLACE}] END"""
-_EFFECTS = f"""UNWIND $ids AS id MATCH (near:Outcome)-[r:{any_type(LINK)}]->(n)
-    USING INDEX near:Outcome(outcome_id)
-    WHERE near.outcome_id = id AND r.tenant_id = $tenant AND n.outcome_id IS :: STRING NOT NULL
-    WITH n, collect([id, CASE WHEN r.context CONTAINS 'evidence'
-        THEN left(r.context, {MAX_TEXT + 1}) END]) AS links
-    RETURN collect([n.outcome_id, links, {_FACTS}])"""
-_CHILDREN = f"""UNWIND $ids AS id MATCH (n:Outcome) USING INDEX n:Outcome(causation_id)
-    WHERE n.causation_id = id AND n.tenant_id = $tenant
-    RETURN collect([n.outcome_id, [[id, null]], {_FACTS}])"""
 
 
 class Origin(Period, Paged):
@@ -85,12 +68,14 @@ class Impact(Page):
 def impact(reading: Reading, asked: Origin) -> Impact:
     reading.note_all_letters()
     starts = sorted({id_ for some in _starts(reading, asked) for id_ in some})
-    found = _Downstream(reading, starts)
+    found = Downstream(reading, starts)
     if asked.value:  # these were the first that it touched
         found.add_rows(starts)
+    if asked.fact:
+        found.spare_what_ended_before(starts)
     paths = Paths(starts, lambda id_: found.effects.get(id_, ()))
-    for _ in paths.reached():
-        pass
+    reached = {*paths.reached(), *(starts if asked.value else ())}
+    found.rows = {id_: row for id_, row in found.rows.items() if id_ in reached}
     rows = {id_: row for id_, row in found.rows.items() if row and asked.only in (None, row[2])}
     agents = agents_of(reading, rows, found.places())
     places = sorted((UNDATED if row[0] is None else row[0], id_) for id_, row in rows.items())
@@ -149,47 +134,7 @@ def _holding(reading: Reading, value: str, period: Period) -> Iterator[list[str]
 def _in_period(reading: Reading, ids: list[str], period: Period) -> list[str]:
     rest, given = f"WHERE {IN_PERIOD} RETURN collect(n.outcome_id)", scanning.given_of(period)
     return [
-        id_ for some in _chunks(ids) for id_ in scanning.these(reading, some).ask(rest, **given)
+        id_
+        for some in scanning.chunks(ids)
+        for id_ in scanning.these(reading, some).ask(rest, **given)
     ]
-
-
-class _Downstream:
-    """A level at a time, and only what the counts and the paths need."""
-
-    def __init__(self, reading: Reading, starts: list[str]) -> None:
-        self._reading = reading
-        self.rows: dict[str, list[Any] | None] = {}  # as in _FACTS; None for a placeholder
-        self.effects: dict[str, list[tuple[str, Evidence]]] = defaultdict(list)
-        frontier, left = starts, set(starts)
-        while frontier and len(self.rows) < LIMIT:
-            reached = [id_ for some in _chunks(frontier) for id_ in self._step(some)]
-            frontier = sorted({*reached} - left)
-            left.update(frontier)
-        reading.cut("nodes", frontier)
-
-    def _step(self, ids: list[str]) -> Iterator[str]:
-        queries = [_EFFECTS, _CHILDREN] if self._reading.settings.parent_links else [_EFFECTS]
-        for query in queries if len(self.rows) < LIMIT else ():
-            for id_, links, row in sorted(self._reading.ask(query, ids=ids), key=lambda r: r[0]):
-                self.rows[id_] = row
-                for cause, context in links:
-                    self.effects[cause].append((id_, _evidence(context) if context else "declared"))
-                yield id_
-
-    def add_rows(self, ids: list[str]) -> None:
-        for some in _chunks([id_ for id_ in ids if id_ not in self.rows]):
-            part = scanning.these(self._reading, some)
-            self.rows |= dict(part.ask(f"RETURN collect([n.outcome_id, {_FACTS}])"))
-
-    def places(self) -> Places:
-        return {id_: (row[3], row[4]) for id_, row in self.rows.items() if row}
-
-
-@lru_cache(maxsize=1_024)
-def _evidence(context: str) -> Evidence:
-    evidence: Evidence = how_known(context).get("evidence", "declared")
-    return evidence
-
-
-def _chunks(ids: list[str]) -> Iterator[list[str]]:
-    return (ids[at : at + _AT_ONCE] for at in range(0, len(ids), _AT_ONCE))

@@ -103,17 +103,26 @@ def _word(typed: str, *, whole: bool = False) -> Match:
     word = typed.lower().strip("#" if whole else "#\"'*?!.,;:()") or typed
     is_open = typed.endswith("*") or re.fullmatch(r"(?=.*\d)(?=.*[a-f])[0-9a-f-]{8,}", word)
     start = rf"(?:(?<!{_SPACED})|(?!{_SPACED}))(?!(?<=\d\.)\d){_WITHIN_A_UUID}"
-    ending = ("(?:s|d)?" if word.endswith("e") else "(?:s|es|ed|ing)?") * (
-        word.isalpha() and not whole
-    )
+    stem, ending = _inflected(word) if word.isalpha() and not (whole or is_open) else (word, "")
     end = (
         "" if is_open and not whole else rf"{ending}(?:(?<!{_SPACED})|(?!{_SPACED}))(?!(?<=\d)\.\d)"
     )
-    literal = "".join(f"\\x{{{ord(character):x}}}" for character in word)
-    given = {"kind": "word", "id": typed, "part": word, "pattern": f"(?s).*{start}{literal}{end}.*"}
+    literal = "".join(f"\\x{{{ord(character):x}}}" for character in stem)
+    given = {"kind": "word", "id": typed, "part": stem, "pattern": f"(?s).*{start}{literal}{end}.*"}
     # The index keeps such as `order_4711` as one word, so it is asked for a part of one.
-    run = max(_INDEXABLE.findall(word), key=len, default="")[:100]
+    run = max(_INDEXABLE.findall(stem), key=len, default="")[:100]
     return Match(given, " ".join(f"{name}:*{run}*" for name in SEARCHED) if run else "")
+
+
+def _inflected(word: str) -> tuple[str, str]:
+    """What all its English forms begin with, and a pattern for their ends."""
+    if len(word) < 3 or not word.isascii():
+        return word, ""
+    if word.endswith("e"):
+        return word[:-1], "(?:e|es|ed|ing)"
+    if word.endswith("y"):
+        return word[:-1], "(?:y|ys|yed|ying|ies|ied)"
+    return word, f"(?:s|es|{word[-1]}?(?:ed|ing))?"
 
 
 def property_is(settings: Settings, condition: str) -> Match:

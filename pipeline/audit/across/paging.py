@@ -1,6 +1,9 @@
 """What the questions about many flows share: a period, and an answer that comes in pages."""
 
+import re
+from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from datetime import datetime
 from itertools import islice
 from typing import Annotated, Any, ClassVar, Self, TypeVar
@@ -25,6 +28,25 @@ def _without_nul(text: str) -> str:
     return text
 
 
+def _cursor(place: Place) -> str:
+    """A shell, an address and a spreadsheet all take it as it is."""
+    return "c" + urlsafe_b64encode(f"{place[0]}:{place[1]}".encode()).decode().rstrip("=")
+
+
+def _place_in(cursor: str) -> Place:
+    with suppress(ValueError):
+        text = urlsafe_b64decode(cursor[1:] + "==").decode()
+        if cursor[0] == "c" and (found := re.fullmatch(r"(?s)(-?[0-9]{1,18}):(.*)", text)):
+            return int(found[1]), found[2]
+    raise ValueError("pass the next_cursor of an earlier page")
+
+
+def _is_cursor(cursor: str) -> str:
+    _place_in(cursor)
+    return cursor
+
+
+_Cursor = Annotated[str, Field(min_length=1, max_length=30_000), AfterValidator(_is_cursor)]
 Name = Annotated[Id, AfterValidator(_without_nul)]
 _When = Annotated[Moment, BeforeValidator(lambda v: read_time(v) if isinstance(v, str) else v)]
 
@@ -59,22 +81,19 @@ class Period(BaseModel):
 class Paged(BaseModel):
     model_config = STRICT
 
-    cursor: str | None = Field(
-        None, pattern=r"^-?[0-9]{1,18}:", max_length=10_000, description="A `next_cursor`."
-    )
+    cursor: _Cursor | None = Field(None, description="An earlier `next_cursor`.")
     limit: int = Field(1_000, ge=1, le=MOST, description="The most to list.")
 
     @property
     def after(self) -> Place | None:
-        number, _, text = (self.cursor or "").partition(":")
-        return (int(number), text) if self.cursor else None
+        return _place_in(self.cursor) if self.cursor else None
 
     def page(self, placed: Iterable[tuple[Place, T]]) -> tuple[list[T], str | None]:
         """Of items in order, it reads only as many as it needs. Also gives the next cursor."""
         after = self.after
         found = [*islice((p for p in placed if not after or p[0] > after), self.limit + 1)]
         last = found[self.limit - 1][0] if len(found) > self.limit else None
-        return [item for _, item in found[: self.limit]], last and f"{last[0]}:{last[1]}"
+        return [item for _, item in found[: self.limit]], last and _cursor(last)
 
 
 class Page(Honest):

@@ -87,6 +87,10 @@ def these(reading: Reading, ids: Iterable[str]) -> Part:
     return Part(reading, _THESE, {"ids": [*ids]})
 
 
+def chunks(ids: list[str]) -> Iterator[list[str]]:
+    return (ids[at : at + _OUTCOMES_AT_ONCE] for at in range(0, len(ids), _OUTCOMES_AT_ONCE))
+
+
 def few(reading: Reading, match: Match, most: int) -> list[str] | None:
     """The ids of all outcomes that may meet it, or None if the indexes give too many."""
     if not match.query:

@@ -55,7 +55,8 @@ _ACTIONS = f"""WHERE n.source_id IN $actions
             WHEN NOT coalesce(cause.tenant_id = $tenant, false) THEN []
             WHEN cause.source_id IN $named AND cause <> n
                 THEN [cause.source_id, toStringOrNull(cause.source_type),
-                    toStringOrNull(cause.status)] END) AS causes
+                    toStringOrNull(cause.status),
+                    coalesce(cause.ended_at, cause.created_at) > n.ended_at] END) AS causes
     }}
     WITH n.source_id AS action, n.status AS status, whole, causes, collect(n.outcome_id) AS ids
     RETURN collect([action, status, whole, causes, ids])"""
@@ -71,6 +72,8 @@ _UNSEEN = f"""WHERE {STATUS} IN $unfinished
         OR $parents AND n.causation_id > '' AND NOT EXISTS {{
             (parent:Outcome {{outcome_id: n.causation_id}}) WHERE parent.tenant_id = $tenant }}
     RETURN collect(n.outcome_id)"""
+_ANY = """MATCH (n:Outcome) USING INDEX n:Outcome(tenant_id)
+    WHERE n.tenant_id = $tenant RETURN 1 LIMIT 1"""
 _SOURCES = "WITH n.source_id AS name, min(n.outcome_id) AS id RETURN collect([name, id])"
 
 
@@ -98,7 +101,8 @@ class Violations(Page):
     def caveats(self) -> list[str]:
         said = f"Verdict: {self.verdict.replace('_', ' ')}."
         if self.verdict == "clean":
-            said += f" None in what was committed before {moment(self.complete_through)}."
+            through = moment(self.complete_through)
+            said += f" The period has none, by what was committed before {through}."
         return [said, *super().caveats()]
 
 
@@ -112,10 +116,12 @@ def violations(reading: Reading, asked: Checking) -> Violations:
     is_sole = not (cursor or asked.cursor)
     unused = [rule for rule in settings.rules if is_sole and court.ran.isdisjoint(rule.action)]
     if is_sole:
-        actions = {name for rule in settings.rules for name in rule.action}
-        _doubt_the_spelling(reading, asked, actions - court.ran, court.doubts)
+        names = {name for rule in settings.rules for name in (*rule.action, *rule.causes)}
+        _doubt_the_spelling(reading, asked, names - court.ran, court.doubts)
     no_rule = not (settings.rules or asked.rule)
-    general = [*doubts_of(reading.honest, cut=False, no_rule=no_rule)]
+    general = [
+        *doubts_of(reading.honest, cut=False, no_rule=no_rule, no_outcomes=not reading.ask(_ANY))
+    ]
     if not (found or asked.cursor or general or court.doubts.listed()):
         _doubt_what_is_unseen(reading, asked, court.doubts)
     doubts = court.doubts.listed() + general
@@ -134,7 +140,8 @@ def _with_only(settings: Settings, name: str | None) -> Settings:
     if name is None:
         return settings
     if name not in names:
-        raise BadInput(f"There is no rule {clip(name, 80)!r}.{did_you_mean(name, names)}")
+        hint = did_you_mean(name, names) or f" There are: {', '.join(names[:20])}."
+        raise BadInput(f"There is no rule {clip(name, 80)!r}.{hint}")
     return settings.model_copy(update={"rules": [r for r in settings.rules if r.name == name]})
 
 
@@ -144,8 +151,9 @@ class Court:
     def __init__(self, reading: Reading, *, governed: bool = True) -> None:
         self._reading, self._governed = reading, governed
         self.doubts = Doubts()
-        self.ran: set[str] = set()  # the actions that were met
+        self.ran: set[str] = set()  # the names in rules that were met
         self.undecided: set[str] = set()  # the outcomes that may or may not be violations
+        self.folded: set[str] = set()  # as the judge has them
         self._rules_for: dict[str, list[Rule]] = defaultdict(list)
         for rule in reading.settings.rules:
             for action in rule.action:
@@ -165,6 +173,7 @@ class Court:
                 if self._governed and not own:
                     self._doubt_its_policy(judge, node)
             self.undecided |= judge.undecided | judge.unsure
+            self.folded |= judge.folded
             yield from in_places(found, _place)
 
     def _suspects(self, part: Part) -> set[str]:
@@ -174,7 +183,7 @@ class Court:
             part.ask(_ACTIONS, actions=[*self._rules_for], named=[*named]) if settings.rules else ()
         )
         for action, status, whole, causes, ids in groups:
-            self.ran.add(action)
+            self.ran.update([action], (cause[0] for cause in causes if cause))
             if result_of(str(status), settings.results) not in ("failure", "denial"):
                 # A parent that is only named is no edge, and Neo4j does not follow it.
                 seen = whole and all(causes) and not settings.parent_links
@@ -186,8 +195,8 @@ class Court:
 
     def _plainly_kept(self, action: str, causes: Iterable[list[Any]]) -> bool:
         by_name = defaultdict(list)
-        for name, type_, status in causes:
-            result = result_of(str(status), self._reading.settings.results)
+        for name, type_, status, late in causes:
+            result = "unknown" if late else result_of(str(status), self._reading.settings.results)
             by_name[name].append(
                 Node(outcome_id="", source_type=type_, status=status, result=result)
             )
@@ -221,13 +230,13 @@ def _place(found: Violation) -> Place:
 
 
 def _doubt_the_spelling(reading: Reading, period: Period, unmet: set[str], doubts: Doubts) -> None:
-    """A rule for an action that never ran would pass for ever."""
+    """A rule about something that never ran would pass, or fail, for ever."""
     never = [name for name in unmet if _never_ran(reading, name)]
     known = {name for rule in reading.settings.rules for name in (*rule.action, *rule.causes)}
     for part in scanning.by_time(reading, period) if never else ():
         for name, id_ in part.ask(_SOURCES):
             if isinstance(name, str) and name not in known and did_you_mean(name, never, _MISSPELT):
-                doubts.add("unknown_action", [id_], [name])
+                doubts.add("unknown_name", [id_], [name])
 
 
 def _never_ran(reading: Reading, name: str) -> bool:

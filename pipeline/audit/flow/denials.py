@@ -6,15 +6,14 @@ A set of denials is a number with a bit for each, so one pass over the links fol
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection
-from datetime import UTC, datetime
+from datetime import datetime
 
 from pipeline.audit.contract import Edge, Node
-from pipeline.audit.flow.order import NEVER, following, groups, ranks, spread
+from pipeline.audit.flow.order import ALWAYS, NEVER, following, groups, ranks, spread
 from pipeline.audit.flow.recovery import PEOPLE, attempts
 from pipeline.audit.flow.store import Store
 from pipeline.record.statuses import APPROVING, word
 
-_ALWAYS = datetime.min.replace(tzinfo=UTC)
 _DECIDERS = (*PEOPLE, "agent", "policy", "")
 
 
@@ -140,7 +139,7 @@ class Denials:
         """
         stops = self._stops[self.groups[node.outcome_id]]
         if strictly:
-            return (1 << bisect_left(stops, node.ended_at or _ALWAYS, key=_began)) - 1
+            return (1 << bisect_left(stops, node.ended_at or ALWAYS, key=_began)) - 1
         return (1 << bisect_right(stops, node.ended_at or NEVER, key=_began)) - 1
 
     def _latest(self, node: Node, bits: int) -> Node:
@@ -156,7 +155,7 @@ def in_time(cause: Node, effect: Node) -> bool:
 
 
 def _began(node: Node) -> datetime:
-    return node.created_at or _ALWAYS
+    return node.created_at or ALWAYS
 
 
 def _by_time(node: Node) -> tuple[datetime, str]:

@@ -11,11 +11,12 @@ from pipeline.audit.flow.recovery import OPEN, PLUMBING, Recovery
 from pipeline.audit.flow.reliance import name_of
 from pipeline.audit.flow.rules import Broken, Rules, Unsure
 from pipeline.audit.flow.subjects import subjects
-from pipeline.audit.flow.verdicts import Code, Doubts, Violation, violation
+from pipeline.audit.flow.verdicts import Code, Doubts, Violation
 from pipeline.audit.reading import Reading
 from pipeline.settings.rules import GOVERNED, Rule
 
 _STEPS = ("tool", "agent", "step")
+_BACK = 100  # causes, among which a path looks for a beginning
 _NO_ACTORS = ("model", "retriever", "memory", "handoff", PLUMBING)
 
 
@@ -43,6 +44,7 @@ class Judge:
         self.gaps = store.nodes.keys() if reading.is_filling else reading.lettered
         self.unsure = grounds.unsure(self.gaps)  # something may be missing among their causes
         self.undecided: set[str] = set()  # the actions of which a rule could not tell
+        self.folded: set[str] = set()  # those against their policy, and listed under a rule
 
     @cached_property
     def denials(self) -> Denials:
@@ -78,7 +80,10 @@ class Judge:
                 found.append(self._violation(rule, node, finding))
             if isinstance(finding, Unsure):
                 self.undecided.add(node.outcome_id)
-        return found or self._against_its_policy(node)
+        against = self._against_its_policy(node)
+        if found and against:
+            self.folded.add(node.outcome_id)
+        return found or against
 
     def unexplained(self, node: Node, *, judged: bool = True) -> Node | None:
         """A denial that this success came after, and may have acted against.
@@ -117,7 +122,7 @@ class Judge:
             "its causes."
         )
         path = Path([denial.outcome_id, node.outcome_id], "declared", 1)
-        return [violation(GOVERNED, node, reason, path, denial.outcome_id)]
+        return [self._found(GOVERNED, node, reason, path, denial.outcome_id)]
 
     def _violation(self, rule: Rule, action: Node, broken: Broken) -> Violation:
         into, cause = self.grounds.store.into, broken.cause.outcome_id if broken.cause else None
@@ -126,9 +131,29 @@ class Judge:
             return [(edge.source, edge.evidence) for edge in into.get(id_, ())]
 
         back = Paths([action.outcome_id], causes)
-        ends = (id_ for id_ in back.reached() if (id_ == cause if cause else not into.get(id_)))
-        path = back.to(next(ends, ""))
+        reached = enumerate(back.reached())
+        if cause:
+            path = back.to(next(id_ for _, id_ in reached if id_ == cause))
+        else:
+            path = back.to(
+                next((id_ for at, id_ in reached if at == _BACK or not into.get(id_)), "")
+            )
         path = path._replace(ids=path.ids[::-1] if path.links else [action.outcome_id])
         self._reading.cut("paths", path.links >= MAX_PATH)
         reason = f"{name_of(action)} succeeded, although {broken.how}."
-        return violation(rule.name, action, reason, path, cause if broken.decided else None)
+        return self._found(rule.name, action, reason, path, cause if broken.decided else None)
+
+    def _found(
+        self, rule: str, action: Node, reason: str, path: Path, denial: str | None
+    ) -> Violation:
+        return Violation(
+            rule=rule,
+            **action.model_dump(
+                include={"outcome_id", "correlation_id", "source_id", "created_at"}
+            ),
+            denial=denial,
+            reason=reason,
+            path=path.ids,
+            steps=[name_of(self.grounds.store.nodes[id_]) for id_ in path.ids],
+            evidence=path.evidence,
+        )

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pipeline.audit.contract import Node
 
 Links = Iterable[tuple[str, str]]
+ALWAYS = datetime.min.replace(tzinfo=UTC)
 NEVER = datetime.max.replace(tzinfo=UTC)
 
 

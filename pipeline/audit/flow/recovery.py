@@ -118,11 +118,11 @@ class Recovery:
         store, id_ = self._store, failure.outcome_id
         if self.failed_within(failure):
             return False
-        # Without ends, nothing shows that it outlived what it invoked.
+        # Rows that are written by hand often have no end, or that of the invoking alone.
         others = [
             store.nodes[edge.target]
             for edge in store.out_of.get(id_, ())
-            if _is_nesting(edge) and not (failure.ended_at and store.nodes[edge.target].ended_at)
+            if _is_nesting(edge) and not encloses(failure, store.nodes[edge.target])
         ]
         others += [
             store.nodes[edge.source]

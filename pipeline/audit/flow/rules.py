@@ -5,20 +5,21 @@ links gives every action its causes, to any depth.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from datetime import timedelta
 from typing import Literal, NamedTuple
 
 from pipeline.audit.contract import Node
 from pipeline.audit.flow.denials import asks_about_a_call, in_time
 from pipeline.audit.flow.order import following, groups, in_order, spread
 from pipeline.audit.flow.recovery import PEOPLE, attempts
-from pipeline.audit.flow.reliance import name_of
 from pipeline.audit.flow.store import Store
-from pipeline.audit.flow.subjects import Subject
+from pipeline.audit.flow.subjects import Subject, Value
 from pipeline.audit.flow.verdicts import Code
 from pipeline.record.statuses import APPROVING, word
 from pipeline.settings.rules import Rule
 
+_SKEW = timedelta(seconds=1)
 _PERSON, _GAP = 0, 1  # kinds of cause, beside the sources' names
 
 
@@ -60,7 +61,7 @@ class Rules:
         subjects: Mapping[str, Mapping[str, Subject]],
     ) -> None:
         self._store, self._subjects = store, subjects
-        named = {name for rule in rules for name in rule.causes}
+        named = {name for rule in rules for name in (*rule.causes, *rule.action)}
         links = [(edge.source, edge.target) for edge in store.edges.values()]
         order = in_order(store.nodes.values(), links)
         self._groups = groups(store.nodes, links)
@@ -86,7 +87,7 @@ class Rules:
         )
 
     def _findings(self, rule: Rule, action: Node) -> Iterator[Finding]:
-        values: Collection[int | None] = [None]
+        values: Collection[Value | None] = [None]
         if rule.same:
             subject = self._subjects[rule.same][action.outcome_id]
             values = sorted(subject.named or subject.lone) or [None]
@@ -95,28 +96,24 @@ class Rules:
             for name in rule.requires:
                 found = self._requires(name, about)
                 if rule.unless_approved and isinstance(found, Broken) and found.cause:
-                    approval = self._approval(action, after=found.cause)
+                    approval = self._approval(rule, action, after=found.cause)
                     found = found if isinstance(approval, Broken) else approval
                 yield found
             yield from (self._requires_success(name, about) for name in rule.requires_success)
             yield from (self._never_from(name, about) for name in rule.never_from)
         if rule.requires_approval:
-            yield self._approval(action)
+            yield self._approval(rule, action)
 
     def _requires(self, name: str, about: "_About") -> Finding:
         action = about.action
-        checks = (one for one in self._causes(action, name) if about.doubt(one) is not False)
-        if (linked := next(checks, None)) is None:
+        linked, contested = self._latest(action, name, lambda one: about.doubt(one) is not False)
+        if linked is None:
             return self._unless_hidden(action, Broken(f"no {name}{about.same} is among its causes"))
         if unsure := about.doubt(linked):
             return unsure
         latest = self._as_it_stood(linked, action)
-        for other in checks:
-            if other.created_at and linked.created_at and other.created_at < linked.created_at:
-                break
-            differs = allowed(self._as_it_stood(other, action)) != allowed(latest)
-            if differs and not self._led_to(other, linked):
-                return Unsure("no_order", action)
+        if contested or (allowed(latest) and _outlasted(latest, action)):
+            return Unsure("no_order", action)
         if allowed(latest):
             return self._unless_hidden(action, None, linked)
         if latest.result not in ("denial", "failure"):
@@ -150,26 +147,68 @@ class Rules:
             unsure = unsure or doubt
         return unsure or self._unless_hidden(about.action, None)
 
-    def _approval(self, action: Node, after: Node | None = None) -> Finding:
-        into = self._store.into
-        of_this_call = {e.source for e in into.get(action.outcome_id, ()) if e.via == "approval"}
-        for linked in self._causes(action, _PERSON):
-            asking = [e for e in into.get(linked.outcome_id, ()) if e.relation == "escalated-to"]
-            if any(map(asks_about_a_call, asking)) and linked.outcome_id not in of_this_call:
+    def _approval(self, rule: Rule, action: Node, after: Node | None = None) -> Finding:
+        into = self._store.into.get(action.outcome_id, ())
+        of_this_call = {edge.source for edge in into if edge.via == "approval"}
+
+        def decided(linked: Node) -> bool:
+            id_, person = linked.outcome_id, self._as_it_stood(linked, action)
+            asking = [e for e in self._store.into.get(id_, ()) if e.relation == "escalated-to"]
+            if any(map(asks_about_a_call, asking)) and id_ not in of_this_call:
+                return False
+            late = _outlasted(person, action) and action.causation_id != id_
+            if late or not in_time(linked, action) or (after and not self._led_to(after, linked)):
+                return False
+            if person.result == "success":
+                return bool(asking) or word(person.status) in APPROVING
+            return person.result == "denial" or (
+                person.result == "unknown" and bool(asking or person.status)
+            )
+
+        linked, contested = self._latest(action, _PERSON, decided)
+        if linked is None:
+            if any(edge.via == "resume" for edge in into):
+                return Unsure("unseen_approval", action)
+            return self._unless_hidden(action, Broken("no person's approval is among its causes"))
+        person = self._as_it_stood(linked, action)
+        if contested or _outlasted(person, action):
+            return Unsure("no_order", action)
+        if person.result == "denial":
+            return self._unless_hidden(
+                action, Broken("a person had refused it", linked, True), linked
+            )
+        if person.result == "unknown":
+            return _undecided(person, decides=False)
+        # A thread's runs follow each other, so one yes would cover all that come after it.
+        done = (
+            self._latest(action, name, lambda one: one.result == "success")[0]
+            for name in rule.action
+        )
+        used = any(one and self._led_to(linked, one) for one in done)
+        return (
+            Unsure("used_approval", action)
+            if used and linked.outcome_id not in of_this_call
+            else None
+        )
+
+    def _latest(
+        self, action: Node, kind: object, counts: Callable[[Node], bool]
+    ) -> tuple[Node | None, bool]:
+        """Of its causes that count; and whether one that ended otherwise may have been later."""
+        causes = self._causes(action, kind)
+        latest, contested = next(filter(counts, causes), None), False
+        for other in causes if latest else ():
+            assert latest
+            if _preceded(other, latest, by=_SKEW):
+                break
+            if not counts(other) or self._led_to(other, latest):
                 continue
-            if not in_time(linked, action) or (after and not self._led_to(after, linked)):
-                continue
-            person = self._as_it_stood(linked, action)
-            if person.result == "success" and (asking or word(person.status) in APPROVING):
-                return None
-            if person.result == "denial":
-                refused = Broken(f"{name_of(person)} had refused it", linked, True)
-                return self._unless_hidden(action, refused, linked)
-            if person.result == "unknown" and (asking or person.status):
-                return _undecided(person, decides=False)
-        if any(edge.via == "resume" for edge in into.get(action.outcome_id, ())):
-            return Unsure("unseen_approval", action)
-        return self._unless_hidden(action, Broken("no person's approval is among its causes"))
+            if self._led_to(latest, other):  # two machines' clocks may differ, and a link cannot
+                latest, contested = other, False
+            elif not _preceded(other, latest):
+                ends = (allowed(self._as_it_stood(one, action)) for one in (other, latest))
+                contested |= len({*ends}) > 1
+        return latest, contested
 
     def _causes(self, action: Node, kind: object) -> Iterator[Node]:
         """The latest first."""
@@ -210,7 +249,7 @@ class _About(NamedTuple):
     key: str | None
     subjects: Mapping[str, Subject]
     action: Node
-    value: int | None
+    value: Value | None
 
     @property
     def same(self) -> str:
@@ -224,6 +263,18 @@ class _About(NamedTuple):
             return Unsure("no_subject", self.action, self.key)
         same = self.subjects[cause.outcome_id].is_about(self.value)
         return Unsure("no_subject", cause, self.key) if same is None else None if same else False
+
+
+def _preceded(one: Node, other: Node, by: timedelta = timedelta(microseconds=1)) -> bool:
+    if not (one.created_at and other.created_at):
+        return False
+    ends_first = (one.ended_at or one.created_at) <= (other.ended_at or other.created_at)
+    return ends_first and other.created_at - one.created_at >= by
+
+
+def _outlasted(cause: Node, action: Node) -> bool:
+    """Then it may have decided only when the action was over."""
+    return bool(action.ended_at and cause.finished_at and cause.finished_at > action.ended_at)
 
 
 def _undecided(node: Node, *, decides: bool = True) -> Unsure:

@@ -5,24 +5,27 @@ from typing import Any, NamedTuple
 
 from pipeline.audit.contract import Node
 from pipeline.audit.reading import Reading
-from pipeline.record.values import as_key, as_value
+from pipeline.record.values import MOST, as_key, as_value, stands_out
 from pipeline.spans.dataflow.fingerprints import Fingerprints
 from pipeline.spans.dataflow.lookup import Lookup
 
 
+class Value(NamedTuple):
+    print: int  # its fingerprint, since of a span nothing else is kept
+    stands_out: bool  # whether it would be known for an identifier under any key
+
+
 class Subject(NamedTuple):
-    """Fingerprints, since of a span nothing else is kept."""
-
-    named: set[int]  # under the key that the rule names
-    lone: set[int]  # in an argument that came without its name
+    named: set[Value]  # under the key that the rule names
+    lone: set[Value]  # in an argument that came without its name
     held: set[int]  # anywhere in its arguments or result
-    was_told: bool  # whether its arguments named anything at all
+    is_known: bool  # whether its arguments named anything, and all its identifiers are kept
 
-    def is_about(self, value: int) -> bool | None:
+    def is_about(self, value: Value) -> bool | None:
         """What it was asked about counts, whatever else its result mentions."""
         if self.named:
-            return value in self.named
-        return value in self.held or (False if self.was_told else None)
+            return any(one.print == value.print for one in self.named)
+        return value.print in self.held or (False if self.is_known and value.stands_out else None)
 
 
 def subjects(reading: Reading, nodes: Collection[Node], key: str) -> dict[str, Subject]:
@@ -38,9 +41,15 @@ def subjects(reading: Reading, nodes: Collection[Node], key: str) -> dict[str, S
     def subject(node: Node) -> Subject:
         said: Any = node.properties.get(key, payloads.get(node.outcome_id, [None])[0])
         texts = filter(None, map(as_value, said if isinstance(said, list) else [said]))
-        if (named := {prints[text] for text in texts}) or not (clue := clues.get(node.outcome_id)):
+        named = {Value(prints[text], stands_out(text)) for text in texts}
+        if named or not (clue := clues.get(node.outcome_id)):
             return Subject(named, set(), set(), False)
-        named, lone = ({v for k, v in clue.named if k == prints[n]} for n in (as_key(key), ""))
-        return Subject(named, lone, clue.identifiers, bool(clue.took))
+        named, lone = (
+            {Value(value, out) for own, value, out in clue.named if own == prints[name]}
+            for name in (as_key(key), "")
+        )
+        return Subject(
+            named, lone, clue.identifiers, bool(clue.took) and len(clue.gave) < MOST // 2
+        )
 
     return {node.outcome_id: subject(node) for node in nodes}

@@ -2,17 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from pipeline.audit.contract import Answer, Node
-from pipeline.audit.flow.order import first_failure, following, ranks, reach
+from pipeline.audit.flow.order import ALWAYS, first_failure, following, ranks, reach
 from pipeline.audit.flow.recovery import FlowResult, Recovery
 from pipeline.audit.flow.subgraph import Subgraph
-
-_ALWAYS = datetime.min.replace(tzinfo=UTC)
 
 
 class Failure(BaseModel):
@@ -62,7 +60,7 @@ def summarise(
     ends = [id_ for id_ in nodes if not effects.get(id_) and graph.shows_all("downstream", id_)]
 
     def lateness(id_: str) -> tuple[datetime, int]:
-        return nodes[id_].finished_at or _ALWAYS, rank[id_]
+        return nodes[id_].finished_at or ALWAYS, rank[id_]
 
     def onward(start: str, links: Mapping[str, list[str]], sign: int) -> list[str]:
         path = [start]

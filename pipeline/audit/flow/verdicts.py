@@ -3,12 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
-from typing import Literal
+from typing import Literal, cast
 
 from pydantic import BaseModel, Field
 
-from pipeline.audit.contract import Evidence, Honest, Node
-from pipeline.audit.flow.paths import Path
+from pipeline.audit.contract import Evidence, Honest
 from pipeline.settings.rules import GOVERNED
 from pipeline.text import clip, plural
 
@@ -20,11 +19,13 @@ Code = Literal[
     "unfinished",
     "no_policy",
     "no_rule",
-    "unknown_action",
+    "unknown_name",
     "missing_cause",
     "no_subject",
     "no_order",
     "unseen_approval",
+    "used_approval",
+    "no_outcomes",
     "placeholder",
     "dead_letter",
     "cut",
@@ -41,7 +42,8 @@ _TEXTS: dict[Code, tuple[str, str]] = {
     ),
     "no_verdict": (
         "{} of a policy gave no verdict.",
-        "Record each policy's status, such as allowed or denied.",
+        "Record each policy's status, such as allowed or denied. For a step that only has "
+        "to run, a rule has requires_success.",
     ),
     "unknown_status": (
         "{} ended in a way of unknown meaning: {}.",
@@ -60,8 +62,8 @@ _TEXTS: dict[Code, tuple[str, str]] = {
         "No rule is set, so only governed-by links were followed.",
         "Add [[rules]] to lineage.toml.",
     ),
-    "unknown_action": (
-        "A rule names an action that never ran, and {} had a name much like it: {}.",
+    "unknown_name": (
+        "A rule names something that never ran, and {} had a name much like it: {}.",
         "Check the rule's spelling.",
     ),
     "missing_cause": (
@@ -73,12 +75,20 @@ _TEXTS: dict[Code, tuple[str, str]] = {
         "Send spans with content, or record it in the payload or as a mapped property.",
     ),
     "no_order": (
-        "{} followed checks that disagree, and nothing shows which was the latest.",
-        "Record each check's own time, or link them.",
+        "{} followed decisions whose order is in doubt: they disagree, or ended after it.",
+        "Record each decision's own times, and link one that follows another.",
     ),
     "unseen_approval": (
         "{} went on after a pause, but no person's answer is recorded.",
         "Record the answer as a human outcome among its causes.",
+    ),
+    "used_approval": (
+        "{} followed an approval that an earlier action had followed too.",
+        "Review whether it was meant for both, or ask for each.",
+    ),
+    "no_outcomes": (
+        "The tenant has no outcomes at all.",
+        "Check its name, and that its agents record.",
     ),
     "placeholder": (
         "Links name {} without a row.",
@@ -122,18 +132,8 @@ class Violation(BaseModel):
     path: list[str] = Field(
         description="To the action from the cause at fault, or else from where it all began."
     )
+    steps: list[str] = Field([], description="The names of the outcomes on the path.")
     evidence: Evidence = Field("declared", description="The weakest on the path.")
-
-
-def violation(rule: str, action: Node, reason: str, path: Path, denial: str | None) -> Violation:
-    return Violation(
-        rule=rule,
-        **action.model_dump(include={"outcome_id", "correlation_id", "source_id", "created_at"}),
-        denial=denial,
-        reason=reason,
-        path=path.ids,
-        evidence=path.evidence,
-    )
 
 
 def verdict_of(violations: object, doubts: object) -> Verdict:
@@ -167,12 +167,12 @@ def _doubt(code: Code, ids: list[str], words: Iterable[str] = ()) -> Doubt:
     return Doubt(code=code, reason=reason, remedy=remedy, outcomes=ids[:_LISTED])
 
 
-def doubts_of(answer: Honest, *, cut: bool, no_rule: bool = False) -> Iterator[Doubt]:
+def doubts_of(answer: Honest, *, cut: bool, **more: bool) -> Iterator[Doubt]:
     """Those that hold for an answer as a whole."""
     through = answer.complete_through
     stale = through is None or datetime.now(UTC) - through > STALE
     holding: dict[Code, bool] = {
-        "no_rule": no_rule,
+        **{cast(Code, code): holds for code, holds in more.items()},
         "dead_letter": bool(answer.dead_letters),
         "cut": cut or bool({*answer.truncated_by} - {"text", "page", "paths"}),
         "freshness": stale or answer.caught_up is False,

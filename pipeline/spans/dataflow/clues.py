@@ -48,12 +48,13 @@ class Clue(NamedTuple):
     about: int = 0  # the agent that a handoff is to, or the guardrail that tripped within it
     awaits: bool = False  # only other spans tell how it ended
     is_tool: bool = False  # whatever kind a user has given it
-    named: Sequence[tuple[int, int]] = ()  # the identifiers in its arguments, each after its key
+    # The identifiers in its arguments: each one's key, itself, and whether it stands out.
+    named: Sequence[tuple[int, int, bool]] = ()
 
     @property
     def identifiers(self) -> set[int]:
         """All that it was given, or gave."""
-        return {*self.took, *self.gave, *(value for _, value in self.named)}
+        return {*self.took, *self.gave, *(value for _, value, _ in self.named)}
 
 
 def tool_name(call: Call) -> str:
@@ -111,7 +112,10 @@ class Reader:
             "gave": prints.each(gave.identifiers | gave.amounts),
             "wrote": prints.each({p for text in texts for p in passages(text, _PASSAGES_GIVEN)}),
             "is_tool": meaning.kind == "tool",
-            "named": sorted((prints[k], prints[v]) for k, v in values.named(arguments, took)),
+            "named": sorted(
+                (prints[k], prints[v], values.stands_out(v))
+                for k, v in values.named(arguments, took)
+            ),
         }
 
     def _reply(self, reply: list[Message], found: dict[str, Any]) -> None:

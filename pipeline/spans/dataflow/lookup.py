@@ -21,8 +21,7 @@ class Lookup:
 
     def holding(self, value: str) -> list[str]:
         """The spans with it in their arguments, result or prompt."""
-        text = values.as_value(value)
-        wanted = {self.prints[text], self.prints[text.lstrip("#")]}
+        wanted = {self.prints[values.as_value(value)], self.prints[value.lower()]}
         return [clue.id for clue in self._clues(_HOLDING, [*wanted]) if wanted & clue.identifiers]
 
     def of_flows(self, flows: Collection[str]) -> dict[str, Clue]:

@@ -17,7 +17,7 @@ SUMMARIES = {
     "joined": "see order_4711,4712",
     "amount": "It cost 4711.50",
     "uuid": "Order 550e8400-e29b-4711-a716-446655440000",
-    "discard": "Discard it",
+    "discard": "Discard it, as two policies have stopped",
     "german": "ÜBERWEISUNG an Straße",
     "chinese": "信用卡已过期",
     "syntax": 'a+b (c) "d" e* \\E [f] AND',
@@ -47,6 +47,7 @@ def worded(shared):
         ("Expired,  CARD?", "expired"),
         ("card", "expired w/lone"),
         ("card expired customer", ""),
+        ("policy stop", "discard"),
         ("4711", "exact joined"),
         ("#4712", "joined"),
         ("4711.50", "amount"),
@@ -142,6 +143,13 @@ def test_impact_passes_through_what_has_no_row_and_stops_at_another_tenant(share
         auditor("i").impact(outcome="j/d")
 
 
+def test_a_fact_reaches_only_what_had_not_ended_when_it_was_read(shared, auditor):
+    story = "a agent ok 0 9, early tool ok 1 2, fact:7 memory ok 3 3, late tool ok 4 5"
+    tell(shared, "m", story, "a>early a>late fact:7+a")
+    found = auditor("m").impact(fact="7", wait=60)
+    assert (names(one.outcome_id for one in found.affected), found.total) == (["a", "late"], 2)
+
+
 WAITS = {
     "asked": ("a agent denied, boss human pending", "a^boss", "boss"),
     "asked an agent": ("a agent denied, boss agent running", "a^boss", "boss"),
@@ -174,6 +182,7 @@ ORIGINS = {
         "t",
     ),
     "of its own": ("a agent failed 0 9, t tool failed 1 2, t#2 tool ok 3 4", "a>t a>t#2", "a t"),
+    "that only set it off": ("a agent failed 0 0, t tool failed 1 2", "a>t", "t"),
     "from its input": ("t tool failed, report agent failed", "t+report", "t"),
     "a fallback too": ("t tool failed, u tool failed", "t+u", "t u"),
 }

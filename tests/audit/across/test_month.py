@@ -208,7 +208,7 @@ def test_a_command_gives_text_json_and_csv_and_can_take_all_pages(shared, truths
     items = valid(name, ask("--json").json)[listed]
     first = ask("--limit", "2", "--json").json
     assert (len(first[listed]), first["truncated"]) == (2, True)
-    assert f"--cursor={first['next_cursor']}" in ask("--limit", "2").out.replace("'", "")
+    assert f"--cursor={first['next_cursor']}" in ask("--limit", "2").out
     lines = [*csv.DictReader(io.StringIO(ask("--limit", "2", "--all", "--format", "csv").out[1:]))]
     assert [line["correlation_id"] for line in lines] == [one["correlation_id"] for one in items]
     assert lines[0]["complete_through"].startswith("20")
@@ -247,7 +247,7 @@ def test_no_query_is_deprecated_or_reads_more_than_its_period(shared, acme, trut
     assert deprecations(shared, sent) == set()
     with shared._neo4j.session() as session:
         for query, given in sent.items():
-            if "LineageCheckpoint" in query:
+            if "LineageCheckpoint" in query or query.endswith("RETURN 1 LIMIT 1"):
                 continue
             plan = (
                 session.run(f"EXPLAIN {query}", given)

@@ -60,6 +60,18 @@ STORIES = {
         "check=check#2 check+pay",
         "violation check pay",
     ),
+    "allowed when it was over": (
+        CHECKED,
+        "check policy allowed 0 99, pay tool ok 1 2",
+        "check+pay",
+        "cannot_tell no_order",
+    ),
+    "side by side": (
+        CHECKED,
+        "check policy denied 0 50, check#2 policy allowed 1 10, pay tool ok 60 61",
+        "check+pay check#2+pay",
+        "cannot_tell no_order",
+    ),
     "the check only ran": (
         CHECKED,
         f"check tool success, {PAID}",
@@ -146,6 +158,24 @@ STORIES = {
         "boss+pay",
         "violation boss pay",
     ),
+    "asked in time, answered too late": (
+        APPROVED,
+        "boss human approved 0 99, pay tool ok 1 2",
+        "boss+pay",
+        "violation boss pay",
+    ),
+    "two people at one time": (
+        APPROVED,
+        "ann human approved 0 0, bob human rejected 0 0, pay tool ok 1 2",
+        "ann+pay bob+pay",
+        "cannot_tell no_order",
+    ),
+    "approved once, paid twice": (
+        APPROVED,
+        f"boss human approved, {PAID}, pay#2 tool success",
+        "boss+pay pay+pay#2",
+        "cannot_tell used_approval",
+    ),
     "approved, then refused": (
         APPROVED,
         f"boss human approved, boss#2 human rejected, {PAID}",
@@ -190,6 +220,20 @@ def test_a_story_gets_its_verdict_from_both_questions(told, auditor, name):
         assert audit.verdict == verdict
 
 
+def test_a_link_outweighs_a_clock_that_is_a_little_ahead(shared, auditor):
+    tell(
+        shared,
+        "skew",
+        f"check policy denied 1 1, check#2 policy allowed 1 1, {PAID}",
+        "check+check#2 check#2+pay",
+    )
+    shared.sql(
+        "UPDATE outcomes SET created_at = created_at + '2 ms', ended_at = NULL "
+        "WHERE outcome_id = 'skew/check'"
+    )
+    assert auditor("skew", CHECKED).violations(wait=60).verdict == "clean"
+
+
 def test_a_rule_clears_only_the_denials_of_the_checks_that_it_names(shared, auditor):
     tell(shared, "other", "guard policy denied, m model ok, wire agent ok", "guard+m m>wire")
     shared.wait()
@@ -205,8 +249,12 @@ def test_without_a_rule_or_with_a_misspelt_one_it_is_never_clean(told, auditor):
         return [doubt.code for doubt in auditor("refused", *rules).violations(wait=60).doubts]
 
     assert doubts() == ["no_rule"]
-    assert doubts(CHECKED | {"action": "sory"}) == ["unknown_action"]
+    assert doubts(CHECKED | {"action": "sory"}) == ["unknown_name"]
     assert auditor("refused", CHECKED).violations().unused == ["rule"]
+    assert doubts({"action": "sorry", "never_from": "chek"}) == ["unknown_name"]
+    assert [doubt.code for doubt in auditor("nobody", CHECKED).violations().doubts] == [
+        "no_outcomes"
+    ]
 
 
 def test_a_cause_with_a_dead_letter_makes_no_false_finding(shared, auditor):
@@ -264,6 +312,12 @@ SAME = {"action": "issue_refund", "requires": "policy_check", "same": "order_id"
             "clean",
         ),
         ([({"order_id": "7731"}, "allowed")], {"order_id": ["7731", "8842"]}, "violation"),
+        (
+            [({"by": "a@b.de"}, {"allowed": True, "orders": ["#W237"]})],
+            {"order_id": "#W237"},
+            "clean",
+        ),
+        ([({"by": "a@b.de"}, {"allowed": True, "id": 42})], {"order_id": 42}, "cannot_tell"),
         ([({"amount": 40}, "allowed")], {"order_id": "7731"}, "cannot_tell"),
         ([({"order_id": "7731"}, "allowed")], {"customer_id": "C-4711"}, "cannot_tell"),
     ],
@@ -284,11 +338,14 @@ def test_only_a_check_of_the_same_order_counts_among_spans(
 
 
 def test_the_same_order_is_read_from_a_payload_and_is_never_refunded_twice(shared, auditor):
-    for number, order in enumerate([7731, 8842, "7731"]):
+    for number, order in enumerate([10**20 + 1, 10**20 + 2, str(10**20 + 1)]):
         row = {"source_id": "pay", "status": "ok", "created_at": at(number)}
         shared.outcome(f"twice/{number}", "twice", payload={"order": order}, **row)
         if number:
             shared.link(f"twice/{number - 1}", f"twice/{number}", tenant="twice")
+    odd = "INSERT INTO outcomes (outcome_id, tenant_id, source_id, status, payload) VALUES "
+    for at_, value in enumerate(["1e400", "1e5000", "[" * 2_000 + "]" * 2_000]):
+        shared.sql(f"{odd} (%s, 'twice', 'pay', 'ok', %s)", f"odd{at_}", f'{{"order": {value}}}')
     found = auditor("twice", {"action": "pay", "never_from": "pay", "same": "order"}).violations(
         wait=60
     )
