@@ -96,6 +96,9 @@ def test_impact_violations_and_flows_equal_sql(shared, auditor, seed, monkeypatc
     found, expected = every_page(asked.violations, 7), ask_sql(shared, VIOLATIONS, **given)
     assert sorted((one.rule, one.outcome_id) for one in found) == sorted(expected) != []
     assert all(map(is_path, found))
+    for rule in RULES:  # alone, far more actions keep it plainly
+        alone = [one.outcome_id for one in asked.violations(rule=rule["name"]).violations]
+        assert sorted(alone) == sorted(id_ for name, id_ in expected if name == rule["name"])
 
     monkeypatch.setattr(flows, "_FIRST_PART", 2)  # so that both the scan and the indexes serve
     for source in "web", "pay":
