@@ -83,9 +83,6 @@ def measure(load: Workload) -> None:
         with Graph(load.settings) as graph:
             for name in CASES:
                 _compare(name, Auditor(load.settings, graph, TENANT), graph, postgres)
-            auditor = Auditor(load.settings, graph, TENANT)
-            print("the tenant's latest flows")
-            _show("lineage audit flows", _time(lambda _: auditor.flows(), 10))
 
 
 def _compare(name: str, auditor: Auditor, graph: Graph, postgres: psycopg.Connection) -> None:

@@ -12,7 +12,7 @@ from pipeline.audit.across.comparison import Comparison, Pair, compare
 from pipeline.audit.across.dependencies import Dependencies, Entry
 from pipeline.audit.across.escalation import Escalation
 from pipeline.audit.across.failures import Counting, Failures, failures
-from pipeline.audit.across.flows import Finding, Flows, find_flows
+from pipeline.audit.across.flows import FlowFilter, Flows, find_flows
 from pipeline.audit.across.impact import Impact, Origin, impact
 from pipeline.audit.across.violations import Checking, Violations, violations
 from pipeline.audit.across.waiting import Unanswered, Waiting, waiting
@@ -93,7 +93,7 @@ class Auditor:
 
     def flows(self, search: str | None = None, **asked: Any) -> Flows:
         """This and the next five take their command's flags, such as `since`, `limit` or `wait`."""
-        return self._across("flows", find_flows, Finding, search=search, **asked)
+        return self._across("flows", find_flows, FlowFilter, search=search, **asked)
 
     def impact(self, **asked: Any) -> Impact:
         return self._across("impact", impact, Origin, **asked)

@@ -15,7 +15,7 @@ from pipeline.audit.across.comparison import Comparison, Pair
 from pipeline.audit.across.dependencies import Dependencies, Entry, EntryType
 from pipeline.audit.across.escalation import Escalation
 from pipeline.audit.across.failures import Counting, Failures
-from pipeline.audit.across.flows import Finding, Flows
+from pipeline.audit.across.flows import FlowFilter, Flows
 from pipeline.audit.across.impact import Impact, Origin
 from pipeline.audit.across.violations import Checking, Violations
 from pipeline.audit.across.waiting import Unanswered, Waiting
@@ -151,7 +151,7 @@ class Across(Question):
         return answer
 
 
-class ListFlows(Across, Finding):
+class ListFlows(Across, FlowFilter):
     """Find the tenant's flows, latest first.
 
     A flow has to meet every filter, but just one of failed, recovered, unfinished and waiting."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, LiteralString
 
@@ -33,6 +34,7 @@ class Reading:
         self.tenant = honest.tenant_id
         self.store = self.new_store()
         self.letters: list[Letter] = []  # the answer lists only the first
+        self.began = datetime.now(UTC)
         self._ends = ends
 
     def new_store(self) -> Store:

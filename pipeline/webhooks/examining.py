@@ -8,10 +8,10 @@ from datetime import datetime
 from typing import Any
 
 from pipeline.audit.across import batches, matching
+from pipeline.audit.across.court import Court
 from pipeline.audit.across.listing import MEMBERS, Key, key_of
 from pipeline.audit.across.matching import MEETS
 from pipeline.audit.across.scanning import Part
-from pipeline.audit.across.violations import Court
 from pipeline.audit.across.waiting import questions
 from pipeline.audit.contract import Node
 from pipeline.audit.flow.grounds import Grounds

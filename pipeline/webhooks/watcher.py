@@ -33,6 +33,9 @@ from pipeline.webhooks.sending import Receiver, deliver
 _LOCKS = 0x77617463
 _ROUND_SECONDS = 0.2
 _PAUSE = _COUNT_SECONDS = 2
+# Or Postgres would keep the lock of a machine that is gone for two hours.
+_KEEPALIVE = """SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 5;
+    SET tcp_keepalives_count = 4; SET tcp_user_timeout = 40000"""
 _BEGIN = """INSERT INTO lineage.watching (pipeline, began) VALUES (%s, now() - interval '15 min')
     ON CONFLICT DO NOTHING"""
 
@@ -60,6 +63,7 @@ def _watch(settings: Settings, receivers: list[Receiver], stop: threading.Event)
     trouble = _Trouble()
     while not stop.is_set():
         with trouble.outlasted(stop), connect(settings) as postgres:
+            postgres.execute(_KEEPALIVE)
             lock = "SELECT pg_try_advisory_lock(%s, hashtext(%s))"
             while not scalar(postgres, lock, _LOCKS, settings.name):
                 if stop.wait(1):

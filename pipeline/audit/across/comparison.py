@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from rapidfuzz.distance import LCSseq
 
 from pipeline.audit.across import batches
-from pipeline.audit.across.flows import Finding, matching_flows
+from pipeline.audit.across.flows import FlowFilter, matching_flows
 from pipeline.audit.across.listing import Flow
 from pipeline.audit.across.paging import Name, Page, Paged, page_of
 from pipeline.audit.contract import Node
@@ -191,7 +191,7 @@ def _nearest_good(reading: Reading, flow: str, members: list[Node]) -> str:
     began = min((node.created_at for node in members if node.created_at), default=None)
     best: tuple[bool, timedelta, str] | None = None
     for period in _widening(began):
-        asked = Finding(workflow=workflow, limit=_CANDIDATES, **period)
+        asked = FlowFilter(workflow=workflow, limit=_CANDIDATES, **period)
         near, more = asked.page(matching_flows(reading, asked))
         ranked = (_rank(one, began) for one in near if one.correlation_id not in (None, flow))
         best = min(filter(None, (best, *ranked)), default=None)

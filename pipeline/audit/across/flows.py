@@ -41,8 +41,8 @@ _CHECKED = f"""UNWIND $keys AS key {MEMBERS}
         CASE WHEN $ids_too THEN [n IN members | n.outcome_id] END])"""
 
 
-class Finding(Period, Paged):
-    """Each filter may be met by another of a flow's outcomes."""
+class FlowFilter(Period, Paged):
+    """Different outcomes of a flow may meet different filters."""
 
     search: str | None = Field(
         None,
@@ -65,7 +65,7 @@ class Finding(Period, Paged):
     limit: int = Field(50, ge=1, le=MOST, description="The most to list.")
 
     @model_validator(mode="after")
-    def _version_of_one(self) -> "Finding":
+    def _version_of_one(self) -> "FlowFilter":
         if self.version and len(self.sources) != 1:
             raise ValueError("version goes with just one of source, agent, tool or model")
         return self
@@ -86,14 +86,14 @@ class Flows(Page):
     flows: list[Flow]
 
 
-def find_flows(reading: Reading, asked: Finding) -> Flows:
+def find_flows(reading: Reading, asked: FlowFilter) -> Flows:
     reading.note_all_letters()
     flows, cursor = asked.page(matching_flows(reading, asked))
     reading.cut("flows", cursor)
     return Flows(**dict(reading.honest), flows=flows, next_cursor=cursor)
 
 
-def matching_flows(reading: Reading, asked: Finding) -> Iterator[tuple[Place, Flow]]:
+def matching_flows(reading: Reading, asked: FlowFilter) -> Iterator[tuple[Place, Flow]]:
     """Each stands at the latest of its outcomes in the period that meets the first filter."""
     search, wanted, at_once = _Search(reading, asked), asked.results, asked.limit + 1
     candidates = search.candidates()
@@ -112,8 +112,9 @@ class _Search:
     """Goes back in time, which finds what is common. Between two parts it asks the indexes
     whether a filter is so rare that they can give all the rest."""
 
-    def __init__(self, reading: Reading, asked: Finding) -> None:
+    def __init__(self, reading: Reading, asked: FlowFilter) -> None:
         self._reading, self._asked = reading, asked
+        self._after = asked.after or (-UNDATED, "")
         self._matches = _matches(reading, asked)
         self._whose = {name: one for name in ("session", "user") if (one := getattr(asked, name))}
         matches = [one.given for one in self._matches or [matching.ANY]]
@@ -123,7 +124,7 @@ class _Search:
 
     def candidates(self) -> Iterator[tuple[Key, Place]]:
         """In order, each once."""
-        after, seen = self._asked.after or (-UNDATED, ""), set()
+        after, seen = self._after, set()
         lists_lone_outcomes = bool(self._matches or self._whose)
         for hits in self._hits(-after[0]):
             kept = self._of_the_version(id_ for *_, id_ in hits)
@@ -140,7 +141,7 @@ class _Search:
         kept = self._of_the_version(id_ for _, hits, _ in rows for _, id_ in hits)
         members = [id_ for *_, ids in rows for id_ in ids or ()]
         facts = self._reading.payloads.facts(members, [*self._whose]) if members else {}
-        good = set()
+        now_at = {}
         for key, hits, ids in rows:
             said = [facts[id_] for id_ in ids or () if id_ in facts]
             own = (
@@ -148,8 +149,8 @@ class _Search:
                 for at, value in enumerate(self._whose.values())
             )
             if all(own) and (latest := [_place(time, *key) for time, id_ in hits if id_ in kept]):
-                good.add(min(latest))
-        return {key: place for key, place in places.items() if place in good}
+                now_at[tuple(key)] = min(latest)  # a running flow may have moved on meanwhile
+        return {key: at for key, at in places.items() if now_at.get(key, self._after) > self._after}
 
     def _hits(self, start: int) -> Iterator[list[Any]]:
         """Outcomes that meet the first filter. A later list has only earlier flows, or repeats."""
@@ -185,7 +186,7 @@ def _place(time: int | None, flow: str | None, lone: str | None) -> Place:
     return UNDATED if time is None else -time, keys.join(flow or "", lone or "")
 
 
-def _matches(reading: Reading, asked: Finding) -> list[Match]:
+def _matches(reading: Reading, asked: FlowFilter) -> list[Match]:
     """Those that the indexes answer quickest come first, and of the words the longest."""
     settings, signs = reading.settings, {sign for one in asked.results for sign in _SIGNS[one]}
     return [

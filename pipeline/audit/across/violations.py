@@ -1,28 +1,20 @@
 """`violations`: the rules, run over a period."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Self
 
 from pydantic import Field
 
 from pipeline.audit.across import batches, matching, scanning
+from pipeline.audit.across.court import Court
 from pipeline.audit.across.matching import STATUS
 from pipeline.audit.across.paging import (
     Name,
     Page,
     Paged,
     Period,
-    Place,
-    in_places,
     page_of,
-    time_place,
 )
-from pipeline.audit.across.scanning import TIME, Part
-from pipeline.audit.contract import Node
-from pipeline.audit.flow.judging import Judge
 from pipeline.audit.flow.recovery import Recovery
-from pipeline.audit.flow.rules import allowed
 from pipeline.audit.flow.verdicts import (
     Doubt,
     Doubts,
@@ -33,39 +25,15 @@ from pipeline.audit.flow.verdicts import (
     verdict_of,
 )
 from pipeline.audit.reading import Reading
-from pipeline.changes import keys
 from pipeline.errors import BadInput
 from pipeline.graph.cypher import any_type
 from pipeline.projections.lineage import LINK
-from pipeline.record.statuses import result_of
 from pipeline.settings import Settings
-from pipeline.settings.rules import GOVERNED, Rule
+from pipeline.settings.rules import GOVERNED
 from pipeline.text import clip, did_you_mean, moment
 
-_PLAIN_CAUSES = 100  # with more, it is quicker to read the links once for all actions
 _MISSPELT = 0.85
 
-# Actions that are alike in the causes that rules name come as one group.
-_ACTIONS = f"""WHERE n.source_id IN $actions
-    CALL (n) {{
-        MATCH (n)<-[links:{any_type(LINK)}*]-(cause)
-        WHERE all(r IN links WHERE r.tenant_id = $tenant)
-        WITH DISTINCT cause LIMIT {_PLAIN_CAUSES}
-        RETURN count(*) < {_PLAIN_CAUSES} AS whole, collect(CASE
-            WHEN NOT coalesce(cause.tenant_id = $tenant, false) THEN []
-            WHEN cause.source_id IN $named AND cause <> n
-                THEN [cause.source_id, toStringOrNull(cause.source_type),
-                    toStringOrNull(cause.status),
-                    coalesce(cause.ended_at, cause.created_at) > n.ended_at] END) AS causes
-    }}
-    WITH n.source_id AS action, n.status AS status, whole, causes, collect(n.outcome_id) AS ids
-    RETURN collect([action, status, whole, causes, ids])"""
-_GOVERNED = f"""WHERE n.source_type = 'tool'
-    MATCH (n)<-[r:`{GOVERNED}`]-(decision) WHERE r.tenant_id = $tenant
-    WITH n AS tool, decision AS n
-    WHERE NOT coalesce(n.tenant_id = $tenant AND {STATUS} IN $successes, false)
-    RETURN collect(DISTINCT tool.outcome_id)"""
-_IN_ORDER = f"RETURN collect([{TIME}, n.outcome_id])"
 _UNSEEN = f"""WHERE {STATUS} IN $unfinished
         OR EXISTS {{ (n)-[r:{any_type(LINK)}]-(other)
             WHERE NOT coalesce(other.tenant_id = $tenant, false) AND r.tenant_id = $tenant }}
@@ -118,13 +86,17 @@ def violations(reading: Reading, asked: Checking) -> Violations:
     if is_sole:
         names = {name for rule in settings.rules for name in (*rule.action, *rule.causes)}
         _doubt_the_spelling(reading, asked, names - court.ran, court.doubts)
-    no_rule = not (settings.rules or asked.rule)
-    general = [
-        *doubts_of(reading.honest, cut=False, no_rule=no_rule, no_outcomes=not reading.ask(_ANY))
-    ]
-    if not (found or asked.cursor or general or court.doubts.listed()):
+    lacks = {"no_rule": not (settings.rules or asked.rule), "no_outcomes": not reading.ask(_ANY)}
+
+    def so_far() -> list[Doubt]:
+        return [
+            *court.doubts.listed(),
+            *doubts_of(reading.honest, reading.began, cut=False, **lacks),
+        ]
+
+    if not (found or asked.cursor or so_far()):
         _doubt_what_is_unseen(reading, asked, court.doubts)
-    doubts = court.doubts.listed() + general
+    doubts = so_far()
     return Violations(
         **page_of(reading, cursor),
         verdict=verdict_of(found or asked.cursor, doubts),
@@ -143,90 +115,6 @@ def _with_only(settings: Settings, name: str | None) -> Settings:
         hint = did_you_mean(name, names) or f" There are: {', '.join(names[:20])}."
         raise BadInput(f"There is no rule {clip(name, 80)!r}.{hint}")
     return settings.model_copy(update={"rules": [r for r in settings.rules if r.name == name]})
-
-
-class Court:
-    """Neo4j sets aside the actions that plainly kept their rules. The others are judged."""
-
-    def __init__(self, reading: Reading, *, governed: bool = True) -> None:
-        self._reading, self._governed = reading, governed
-        self.doubts = Doubts()
-        self.ran: set[str] = set()  # the names in rules that were met
-        self.undecided: set[str] = set()  # the outcomes that may or may not be violations
-        self.folded: set[str] = set()  # as the judge has them
-        self._rules_for: dict[str, list[Rule]] = defaultdict(list)
-        for rule in reading.settings.rules:
-            for action in rule.action:
-                self._rules_for[action].append(rule)
-
-    def judge(self, part: Part) -> Iterator[tuple[Place, Violation]]:
-        """In order of time."""
-        if not (suspects := self._suspects(part)):
-            return
-        timed = scanning.these(self._reading, suspects).ask(_IN_ORDER)
-        timed.sort(key=lambda one: (one[0] is None, one[0] or 0, keys.join(one[1], "")))
-        for nodes, grounds in batches.with_causes(self._reading, [id_ for _, id_ in timed]):
-            judge, found = Judge(self._reading, grounds), []
-            for node in nodes:
-                own = judge.violations(node, self.doubts)
-                found += [one for one in own if self._governed or one.rule != GOVERNED]
-                if self._governed and not own:
-                    self._doubt_its_policy(judge, node)
-            self.undecided |= judge.undecided | judge.unsure
-            self.folded |= judge.folded
-            yield from in_places(found, _place)
-
-    def _suspects(self, part: Part) -> set[str]:
-        settings, found = self._reading.settings, set()
-        named = {name for rule in settings.rules for name in rule.causes}
-        groups = (
-            part.ask(_ACTIONS, actions=[*self._rules_for], named=[*named]) if settings.rules else ()
-        )
-        for action, status, whole, causes, ids in groups:
-            self.ran.update([action], (cause[0] for cause in causes if cause))
-            if result_of(str(status), settings.results) not in ("failure", "denial"):
-                # A parent that is only named is no edge, and Neo4j does not follow it.
-                seen = whole and all(causes) and not settings.parent_links
-                if not (seen and self._plainly_kept(action, causes)):
-                    found.update(ids)
-        if self._governed:
-            found.update(part.ask(_GOVERNED, successes=matching.status_words(settings, "success")))
-        return found
-
-    def _plainly_kept(self, action: str, causes: Iterable[list[Any]]) -> bool:
-        by_name = defaultdict(list)
-        for name, type_, status, late in causes:
-            result = "unknown" if late else result_of(str(status), self._reading.settings.results)
-            by_name[name].append(
-                Node(outcome_id="", source_type=type_, status=status, result=result)
-            )
-        return all(
-            not (rule.same or rule.requires_approval)
-            and all(by_name[name] and all(map(allowed, by_name[name])) for name in rule.requires)
-            and all(any(n.result == "success" for n in by_name[s]) for s in rule.requires_success)
-            and not any(by_name[name] for name in rule.never_from)
-            for rule in self._rules_for[action]
-        )
-
-    def _doubt_its_policy(self, judge: Judge, tool: Node) -> None:
-        store = judge.grounds.store
-        into = store.into.get(tool.outcome_id, ())
-        decisions = [store.nodes[edge.source] for edge in into if edge.relation == GOVERNED]
-        if decisions and tool.source_type == "tool" and tool.result in ("success", "unknown"):
-            self.doubts.add("placeholder", (one.outcome_id for one in decisions if one.placeholder))
-            silent = (one for one in decisions if one.result == "unknown" and not one.placeholder)
-            self.doubts.add("no_verdict", (one.outcome_id for one in silent))
-            if any(one.result in ("denial", "failure") for one in decisions):
-                if tool.result == "unknown":
-                    self.doubts.add(
-                        "unknown_status", [tool.outcome_id], [tool.status or "no status"]
-                    )
-                elif judge.denials.unexplained(tool):
-                    self.doubts.add("success_after_denial", [tool.outcome_id])
-
-
-def _place(found: Violation) -> Place:
-    return time_place(found.created_at), keys.join(found.outcome_id, found.rule)
 
 
 def _doubt_the_spelling(reading: Reading, period: Period, unmet: set[str], doubts: Doubts) -> None:

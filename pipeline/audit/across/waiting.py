@@ -18,7 +18,7 @@ class Unanswered(Period, Paged):
     pass
 
 
-class Question(BaseModel):
+class OpenQuestion(BaseModel):
     outcome_id: str = Field(description="The open outcome, or the one that asked if there is none.")
     correlation_id: str | None
     workflow_id: str | None
@@ -33,10 +33,10 @@ class Question(BaseModel):
 
 class Waiting(Page):
     listed = "waiting"
-    columns = tuple(Question.model_fields)
+    columns = tuple(OpenQuestion.model_fields)
 
     total: int
-    waiting: list[Question]
+    waiting: list[OpenQuestion]
 
 
 def waiting(reading: Reading, asked: Unanswered) -> Waiting:
@@ -52,7 +52,7 @@ def waiting(reading: Reading, asked: Unanswered) -> Waiting:
     return Waiting(**page_of(reading, cursor), total=len(found), waiting=listed)
 
 
-def questions(store: Store, nodes: list[Node]) -> Iterator[Question]:
+def questions(store: Store, nodes: list[Node]) -> Iterator[OpenQuestion]:
     """Those that these outcomes stand for. The store holds their flows."""
     recovery = Recovery(store)
     for node in filter(recovery.waits, nodes):
@@ -71,8 +71,8 @@ def questions(store: Store, nodes: list[Node]) -> Iterator[Question]:
             by, of, since = None, node.source_id or node.outcome_id, node.created_at
         else:
             by, of, since = node.source_id, None, node.finished_at
-        yield Question(
-            **node.model_dump(include=set(Question.model_fields)),
+        yield OpenQuestion(
+            **node.model_dump(include=set(OpenQuestion.model_fields)),
             asked_by=by,
             asked_of=of,
             since=since,

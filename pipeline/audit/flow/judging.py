@@ -24,7 +24,7 @@ class Judge:
     """The grounds hold the outcomes with all their causes. It does not read the graph."""
 
     def __init__(self, reading: Reading, grounds: Grounds) -> None:
-        self.grounds, self._reading = grounds, reading
+        self.grounds, self.reading = grounds, reading
         store, rules = grounds.store, reading.settings.rules
         self.has_rules = bool(rules)
         self._rules_for: dict[str | None, list[Rule]] = defaultdict(list)
@@ -52,14 +52,14 @@ class Judge:
 
     @cached_property
     def _rules(self) -> Rules:
-        store, rules = self.grounds.store, self._reading.settings.rules
+        store, rules = self.grounds.store, self.reading.settings.rules
         unread = store.nodes.keys() - store.read["upstream"]
         gaps = {*self.gaps, *unread, *(id_ for id_, n in store.nodes.items() if n.placeholder)}
         about = {}
         for key in {rule.same for rule in rules if rule.same}:
             names = {name for r in rules if r.same == key for name in (*r.action, *r.causes)}
             nodes = [node for node in store.nodes.values() if node.source_id in names]
-            about[key] = subjects(self._reading, nodes, key)
+            about[key] = subjects(self.reading, nodes, key)
         return Rules(rules, store, gaps, about)
 
     @cached_property
@@ -139,7 +139,7 @@ class Judge:
                 next((id_ for at, id_ in reached if at == _BACK or not into.get(id_)), "")
             )
         path = path._replace(ids=path.ids[::-1] if path.links else [action.outcome_id])
-        self._reading.cut("paths", path.links >= MAX_PATH)
+        self.reading.cut("paths", path.links >= MAX_PATH)
         reason = f"{name_of(action)} succeeded, although {broken.how}."
         return self._found(rule.name, action, reason, path, cause if broken.decided else None)
 

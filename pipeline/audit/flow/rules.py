@@ -35,7 +35,7 @@ class Unsure(NamedTuple):
     word: str = ""
 
 
-Finding = Broken | Unsure | None
+Judgment = Broken | Unsure | None
 
 
 def only_ran(check: Node) -> bool:
@@ -79,14 +79,14 @@ class Rules:
                 self._of_kind[group, kind] |= self._bit[id_]
         self._before = spread(self._bit, following(links), [node.outcome_id for node in order])
 
-    def check(self, rule: Rule, action: Node) -> Finding:
+    def check(self, rule: Rule, action: Node) -> Judgment:
         """As if it had succeeded."""
         found = [one for one in self._findings(rule, action) if one]
         return next((one for one in found if isinstance(one, Broken)), None) or next(
             iter(found), None
         )
 
-    def _findings(self, rule: Rule, action: Node) -> Iterator[Finding]:
+    def _findings(self, rule: Rule, action: Node) -> Iterator[Judgment]:
         values: Collection[Value | None] = [None]
         if rule.same:
             subject = self._subjects[rule.same][action.outcome_id]
@@ -104,7 +104,7 @@ class Rules:
         if rule.requires_approval:
             yield self._approval(rule, action)
 
-    def _requires(self, name: str, about: "_About") -> Finding:
+    def _requires(self, name: str, about: "_About") -> Judgment:
         action = about.action
         linked, contested = self._latest(action, name, lambda one: about.doubt(one) is not False)
         if linked is None:
@@ -122,7 +122,7 @@ class Rules:
         broken = Broken(f"the latest {name}{about.same} among its causes {did}", linked, True)
         return self._unless_hidden(action, broken, linked)
 
-    def _requires_success(self, name: str, about: "_About") -> Finding:
+    def _requires_success(self, name: str, about: "_About") -> Judgment:
         action, unsure, failed = about.action, None, None
         for linked in self._causes(action, name):
             if (doubt := about.doubt(linked)) is False:
@@ -139,7 +139,7 @@ class Rules:
         did = "among its causes succeeded" if failed else "is among its causes"
         return unsure or self._unless_hidden(action, Broken(f"no {name}{about.same} {did}", failed))
 
-    def _never_from(self, name: str, about: "_About") -> Finding:
+    def _never_from(self, name: str, about: "_About") -> Judgment:
         unsure = None
         for source in self._causes(about.action, name):
             if (doubt := about.doubt(source)) is None:
@@ -147,7 +147,7 @@ class Rules:
             unsure = unsure or doubt
         return unsure or self._unless_hidden(about.action, None)
 
-    def _approval(self, rule: Rule, action: Node, after: Node | None = None) -> Finding:
+    def _approval(self, rule: Rule, action: Node, after: Node | None = None) -> Judgment:
         into = self._store.into.get(action.outcome_id, ())
         of_this_call = {edge.source for edge in into if edge.via == "approval"}
 
@@ -222,8 +222,8 @@ class Rules:
         return bool(self._before[effect.outcome_id] & self._bit[cause.outcome_id])
 
     def _unless_hidden(
-        self, action: Node, found: Finding, settled_by: Node | None = None
-    ) -> Finding:
+        self, action: Node, found: Judgment, settled_by: Node | None = None
+    ) -> Judgment:
         """What is missing may undo it, unless that lies before the cause that settles it."""
         id_ = action.outcome_id
         gaps = (self._before[id_] | self._bit.get(id_, 0)) & self._of_kind[self._groups[id_], _GAP]

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Literal, cast
 
 from pydantic import BaseModel, Field
@@ -167,10 +167,10 @@ def _doubt(code: Code, ids: list[str], words: Iterable[str] = ()) -> Doubt:
     return Doubt(code=code, reason=reason, remedy=remedy, outcomes=ids[:_LISTED])
 
 
-def doubts_of(answer: Honest, *, cut: bool, **more: bool) -> Iterator[Doubt]:
+def doubts_of(answer: Honest, asked_at: datetime, *, cut: bool, **more: bool) -> Iterator[Doubt]:
     """Those that hold for an answer as a whole."""
     through = answer.complete_through
-    stale = through is None or datetime.now(UTC) - through > STALE
+    stale = through is None or asked_at - through > STALE
     holding: dict[Code, bool] = {
         **{cast(Code, code): holds for code, holds in more.items()},
         "dead_letter": bool(answer.dead_letters),
