@@ -5,7 +5,7 @@ from itertools import repeat
 from typing import Any, LiteralString, NamedTuple
 
 from pipeline.audit.across.matching import MEETS, Match
-from pipeline.audit.across.paging import UNDATED, Period
+from pipeline.audit.across.paging import Period
 from pipeline.audit.reading import Reading
 from pipeline.changes.times import to_datetime
 from pipeline.errors import CannotRun
@@ -48,8 +48,6 @@ class Part(NamedTuple):
     reading: Reading
     clause: LiteralString  # binds `n`
     given: dict[str, Any]
-    first: int = UNDATED  # of a part by time: its first and last microsecond
-    last: int = UNDATED
 
     def ask(self, rest: LiteralString, **given: Any) -> Any:
         """The one value of a query that goes on from each outcome `n`."""
@@ -78,7 +76,7 @@ def by_time(
         else:
             ends = first, last if far is None else far
             first = ends[1] + 1
-        yield Part(reading, _DATED, _times(*ends), *ends)
+        yield Part(reading, _DATED, _times(*ends))
     if period.is_all_time:
         yield Part(reading, _UNDATED, {})
 
