@@ -4,12 +4,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from pipeline.settings.entries import as_list
 
-def _as_list(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-Values = Annotated[tuple[bool | int | str, ...], BeforeValidator(_as_list)]
+Values = Annotated[tuple[bool | int | str, ...], BeforeValidator(as_list)]
 
 
 class Policy(BaseModel):
@@ -22,7 +19,7 @@ class Policy(BaseModel):
 
 def _by_name(value: object) -> object:
     """A list of names will do, where the verdicts need no finding."""
-    names = _as_list(value) if isinstance(value, str | list) else None
+    names = as_list(value) if isinstance(value, str | list) else None
     if isinstance(names, list) and all(isinstance(name, str) for name in names):
         return {name.strip(): {} for name in names}
     return value

@@ -1,5 +1,7 @@
 """The `[[rules]]` of lineage.toml: what has to be among an action's causes, and what must not."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Annotated, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, model_validator
@@ -53,3 +55,11 @@ class Rule(BaseModel):
 
 
 Rules = Annotated[tuple[Rule, ...], Field(max_length=MOST), named_once]
+
+
+def by_action(rules: Iterable[Rule]) -> dict[str | None, list[Rule]]:
+    found = defaultdict[str | None, list[Rule]](list)
+    for rule in rules:
+        for action in dict.fromkeys(rule.action):
+            found[action].append(rule)
+    return dict(found)

@@ -16,7 +16,7 @@ from pipeline.audit.across.waiting import questions
 from pipeline.audit.contract import Node
 from pipeline.audit.flow.grounds import Grounds
 from pipeline.audit.flow.order import NEVER
-from pipeline.audit.flow.recovery import Recovery
+from pipeline.audit.flow.recovery import OPEN, Recovery
 from pipeline.audit.reading import Reading
 from pipeline.changes import keys
 from pipeline.settings.webhooks import Event
@@ -62,7 +62,7 @@ def examine(reading: Reading, flows: Collection[Key]) -> Examined:
     settings, examined, listed = reading.settings, Examined(), [*flows]
     reading.note_all_letters()
     wanted = {e for hook in settings.webhooks for e in hook.events if hook.wants(reading.tenant, e)}
-    signs = matching.results(settings, "failure", "unfinished", "paused", unanswered=True)
+    signs = matching.results(settings, "failure", *OPEN, unanswered=True)
     for at in range(0, len(listed), _FLOWS_AT_ONCE):
         part = Part(reading, _OF_KEYS, {"keys": listed[at : at + _FLOWS_AT_ONCE]})
         court = Court(reading)

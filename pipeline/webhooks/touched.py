@@ -9,6 +9,7 @@ from confluent_kafka import Message
 from pipeline.audit.across import matching, scanning
 from pipeline.audit.across.listing import KEY, Key
 from pipeline.audit.across.matching import STATUS
+from pipeline.audit.flow.recovery import OPEN
 from pipeline.audit.reading import Reading
 from pipeline.changes.envelope import Change, Decoder
 from pipeline.changes.times import to_microseconds
@@ -75,7 +76,7 @@ def flows_of(reading: Reading, ids: Collection[str]) -> dict[Key, str]:
         }
         frontier = sorted(found - reached)
         reached |= found
-    still = matching.status_words(settings, "unfinished", "paused")
+    still = matching.status_words(settings, *OPEN)
     for some in scanning.chunks([*ids]):
         reached.update(reading.ask(_ASKING, ids=some, open=still))
     parts = (scanning.these(reading, some) for some in scanning.chunks([*reached]))

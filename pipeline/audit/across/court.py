@@ -24,7 +24,7 @@ from pipeline.changes import keys
 from pipeline.graph.cypher import any_type
 from pipeline.projections.lineage import LINK
 from pipeline.record.statuses import result_of
-from pipeline.settings.rules import GOVERNED, Rule
+from pipeline.settings.rules import GOVERNED, by_action
 
 _PLAIN_CAUSES = 100  # with more, it is quicker to read the links once for all actions
 
@@ -60,10 +60,7 @@ class Court:
         self.ran: set[str] = set()  # the names in rules that were met
         self.undecided: set[str] = set()  # the outcomes that may or may not be violations
         self.folded: set[str] = set()  # as the judge has them
-        self._rules_for: dict[str, list[Rule]] = defaultdict(list)
-        for rule in reading.settings.rules:
-            for action in rule.action:
-                self._rules_for[action].append(rule)
+        self._rules_for = by_action(reading.settings.rules)
 
     def judge(self, part: Part) -> Iterator[tuple[Place, Violation]]:
         """In order of time."""

@@ -12,7 +12,7 @@ from pipeline.audit.across import batches, rates, scanning
 from pipeline.audit.across.agents import agents_of
 from pipeline.audit.across.paging import MOST, Name, Page, Paged, Period, in_places, page_of
 from pipeline.audit.across.rates import Onset, Run, Tally
-from pipeline.audit.across.scanning import TIME, Part
+from pipeline.audit.across.scanning import TIME, Part, time_of
 from pipeline.audit.contract import Node
 from pipeline.audit.flow.order import ALWAYS
 from pipeline.audit.flow.recovery import Recovery
@@ -35,8 +35,7 @@ _RUNS = f"""WHERE coalesce(n.source_type = $type, $type IS NULL)
         AND coalesce(n.workflow_id = $workflow, $workflow IS NULL)
     WITH toStringOrNull(n.source_type) AS type, toStringOrNull(n.source_id) AS source,
         toStringOrNull(n.status) AS status, collect([n.outcome_id, {TIME},
-            CASE WHEN n.ended_at IS :: ZONED DATETIME
-            THEN n.ended_at.epochMillis * 1000 + n.ended_at.microsecond % 1000 END]) AS runs
+            {time_of("ended_at")}]) AS runs
     RETURN collect([type, source, status, runs])"""
 
 

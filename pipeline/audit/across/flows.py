@@ -11,7 +11,7 @@ from pipeline.audit.across.listing import KEY, MEMBERS, Flow, Key, described
 from pipeline.audit.across.matching import MEETS, Match
 from pipeline.audit.across.paging import MOST, UNDATED, Name, Page, Paged, Period, Place
 from pipeline.audit.across.scanning import IN_PERIOD, TIME
-from pipeline.audit.flow.recovery import FlowResult
+from pipeline.audit.flow.recovery import OPEN, FlowResult
 from pipeline.audit.reading import Reading
 from pipeline.changes import keys
 from pipeline.postgres.payloads import says
@@ -28,7 +28,7 @@ _SIGNS: dict[FlowResult, tuple[Result, ...]] = {
     "failed": ("failure",),
     "recovered": ("failure",),
     "unfinished": ("unfinished",),
-    "waiting": ("unfinished", "paused"),
+    "waiting": OPEN,
 }
 
 _HITS = f""", $matches[0] AS m WHERE {MEETS} AND {IN_PERIOD}

@@ -12,7 +12,7 @@ from pipeline.audit.across.scanning import TIME
 from pipeline.audit.contract import Node, Properties
 from pipeline.audit.flow import grounds
 from pipeline.audit.flow.grounds import Grounds
-from pipeline.audit.flow.recovery import FlowResult, Recovery
+from pipeline.audit.flow.recovery import OPEN, FlowResult, Recovery
 from pipeline.audit.flow.store import Store, as_time, shown
 from pipeline.audit.reading import Reading
 from pipeline.projections.configuration import properties_of
@@ -85,7 +85,7 @@ def _counted(results: Mapping[str, Result], *row: Any) -> dict[str, Any]:
     counts: Counter[Result] = Counter()
     for status, count in Counter(statuses).items():
         counts[result_of(status, results)] += count
-    plain = not (unanswered or counts.keys() & {"failure", "unfinished", "paused"})
+    plain = not (unanswered or counts.keys() & {"failure", *OPEN})
     return {
         "workflow_id": workflow,
         "summary": summary,

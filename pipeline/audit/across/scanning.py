@@ -17,9 +17,14 @@ _SHORT = 2  # parts
 _FEW = 20_000
 _ESCALATIONS_PER_HIT = 20  # that can be looked at in the time that a hit takes
 
-# In microseconds. It is quicker than `cypher.microseconds`, and null for what is no time.
-TIME: LiteralString = """CASE WHEN n.created_at IS :: ZONED DATETIME
-    THEN n.created_at.epochMillis * 1000 + n.created_at.microsecond % 1000 END"""
+
+def time_of(column: LiteralString) -> LiteralString:
+    """In microseconds. It is quicker than `cypher.microseconds`, and null for what is no time."""
+    return f"""CASE WHEN n.{column} IS :: ZONED DATETIME
+    THEN n.{column}.epochMillis * 1000 + n.{column}.microsecond % 1000 END"""
+
+
+TIME: LiteralString = time_of("created_at")
 IN_PERIOD: LiteralString = "($all_time OR $since <= n.created_at <= $until)"
 
 _DATED: LiteralString = """MATCH (n:Outcome) USING INDEX n:Outcome(tenant_id, created_at)

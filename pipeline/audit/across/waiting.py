@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from pipeline.audit.across import batches, matching, scanning
 from pipeline.audit.across.paging import Page, Paged, Period, in_places, page_of, time_place
 from pipeline.audit.contract import Node, Properties
-from pipeline.audit.flow.recovery import PEOPLE, Recovery
+from pipeline.audit.flow.recovery import OPEN, PEOPLE, Recovery
 from pipeline.audit.flow.store import Store
 from pipeline.audit.reading import Reading
 from pipeline.record.statuses import word
@@ -41,7 +41,7 @@ class Waiting(Page):
 
 def waiting(reading: Reading, asked: Unanswered) -> Waiting:
     reading.note_all_letters()
-    match = matching.results(reading.settings, "unfinished", "paused", unanswered=True)
+    match = matching.results(reading.settings, *OPEN, unanswered=True)
     ids = [id_ for some in scanning.meeting(reading, match, asked) for id_ in some]
     found = [
         one

@@ -1,6 +1,5 @@
 """Judges outcomes by the rules and by the policies that governed them."""
 
-from collections import defaultdict
 from functools import cached_property
 
 from pipeline.audit.contract import MAX_PATH, Evidence, Node
@@ -13,7 +12,7 @@ from pipeline.audit.flow.rules import Broken, Rules, Unsure
 from pipeline.audit.flow.subjects import subjects
 from pipeline.audit.flow.verdicts import Code, Doubts, Violation
 from pipeline.audit.reading import Reading
-from pipeline.settings.rules import GOVERNED, Rule
+from pipeline.settings.rules import GOVERNED, Rule, by_action
 
 _STEPS = ("tool", "agent", "step")
 _BACK = 100  # causes, among which a path looks for a beginning
@@ -27,10 +26,7 @@ class Judge:
         self.grounds, self.reading = grounds, reading
         store, rules = grounds.store, reading.settings.rules
         self.has_rules = bool(rules)
-        self._rules_for: dict[str | None, list[Rule]] = defaultdict(list)
-        for rule in rules:
-            for action in dict.fromkeys(rule.action):
-                self._rules_for[action].append(rule)
+        self._rules_for = by_action(rules)
         self._checks = {name for rule in rules for name in rule.requires}
         named = self._checks | reading.settings.policies.keys()
         self.policies = {

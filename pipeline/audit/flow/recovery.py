@@ -10,14 +10,14 @@ from typing import Literal
 from pipeline.audit.contract import Edge, Node
 from pipeline.audit.flow.order import NEVER
 from pipeline.audit.flow.store import Store, context_with
-from pipeline.record.statuses import word
+from pipeline.record.statuses import Result, word
 
 FlowResult = Literal["failed", "unfinished", "waiting", "recovered", "finished"]
 
 PLUMBING = "plumbing"  # a framework's own steps, which neither act nor overcome anything
 _DOERS = ("tool", "model", "policy")
 _ROUNDING = timedelta(milliseconds=1)
-OPEN = ("unfinished", "paused")
+OPEN: tuple[Result, ...] = ("unfinished", "paused")
 PEOPLE = ("human", "person", "user")
 
 

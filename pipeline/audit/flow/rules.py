@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from pipeline.audit.contract import Node
 from pipeline.audit.flow.denials import asks_about_a_call, in_time
 from pipeline.audit.flow.order import following, groups, in_order, spread
-from pipeline.audit.flow.recovery import PEOPLE, attempts
+from pipeline.audit.flow.recovery import OPEN, PEOPLE, attempts
 from pipeline.audit.flow.store import Store
 from pipeline.audit.flow.subjects import Subject, Value
 from pipeline.audit.flow.verdicts import Code
@@ -278,7 +278,7 @@ def _outlasted(cause: Node, action: Node) -> bool:
 
 
 def _undecided(node: Node, *, decides: bool = True) -> Unsure:
-    if node.result in ("unfinished", "paused"):
+    if node.result in OPEN:
         return Unsure("unfinished", node)
     if decides and (node.result == "success" or not node.status):
         return Unsure("no_verdict", node)

@@ -4,13 +4,13 @@ from collections.abc import Collection
 
 from psycopg import sql
 
+from pipeline.evidence.erasure import kept
 from pipeline.evidence.scopes import Scope
-from pipeline.postgres.connection import Connection, scalar
+from pipeline.postgres.connection import Connection
 
 
 def require_rights(postgres: Connection, scope: Scope) -> None:
-    for table in _holding(postgres, scope):
-        postgres.execute(sql.SQL("DELETE FROM {} WHERE false").format(table))
+    kept.require_delete(postgres, _holding(postgres, scope))
 
 
 def erase(postgres: Connection, scope: Scope, outcomes: Collection[str]) -> None:
@@ -24,9 +24,4 @@ def erase(postgres: Connection, scope: Scope, outcomes: Collection[str]) -> None
 
 
 def _holding(postgres: Connection, scope: Scope) -> list[sql.Identifier]:
-    """The tables with rows of the tenant, so that one who watches nothing needs no right."""
-    if scope.user is not None or not scalar(postgres, "SELECT to_regclass('lineage.findings')"):
-        return []
-    tables = [sql.Identifier("lineage", name) for name in ("findings", "outbox")]
-    query = sql.SQL("SELECT FROM {} WHERE tenant_id = {} LIMIT 1")
-    return [one for one in tables if postgres.execute(query.format(one, scope.tenant)).rowcount]
+    return kept.holding(postgres, scope, ("findings", "outbox"))

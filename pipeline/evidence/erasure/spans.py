@@ -2,9 +2,10 @@
 
 from psycopg import sql
 
+from pipeline.evidence.erasure import kept
 from pipeline.evidence.scopes import Scope
 from pipeline.postgres import catalog
-from pipeline.postgres.connection import Connection, scalar
+from pipeline.postgres.connection import Connection
 from pipeline.postgres.source import SourceTable
 
 _TABLES = "traces", "fingerprint_keys"
@@ -12,8 +13,7 @@ _PERSONAL = ["user", "session", "documents", "attributes", "events", "message"]
 
 
 def require_rights(postgres: Connection, scope: Scope) -> None:
-    for table in _holding(postgres, scope):
-        postgres.execute(sql.SQL("DELETE FROM {} WHERE false").format(table))
+    kept.require_delete(postgres, _holding(postgres, scope))
 
 
 def erase(postgres: Connection, scope: Scope, outcomes: SourceTable | None) -> None:
@@ -93,9 +93,4 @@ def _emptied(scope: Scope, outcomes: SourceTable) -> list[sql.Composed]:
 
 
 def _holding(postgres: Connection, scope: Scope) -> list[sql.Identifier]:
-    """The tables with rows of the tenant, so that a pipeline without spans needs no more rights."""
-    if scope.user is not None or not scalar(postgres, "SELECT to_regclass('lineage.traces')"):
-        return []
-    tables = [sql.Identifier("lineage", name) for name in _TABLES[: 2 if scope.whole else 1]]
-    query = sql.SQL("SELECT FROM {} WHERE tenant_id = {} LIMIT 1")
-    return [one for one in tables if postgres.execute(query.format(one, scope.tenant)).rowcount]
+    return kept.holding(postgres, scope, _TABLES[: 2 if scope.whole else 1])
