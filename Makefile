@@ -2,12 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PROGRAMS := tests/agents/programs
+# Node only checks the page. A machine that has none gets conda-forge's.
+NPM := $(or $(shell command -v npm),.venv/node/bin/npm)
+NODE_TOOLS := node_modules/.package-lock.json
+NODE := PATH="$(abspath $(dir $(NPM))):$(CURDIR)/node_modules/.bin:$$PATH"
 ROUNDS ?= 102
 SEED ?= 0
 # Tests start many processes, and each would compile every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick test-extra test-long test-latest chaos bench lint install frameworks lock schemas
+.PHONY: demo test quick test-extra test-long test-latest chaos bench lint lint-page install frameworks lock schemas
 
 demo: $(INSTALLED)
 	$(BIN)/lineage demo
@@ -18,7 +22,7 @@ test: lint
 quick: $(INSTALLED)
 	$(BIN)/pytest -q -m "not extra and not services"
 
-test-extra: $(INSTALLED) frameworks
+test-extra: $(INSTALLED) $(NODE_TOOLS) frameworks
 	$(BIN)/pytest -m "extra and not long" $(ARGS)
 
 test-long: $(INSTALLED)
@@ -33,13 +37,20 @@ chaos: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks.throughput $(ARGS)
 
-lint: $(INSTALLED)
+lint: $(INSTALLED) lint-page
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-install: $(INSTALLED)
+# The scripts are checked against the types of the server's own answers.
+lint-page: $(INSTALLED) $(NODE_TOOLS)
+	$(NODE) biome ci --error-on-warnings --colors=off
+	$(BIN)/python -m tests.page.answer_schema >node_modules/.answers.json
+	$(NODE) json2ts --no-additionalProperties node_modules/.answers.json node_modules/.answers.d.ts
+	$(NODE) tsc
+
+install: $(INSTALLED) $(NODE_TOOLS)
 
 frameworks: $(PROGRAMS)/.venv/installed $(PROGRAMS)/node_modules/.package-lock.json
 
@@ -53,6 +64,12 @@ $(INSTALLED): pyproject.toml requirements-dev.lock
 	$(BIN)/pip install --quiet --no-compile --no-deps -r requirements-dev.lock
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
+
+$(NODE_TOOLS): package-lock.json | $(NPM)
+	$(NODE) npm ci --silent --ignore-scripts
+
+.venv/node/bin/npm: | $(INSTALLED)
+	$(BIN)/python -m pipeline.local.conda $(CURDIR)/.venv/node $(CURDIR)/.venv/conda "nodejs >=22"
 
 # Apart from our own packages, whose versions they need not agree with.
 $(PROGRAMS)/.venv/installed: $(PROGRAMS)/requirements.lock

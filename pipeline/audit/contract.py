@@ -245,3 +245,7 @@ class Answer(Honest):
     def findings(self) -> dict[str, list[str]]:
         """What this answer says of single outcomes, for the exports."""
         return {}
+
+    def told(self) -> list[str]:
+        """What it says in sentences, for the exports."""
+        return []

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, LiteralString
@@ -37,9 +38,18 @@ class Reading:
         self.began = datetime.now(UTC)
         self._ends = ends
 
-    def new_store(self) -> Store:
+    def new_store(self, warm: Store | None = None) -> Store:
         """A question about many flows takes one for each batch, so that memory stays flat."""
-        return Store(self.tx, self.tenant, self.settings)
+        return Store(self.tx, self.tenant, self.settings, warm)
+
+    def apart(self, warm: Store) -> "Reading":
+        """For a question within this one, which has its own rows, cuts and dead letters."""
+        if self.settings.has_postgres and any(rule.same for rule in self.settings.rules):
+            _ = self.payloads  # one connection for all
+        own = copy(self)
+        own.store = self.new_store(warm)
+        own.honest = self.honest.model_copy(update={"truncated_by": []})
+        return own
 
     def ask(self, query: LiteralString, /, **given: Any) -> Any:
         return scalar(self.tx, query, tenant=self.tenant, **given)

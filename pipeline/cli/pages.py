@@ -20,12 +20,14 @@ from pipeline.text import clip, moment, plural
 def _show_flows(found: Flows) -> None:
     counts = "outcomes", "failures", "denials"
     extras = [*dict.fromkeys(name for flow in found.flows for name in flow.properties)]
+    verdict = ["verdict"] * any(flow.verdict for flow in found.flows)
     say_table(
-        ("flow", "result", "started", *counts, "workflow", *extras, "began with"),
+        ("flow", "result", *verdict, "started", *counts, "workflow", *extras, "began with"),
         [
             (
                 f.correlation_id or f"(only {f.outcome_id})",
-                *(f.result, moment(f.started_at), f.outcomes, f.failures, f.denials, f.workflow_id),
+                *(f.result, *(f.verdict for _ in verdict)),
+                *(moment(f.started_at), f.outcomes, f.failures, f.denials, f.workflow_id),
                 *(clip(str(f.properties.get(name, "-")), 30) for name in extras),
                 f.summary and clip(f.summary, 50),
             )
@@ -127,6 +129,7 @@ def _show_comparison(found: Comparison) -> None:
     say(f"{plural(found.alike, 'step')} alike.")
     if found.parting:
         say(f"They part at {found.parting.step}: {_told(found.parting)}.")
+    if found.differences:
         say()
         say_table(
             ("step", "difference", "outcome"),

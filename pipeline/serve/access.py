@@ -63,12 +63,15 @@ class Access:
             )
         return token
 
-    @contextmanager
-    def admit(self, token: Token, role: Role) -> Iterator[None]:
+    def require(self, token: Token, role: Role) -> None:
         if token.role != role:
             raise HTTPException(
                 403, f"Only the {role.title_and_agent} may do this, and not the {token.role}."
             )
+
+    @contextmanager
+    def admit(self, token: Token, role: Role) -> Iterator[None]:
+        self.require(token, role)
         with self._turn(token.tenant_id):
             yield
 

@@ -15,7 +15,7 @@ from pipeline.memory.services import NOT_SET_UP
 from pipeline.postgres import catalog, migrations, tokens
 from pipeline.postgres.connection import connect
 from pipeline.projections.memory import FAMILY
-from pipeline.serve import bridge, listening, memory, otlp, probes
+from pipeline.serve import bridge, listening, memory, otlp, page_routes, probes
 from pipeline.serve.access import Access
 from pipeline.serve.failures import HANDLERS
 from pipeline.serve.guard import Guard
@@ -68,6 +68,7 @@ def create_app(
         app.add_middleware(bridge.Fork, listener)
     app.add_middleware(Guard)
     app.include_router(router)
+    app.include_router(page_routes.router)
     app.include_router(memory.router)
     app.include_router(otlp.router)
     app.include_router(probes.router)

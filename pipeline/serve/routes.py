@@ -91,7 +91,7 @@ def audit(
     return _reply(auditor.answer(request, options), request.query_type, options.format)
 
 
-def _add(question: type[Question]) -> None:
+def add_question(router: APIRouter, question: type[Question]) -> None:
     def route(parameters: Any, auditor: Asked) -> Response:
         given = dict(parameters)
         format_ = given.pop("format")
@@ -112,7 +112,7 @@ def _add(question: type[Question]) -> None:
 
 for _question in QUESTIONS:
     if not issubclass(_question, OfFlow):
-        _add(_question)
+        add_question(router, _question)
 
 
 @router.get("/token")

@@ -10,7 +10,7 @@ from rapidfuzz.distance import LCSseq
 
 from pipeline.audit.across import batches
 from pipeline.audit.across.flows import FlowFilter, matching_flows
-from pipeline.audit.across.listing import Flow
+from pipeline.audit.across.listing import Flow, described
 from pipeline.audit.across.paging import Name, Page, Paged, page_of
 from pipeline.audit.contract import Node
 from pipeline.audit.flow.grounds import Grounds
@@ -21,6 +21,7 @@ from pipeline.audit.flow.store import Scope
 from pipeline.audit.reading import Reading
 from pipeline.changes.times import EARLIEST, LATEST, to_datetime, to_microseconds
 from pipeline.errors import NotFound
+from pipeline.record.statuses import Result
 
 _STEPS = 50_000  # of one flow
 _CANDIDATES = 1_000  # within one distance
@@ -29,15 +30,22 @@ _CANDIDATES = 1_000  # within one distance
 class Pair(Paged):
     flow: Name = Field(description="The flow that is in question.")
     other: Name | None = Field(None, description="By default its workflow's nearest good one.")
+    all_steps: bool = Field(False, description="Also list the steps that are the same.")
 
 
 class Difference(BaseModel):
-    change: Literal["added", "missing", "changed"] = Field(description="In the flow in question.")
+    change: Literal["added", "missing", "changed", "same"] = Field(
+        description="In the flow in question."
+    )
     step: str = Field(description="Its source's type and name.")
     outcome_id: str | None
     other_outcome_id: str | None
     status: str | None
     other_status: str | None
+    result: Result | None
+    other_result: Result | None
+    summary: str | None
+    other_summary: str | None
     what: list[str] = Field([], description="Of a changed step, a phrase for each difference.")
 
 
@@ -49,6 +57,7 @@ class Comparison(Page):
     other: str
     result: FlowResult
     other_result: FlowResult
+    flows: list[Flow] = Field(description="The two, as `flows` lists them.")
     alike: int = Field(description="How many steps are the same in both.")
     parting: Difference | None = Field(description="The first difference that follows no other.")
     differences: list[Difference] = Field(description="In the order in which the steps ended.")
@@ -95,21 +104,25 @@ def compare(reading: Reading, asked: Pair) -> Comparison:
     other = asked.other or _nearest_good(reading, asked.flow, ours.members)
     theirs = _Side(reading, other)
     reading.note_letters(flow=asked.flow, outcomes=[*ours.store.nodes, *theirs.store.nodes])
-    pairs = [*_paired(ours.steps, theirs.steps)]
-    found = [one for pair in pairs if (one := _difference(ours, theirs, *pair))]
+    pairs = [_difference(ours, theirs, *pair) for pair in _paired(ours.steps, theirs.steps)]
+    found = [one for one in pairs if one.change != "same"]
 
     def follows_another(one: Difference) -> bool:
         sides = (ours, one.outcome_id), (theirs, one.other_outcome_id)
         nodes = ((side, side.store.nodes[id_]) for side, id_ in sides if id_)
         return any(n.result == "failure" and not side.recovery.is_origin(n) for side, n in nodes)
 
-    listed, cursor = asked.page(((at, ""), one) for at, one in enumerate(found))
+    listed, cursor = asked.page(
+        ((at, ""), one) for at, one in enumerate(pairs if asked.all_steps else found)
+    )
+    both = (described(reading, {(id_, None): None}) for id_ in (asked.flow, other))
     return Comparison(
         **page_of(reading, cursor),
         flow=asked.flow,
         other=other,
         result=ours.result,
         other_result=theirs.result,
+        flows=[flow for (flow,) in both if flow],
         alike=len(pairs) - len(found),
         parting=next((one for one in found if not follows_another(one)), next(iter(found), None)),
         differences=listed,
@@ -148,7 +161,7 @@ def _paired(ours: list[Node], theirs: list[Node]) -> Iterator[tuple[Node | None,
     yield from ((None, theirs[at]) for at in missing)
 
 
-def _difference(ours: _Side, theirs: _Side, a: Node | None, b: Node | None) -> Difference | None:
+def _difference(ours: _Side, theirs: _Side, a: Node | None, b: Node | None) -> Difference:
     what = []
     if a and b:
         if a.result != b.result or (a.result == "unknown" and a.status != b.status):
@@ -160,17 +173,19 @@ def _difference(ours: _Side, theirs: _Side, a: Node | None, b: Node | None) -> D
             had, usual = ours.causes(a), theirs.causes(b)
             what += [f"did not rely on {name}" for name in sorted(usual - had)]
             what += [f"also relied on {name}" for name in sorted(had - usual)]
-        if not what:
-            return None
     step = a or b
     assert step
     return Difference(
-        change="changed" if what else "added" if a else "missing",
+        change="changed" if what else "same" if a and b else "added" if a else "missing",
         step=_step(step),
         outcome_id=a and a.outcome_id,
         other_outcome_id=b and b.outcome_id,
         status=a and a.status,
         other_status=b and b.status,
+        result=a and a.result,
+        other_result=b and b.result,
+        summary=a and a.summary,
+        other_summary=b and b.summary,
         what=what,
     )
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, LiteralString, TypeVar
 
 from pydantic import Field
 
@@ -30,19 +30,28 @@ _EXAMPLES = 5
 _FACTS = ("input_tokens", "output_tokens", "version", "error_type")
 _EXCEPTION = re.compile(r"([a-z_]\w*\.)*[A-Z]\w*(Error|Exception|Timeout|Exceeded)\b")
 
-_RUNS = f"""WHERE coalesce(n.source_type = $type, $type IS NULL)
-        AND coalesce(n.source_id = $source, $source IS NULL)
-        AND coalesce(n.workflow_id = $workflow, $workflow IS NULL)
+CHOSEN: LiteralString = """coalesce(n.source_type = $type, $type IS NULL)
+    AND coalesce(n.source_id = $source, $source IS NULL)
+    AND coalesce(n.workflow_id = $workflow, $workflow IS NULL)"""
+_RUNS = f"""WHERE {CHOSEN}
     WITH toStringOrNull(n.source_type) AS type, toStringOrNull(n.source_id) AS source,
         toStringOrNull(n.status) AS status, collect([n.outcome_id, {TIME},
             {time_of("ended_at")}]) AS runs
     RETURN collect([type, source, status, runs])"""
 
 
-class Counting(Period, Paged):
+class Choice(Period):
     type: Name | None = Field(None, description="Only this source_type, such as agent or tool.")
     source: Name | None = Field(None, description="Only this agent, tool or model.")
     workflow: Name | None = Field(None, description="Only outcomes with this workflow_id.")
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The parameters of CHOSEN."""
+        return {"type": self.type, "source": self.source, "workflow": self.workflow}
+
+
+class Counting(Choice, Paged):
     step: Literal["hour", "day"] = Field("day", description="Of the counts over time.")
     limit: int = Field(50, ge=1, le=MOST, description="The most to list.")
 
@@ -122,7 +131,7 @@ class _Seen:
 
     def add(self, part: Part, asked: Counting) -> None:
         reading, results = self._reading, self._reading.settings.results
-        groups = part.ask(_RUNS, type=asked.type, source=asked.source, workflow=asked.workflow)
+        groups = part.ask(_RUNS, **asked.given)
         failed = [
             run[0]
             for _, _, status, runs in groups
@@ -144,7 +153,7 @@ class _Seen:
                         taken if type(taken) is int else 0,
                         given if type(given) is int else 0,
                         None if version is None else str(version),
-                        _kind(origin, error) if origin else None,
+                        kind_of(origin, error) if origin else None,
                         origin is None and id_ in failed_ids,
                     )
                 )
@@ -195,7 +204,7 @@ class _Seen:
         )
 
 
-def _kind(failure: Node, recorded: object) -> str:
+def kind_of(failure: Node, recorded: object) -> str:
     """The recorder gives an exception's type as the summary."""
     if isinstance(recorded, str) and recorded:
         return recorded[:200]

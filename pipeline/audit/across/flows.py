@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field, model_validator
 
-from pipeline.audit.across import matching, scanning
+from pipeline.audit.across import matching, rulings, scanning
 from pipeline.audit.across.listing import KEY, MEMBERS, Flow, Key, described
 from pipeline.audit.across.matching import MEETS, Match
 from pipeline.audit.across.paging import MOST, UNDATED, Name, Page, Paged, Period, Place
@@ -62,6 +62,7 @@ class FlowFilter(Period, Paged):
     recovered: bool = Field(False, description="Flows that overcame their failures.")
     unfinished: bool = Field(False, description="Flows that have not ended.")
     waiting: bool = Field(False, description="Flows that wait for someone's answer.")
+    verdicts: bool = Field(False, description="Also audit each flow that is listed.")
     limit: int = Field(50, ge=1, le=MOST, description="The most to list.")
 
     @model_validator(mode="after")
@@ -90,6 +91,13 @@ def find_flows(reading: Reading, asked: FlowFilter) -> Flows:
     reading.note_all_letters()
     flows, cursor = asked.page(matching_flows(reading, asked))
     reading.cut("flows", cursor)
+    searched = (asked.search or "").strip()
+    for node in reading.store.of_ids([searched] if searched else []):
+        for flow in flows:
+            if flow.correlation_id and flow.correlation_id == node.correlation_id:
+                flow.outcome_id = searched
+    if asked.verdicts:
+        rulings.add_verdicts(reading, flows)
     return Flows(**dict(reading.honest), flows=flows, next_cursor=cursor)
 
 

@@ -8,12 +8,13 @@ from typing import Any, LiteralString
 from pydantic import BaseModel, Field
 
 from pipeline.audit.across.matching import UNANSWERED
-from pipeline.audit.across.scanning import TIME
+from pipeline.audit.across.scanning import TIME, time_of
 from pipeline.audit.contract import Node, Properties
 from pipeline.audit.flow import grounds
 from pipeline.audit.flow.grounds import Grounds
 from pipeline.audit.flow.recovery import OPEN, FlowResult, Recovery
 from pipeline.audit.flow.store import Store, as_time, shown
+from pipeline.audit.flow.verdicts import Verdict
 from pipeline.audit.reading import Reading
 from pipeline.projections.configuration import properties_of
 from pipeline.projections.lineage import OUTCOMES
@@ -23,6 +24,7 @@ Key = tuple[str | None, str | None]  # a flow's id, or else that of an outcome w
 
 _JUDGED_AT_ONCE = 2_000  # outcomes
 _SUMMARY = 200
+_AGENTS = 10
 
 KEY: LiteralString = """CASE WHEN n.correlation_id > '' THEN [n.correlation_id, null]
     ELSE [null, n.outcome_id] END"""
@@ -34,23 +36,32 @@ MEMBERS: LiteralString = """CALL (key) {
 _DESCRIBED = f"""UNWIND $keys AS key {MEMBERS}
     UNWIND members AS n WITH key, n ORDER BY n.created_at, n.outcome_id
     WITH key, collect(n) AS members, min(toStringOrNull(n.workflow_id)) AS workflow,
-        head(collect(left(toStringOrNull(n.summary), {_SUMMARY}))) AS summary
-    WITH key, members, workflow, summary, members[0] AS n
-    RETURN collect([key, workflow, summary, {TIME},
+        head(collect(left(toStringOrNull(n.summary), {_SUMMARY}))) AS summary,
+        collect(DISTINCT CASE n.source_type WHEN 'agent' THEN toStringOrNull(n.source_id) END)
+            AS agents,
+        min({TIME}) AS began, max({TIME}) AS last_began, max({time_of("ended_at")}) AS ended
+    RETURN collect([key, workflow, summary, agents[..{_AGENTS}], [began, last_began, ended],
         [n IN members | toStringOrNull(n.status)], any(n IN members WHERE {UNANSWERED}),
         [name IN $properties | [n IN members WHERE n[name] IS NOT NULL | n[name]][0]]])"""
 
 
 class Flow(BaseModel):
     correlation_id: str | None = Field(description="Null for an outcome that has no flow.")
-    outcome_id: str | None = Field(None, description="Only of such an outcome.")
+    outcome_id: str | None = Field(
+        None, description="Of such an outcome, or the one whose id was searched for."
+    )
     workflow_id: str | None
     summary: str | None = Field(description="Of its earliest outcome that has one.")
     result: FlowResult
+    verdict: Verdict | None = Field(
+        None, description="If asked for, and the flow is not too large."
+    )
+    agents: list[str] = Field(description=f"The first {_AGENTS}, in order of time.")
     outcomes: int
     failures: int
     denials: int
     started_at: datetime | None
+    duration_seconds: float | None
     latest_at: datetime | None = Field(
         description="Of its latest outcome that meets the first filter."
     )
@@ -81,7 +92,8 @@ def described(reading: Reading, latest: Mapping[Key, int | None]) -> list[Flow |
 
 
 def _counted(results: Mapping[str, Result], *row: Any) -> dict[str, Any]:
-    workflow, summary, started, statuses, unanswered = row
+    workflow, summary, agents, times, statuses, unanswered = row
+    known = [time for time in times if time is not None]
     counts: Counter[Result] = Counter()
     for status, count in Counter(statuses).items():
         counts[result_of(status, results)] += count
@@ -93,7 +105,9 @@ def _counted(results: Mapping[str, Result], *row: Any) -> dict[str, Any]:
         "outcomes": len(statuses),
         "failures": counts["failure"],
         "denials": counts["denial"],
-        "started_at": as_time(started),
+        "agents": agents,
+        "started_at": as_time(times[0]),
+        "duration_seconds": (max(known) - min(known)) / 1e6 if known else None,
     }
 
 

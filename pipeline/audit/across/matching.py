@@ -32,7 +32,7 @@ MEETS: LiteralString = f"""CASE m.kind
         OR (n.source_id = m.name AND n.source_type = 'workflow')
     WHEN 'status' THEN CASE WHEN {STATUS} IN m.words THEN true
         WHEN m.unanswered THEN {UNANSWERED} END
-    WHEN 'word' THEN n.outcome_id = m.id OR any(text IN [{_TEXTS}] WHERE
+    WHEN 'word' THEN n.outcome_id IN m.ids OR any(text IN [{_TEXTS}] WHERE
         CASE WHEN toLower(toStringOrNull(text)) CONTAINS m.part
         THEN toLower(toString(text)) =~ m.pattern END)
     WHEN 'property' THEN any(value IN [] + n[m.name] WHERE value IN m.values)
@@ -86,7 +86,10 @@ def words(text: str) -> list[Match]:
     if len(pieces) > MOST_WORDS:
         raise BadInput(f"A search may have up to {MOST_WORDS} words.")
     pieces.sort(key=len, reverse=True)
-    return [_word(piece) for piece in pieces or text.split()[:MOST_WORDS]]
+    found = [_word(piece) for piece in pieces or text.split()[:MOST_WORDS]]
+    for match in found:
+        match.given["ids"].append(text.strip())  # an id may have spaces
+    return found
 
 
 def value(settings: Settings, text: str) -> list[Match]:
@@ -108,7 +111,12 @@ def _word(typed: str, *, whole: bool = False) -> Match:
         "" if is_open and not whole else rf"{ending}(?:(?<!{_SPACED})|(?!{_SPACED}))(?!(?<=\d)\.\d)"
     )
     literal = "".join(f"\\x{{{ord(character):x}}}" for character in stem)
-    given = {"kind": "word", "id": typed, "part": stem, "pattern": f"(?s).*{start}{literal}{end}.*"}
+    given: dict[str, Any] = {
+        "kind": "word",
+        "ids": [typed],
+        "part": stem,
+        "pattern": f"(?s).*{start}{literal}{end}.*",
+    }
     # The index keeps such as `order_4711` as one word, so it is asked for a part of one.
     run = max(_INDEXABLE.findall(stem), key=len, default="")[:100]
     return Match(given, " ".join(f"{name}:*{run}*" for name in SEARCHED) if run else "")

@@ -105,8 +105,7 @@ def few(reading: Reading, match: Match, most: int) -> list[str] | None:
     if found is not None and match.given.get("unanswered"):
         more = reading.ask(_UNANSWERED, most=most * _ESCALATIONS_PER_HIT)
         found = None if more is None else found + more
-    whole_id = [match.given["id"]] if "id" in match.given else []
-    return None if found is None else [*{*found, *whole_id}]
+    return None if found is None else [*{*found, *match.given.get("ids", ())}]
 
 
 def meeting(reading: Reading, match: Match, period: Period) -> Iterator[list[str]]:

@@ -13,7 +13,7 @@ from statistics import fmean
 from pipeline.audit.flow.order import ranks
 
 CARD_WIDTH, CARD_HEIGHT = 232, 68
-_GAP, _STEP = 22, 66  # between neighbours; from a layer of cards to one of labels
+_GAP, _BETWEEN = 18, 44  # between neighbours, and between two layers of cards
 _SWEEPS = 6
 _MOST_STOPS = 20_000  # past this, long edges go straight
 
@@ -29,7 +29,9 @@ class Layout:
     height: float
 
 
-def lay_out(ids: Sequence[str], links: Sequence[tuple[str, str, float]]) -> Layout:
+def lay_out(
+    ids: Sequence[str], links: Sequence[tuple[str, str, float]], card_height: float = CARD_HEIGHT
+) -> Layout:
     """A link is its source, its target, and the width of its label."""
     level = _levels(ids, [(a, b) for a, b, _ in links if a != b])
     widths: dict[Hashable, float] = dict.fromkeys(ids, CARD_WIDTH)
@@ -64,7 +66,8 @@ def lay_out(ids: Sequence[str], links: Sequence[tuple[str, str, float]]) -> Layo
             x |= _spread(layer, wanted, widths)
 
     left = min((x[item] - widths[item] / 2 for item in x), default=0)
-    points = {item: (x[item] - left, CARD_HEIGHT / 2 + level[item] * _STEP) for item in x}
+    step = (card_height + _BETWEEN) / 2
+    points = {item: (x[item] - left, card_height / 2 + level[item] * step) for item in x}
     routes = [[points[item] for item in chain] for chain in chains]
     return Layout(
         centres={id_: points[id_] for id_ in ids},
@@ -74,7 +77,7 @@ def lay_out(ids: Sequence[str], links: Sequence[tuple[str, str, float]]) -> Layo
         ],
         labels=[route[1] for route in routes],
         width=max((points[item][0] + widths[item] / 2 for item in x), default=0),
-        height=CARD_HEIGHT + (len(layers) - 1) * _STEP,
+        height=card_height + (len(layers) - 1) * step,
     )
 
 

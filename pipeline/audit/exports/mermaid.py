@@ -3,21 +3,25 @@
 import re
 
 from pipeline.audit.contract import Answer, Node
-from pipeline.audit.exports.svg import TONES
+from pipeline.audit.exports.pictures import caption_of
+from pipeline.audit.exports.sketch import sketch
+from pipeline.audit.exports.svg import ARROWS, TONES
 from pipeline.text import clip, plain
 
 
 def to_mermaid(answer: Answer) -> str:
-    outside = {link.outside.outcome_id: link.outside for link in answer.crossings}
-    nodes = [*answer.subgraph_nodes, *outside.values()]
-    names = {node.outcome_id: f"n{number}" for number, node in enumerate(nodes)}
+    drawn = sketch(answer)
+    names = {id_: f"n{number}" for number, id_ in enumerate(drawn.nodes)}
     lines = ["flowchart TD"]
-    for node in nodes:
-        tone = "absent" if node.placeholder or node.outcome_id in outside else node.result
-        lines.append(f'  {names[node.outcome_id]}["{_label(node)}"]:::{tone}')
-    for arrow, links in ("-->", answer.edges), ("-.->", answer.crossings):
-        lines += [f'  {names[e.source]} {arrow}|"{e.label}"| {names[e.target]}' for e in links]
-    lines.append(f'  about["{"<br/>".join(map(_escaped, answer.caveats()))}"]:::absent')
+    for id_, node in drawn.nodes.items():
+        tone = "absent" if node.placeholder or id_ in drawn.outside else node.result
+        lines.append(f'  {names[id_]}["{_label(node)}"]:::{tone}')
+    for number, edge in enumerate(drawn.edges):
+        arrow = "-->" if edge.evidence == "declared" else "-.->"
+        lines.append(f'  {names[edge.source]} {arrow}|"{edge.label}"| {names[edge.target]}')
+        if (edge.source, edge.target) in drawn.lit:
+            lines.append(f"  linkStyle {number} stroke:{ARROWS['lit']},stroke-width:3px")
+    lines.append(f'  about["{"<br/>".join(map(_escaped, caption_of(answer, drawn)))}"]:::absent')
     lines += [
         f"  classDef {tone} fill:{fill},stroke:{stroke},color:#1b2230"
         for tone, (stroke, fill) in TONES.items()
@@ -26,7 +30,8 @@ def to_mermaid(answer: Answer) -> str:
 
 
 def _label(node: Node) -> str:
-    parts = (node.outcome_id, node.who, "no row" if node.placeholder else node.status)
+    status = "no row" if node.placeholder else node.status
+    parts = node.who, status, node.summary, node.outcome_id
     return "<br/>".join(_escaped(clip(part, 80)) for part in parts if part)
 
 

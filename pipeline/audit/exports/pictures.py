@@ -1,34 +1,51 @@
 """What the pictures of an answer and of the escalation map show."""
 
 from pipeline.audit.across.escalation import AgentPath, Escalation, Hop
-from pipeline.audit.contract import Answer, Edge, Node
-from pipeline.audit.exports.svg import Arrow, Card, draw
-from pipeline.text import clip
+from pipeline.audit.contract import Answer, Edge, Evidence, Node
+from pipeline.audit.exports.sketch import Sketch, sketch
+from pipeline.audit.exports.svg import Arrow, Card, Stroke, draw
+from pipeline.audit.flow.reliance import name_of
+from pipeline.audit.flow.story import Story
+from pipeline.text import clip, plural
 
 _RELATION_TONES = {"governed-by": "policy", "escalated-to": "escalation"}
 _STATE_TONES = {"terminal": "success", "walked": "success", "sound": "unknown", "broken": "failure"}
+_STROKES: dict[Evidence, Stroke] = {"declared": "solid", "observed": "dashed", "inferred": "dotted"}
+_LEGEND = "A solid link is declared, a dashed one observed, and a dotted one inferred."
+_MOST_SENTENCES = 60
 
 
 def to_svg(answer: Answer, *, captioned: bool = True) -> str:
-    nearest_first = sorted(answer.subgraph_nodes, key=lambda node: node.depth)
-    outside = {link.outside.outcome_id: link for link in answer.crossings}
-    cards = [_outcome(node) for node in nearest_first]
-    cards += [_outcome(link.outside, f"other {link.leaves}") for link in outside.values()]
-    arrows = [_link(edge, dashed=False) for edge in answer.edges]
-    arrows += [_link(edge, dashed=True) for edge in answer.crossings]
-    said = answer.findings()
+    drawn, brief = sketch(answer), isinstance(answer, Story)
+    lit = {id_ for pair in drawn.lit for id_ in pair}
+    cards = [_outcome(node, drawn, id_ in lit, brief) for id_, node in drawn.nodes.items()]
+    arrows = [_link(edge, drawn, brief) for edge in drawn.edges]
+    legend = [_LEGEND] * any(arrow.stroke != "solid" for arrow in arrows)
+    caption = [*caption_of(answer, drawn), *legend] if captioned else []
+    return draw(cards, arrows, caption, drawn.left_out)
+
+
+def caption_of(answer: Answer, drawn: Sketch) -> list[str]:
+    said, told = answer.findings(), answer.told()
     about = answer.entity_id or answer.correlation_id or answer.workflow_id or ""
     flow = answer.entity_id and answer.correlation_id
     within = f" in the flow {clip(flow, 60)}" if flow else ""
-    caption = [
-        f"{answer.query_type} of {clip(about, 60)}{within}, for {clip(answer.tenant_id, 40)}"
+    if (more := len(told) - _MOST_SENTENCES) > 0:
+        told = [
+            *told[:_MOST_SENTENCES],
+            f"The JSON and the CSV have {plural(more, 'more sentence')}.",
+        ]
+    return [
+        f"{answer.query_type} of {clip(about, 60)}{within}, for {clip(answer.tenant_id, 40)}",
+        *told,
+        *(
+            f"The first failure is {clip(id_, 60)}. {clip(node.summary or '', 80)}".strip()
+            for id_, node in drawn.nodes.items()
+            if "first failure" in said.get(id_, ())
+        ),
+        *answer.caveats(),
+        *[f"Not drawn: {plural(drawn.left_out, 'outcome')}."] * bool(drawn.left_out),
     ]
-    caption += [
-        f"The first failure is {clip(node.outcome_id, 60)}. {clip(node.summary or '', 80)}".strip()
-        for node in nearest_first
-        if "first failure" in said.get(node.outcome_id, ())
-    ]
-    return draw(cards, arrows, [*caption, *answer.caveats()] if captioned else [])
 
 
 def escalation_map(found: Escalation, *, captioned: bool = True) -> str:
@@ -41,19 +58,30 @@ def escalation_map(found: Escalation, *, captioned: bool = True) -> str:
     return draw([*cards.values()], arrows, [title, *found.caveats()] if captioned else [])
 
 
-def _outcome(node: Node, outside: str | None = None) -> Card:
-    id_ = node.outcome_id
+def _outcome(node: Node, drawn: Sketch, lit: bool, brief: bool) -> Card:
+    id_, more = node.outcome_id, drawn.beyond[node.outcome_id]
     if node.placeholder:
-        return Card(id_, id_, "no row", "Named by a link only", "", "absent")
-    title = node.source_id or id_
-    foot = " · ".join(part for part in (node.source_type, title != id_ and id_) if part)
-    tone = "absent" if outside else node.result
-    return Card(id_, title, outside or node.status or "", node.summary or "", foot, tone)
+        return Card(id_, id_, "no row", "Named by a link only", "", "absent", lit, more)
+    title, outside = name_of(node), drawn.outside.get(id_)
+    badge, tone = (f"other {outside}", "absent") if outside else (node.status or "", node.result)
+    if brief:  # a span's summary mostly repeats its name
+        dull = node.summary in (title, node.who)
+        body, foot = _joined(node.source_type, None if dull else node.summary), ""
+    else:
+        body, foot = node.summary or "", _joined(node.source_type, None if title == id_ else id_)
+    return Card(id_, title, badge, body, foot, tone, lit, more)
 
 
-def _link(edge: Edge, *, dashed: bool) -> Arrow:
-    tone = _RELATION_TONES.get(edge.relation, "plain")
-    return Arrow(edge.source, edge.target, edge.label, tone, dashed)
+def _joined(*parts: str | None) -> str:
+    return " · ".join(filter(None, parts))
+
+
+def _link(edge: Edge, drawn: Sketch, brief: bool) -> Arrow:
+    lit = (edge.source, edge.target) in drawn.lit
+    tone = "lit" if lit else _RELATION_TONES.get(edge.relation, "plain")
+    found_by = edge.via if edge.relation not in _RELATION_TONES else ""
+    label = clip(found_by, 20) or edge.relation if brief else edge.label
+    return Arrow(edge.source, edge.target, label, tone, _STROKES[edge.evidence])
 
 
 def _agent(agent: AgentPath) -> Card:
@@ -71,7 +99,7 @@ def _agent(agent: AgentPath) -> Card:
 def _hop(hop: Hop) -> Arrow:
     used = f"used {hop.observed_count:,}\N{MULTIPLICATION SIGN}"
     if not hop.declared:
-        return Arrow(hop.source, hop.target, f"undeclared, {used}", "policy", dashed=True)
+        return Arrow(hop.source, hop.target, f"undeclared, {used}", "policy", "dashed")
     if hop.observed_count:
         return Arrow(hop.source, hop.target, used, "escalation")
     return Arrow(hop.source, hop.target, "never used")

@@ -24,6 +24,7 @@ def to_prov(answer: Answer) -> str:
                 {
                     "lineage:complete_through": answer.complete_through or "unknown",
                     "lineage:truncated": answer.truncated,
+                    "lineage:explanation": " ".join(answer.told()) or None,
                     "lineage:caveat": answer.caveats(),
                 }
             )

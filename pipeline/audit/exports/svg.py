@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from textwrap import wrap
+from typing import Literal
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from rich.cells import cell_len, set_cell_size
@@ -22,7 +24,11 @@ TONES = {
     "unknown": ("#5b6678", "#f5f6f8"),
     "absent": ("#5b6678", "#ffffff"),
 }
-_ARROWS = {"plain": "#7b8698", "policy": "#a15c00", "escalation": "#7446c9"}
+ARROWS = {"plain": "#7b8698", "policy": "#a15c00", "escalation": "#7446c9", "lit": "#c62f3a"}
+Stroke = Literal["solid", "dashed", "dotted"]
+_DASHES: dict[Stroke, str] = {"solid": "none", "dashed": "7 5", "dotted": "1 5"}
+_LOW_CARD = 48  # where none has a foot
+_CAPTION_CHARACTERS = 110
 _INK, _FAINT, _MARGIN, _LINE = "#1b2230", "#566173", 24, 18
 
 
@@ -34,6 +40,8 @@ class Card:
     body: str
     foot: str
     tone: str
+    lit: bool = False
+    more: int = 0  # its neighbours that are not drawn
 
 
 @dataclass(frozen=True)
@@ -42,10 +50,12 @@ class Arrow:
     target: str
     label: str
     tone: str = "plain"
-    dashed: bool = False
+    stroke: Stroke = "solid"
 
 
-def draw(cards: Sequence[Card], arrows: Sequence[Arrow], caption: Sequence[str]) -> str:
+def draw(
+    cards: Sequence[Card], arrows: Sequence[Arrow], caption: Sequence[str], left_out: int = 0
+) -> str:
     """Of too many cards it draws the first, and says so in the caption and in `data-cut`."""
     shown = {card.id: card for card in cards[:MOST_CARDS]}
     between = [a for a in arrows if a.source in shown and a.target in shown][:MOST_ARROWS]
@@ -55,78 +65,80 @@ def draw(cards: Sequence[Card], arrows: Sequence[Arrow], caption: Sequence[str])
             f"Drawn: {len(shown):,} of {len(cards):,} nodes, "
             f"and {len(between):,} of {len(arrows):,} links."
         )
-    lines = [plain(line) for line in (*caption, cut) if line] if caption else []
-    layout = lay_out(list(shown), [(a.source, a.target, _label_width(a)) for a in between])
+    said = (*caption, cut) if caption else ()
+    lines = [line for text in said for line in wrap(plain(text), _CAPTION_CHARACTERS)]
+    tall = CARD_HEIGHT if any(card.foot for card in shown.values()) else _LOW_CARD
+    layout = lay_out(list(shown), [(a.source, a.target, _label_width(a)) for a in between], tall)
     width = max([layout.width, *(6.6 * cell_len(line) for line in lines)]) + 2 * _MARGIN
     height = layout.height + 2 * _MARGIN + (_LINE * (len(lines) + 1) if lines else 0)
 
     svg = Element("svg", xmlns="http://www.w3.org/2000/svg")
     _set(svg, width=width, height=height, viewBox=f"0 0 {width:.0f} {height:.0f}", data_cut=cut)
     _set(svg, font_family="system-ui, 'Segoe UI', Helvetica, Arial, sans-serif", font_size=12)
+    _set(svg, data_left_out=left_out)
     definitions = SubElement(svg, "defs")
-    for tone, colour in _ARROWS.items():
+    for tone, colour in ARROWS.items():
         marker = _add(definitions, "marker", id=f"tip-{tone}", viewBox="0 0 10 10", refX=9, refY=5)
-        _set(marker, markerWidth=6, markerHeight=6, orient="auto")
+        _set(marker, markerWidth=9, markerHeight=9, markerUnits="userSpaceOnUse", orient="auto")
         _add(marker, "path", d="M0 0L10 5L0 10z", fill=colour, class_=f"tip {tone}")
     _add(svg, "rect", width="100%", height="100%", fill="#ffffff", class_="paper")
     scene = _add(svg, "g", transform=f"translate({_MARGIN} {_MARGIN})")
-    for arrow, route, label in zip(between, layout.routes, layout.labels, strict=True):
-        _arrow(
-            scene,
-            arrow,
-            _curve(route) if route else _loop(layout.centres[arrow.source], label),
-            label,
-        )
-    for card in shown.values():
-        _card(scene, card, layout.centres[card.id])
+    routed = zip(between, layout.routes, layout.labels, strict=True)
+    for arrow, route, label in sorted(routed, key=lambda one: one[0].tone == "lit"):
+        path = _curve(route, tall) if route else _loop(layout.centres[arrow.source], label, tall)
+        _arrow(scene, arrow, path, label)
+    # In the order of reading, which is also that of the Tab key.
+    for card in sorted(shown.values(), key=lambda card: layout.centres[card.id][::-1]):
+        _card(scene, card, layout.centres[card.id], tall)
     for number, line in enumerate(lines, 2):
         _add(scene, "text", line, y=layout.height + number * _LINE, fill=_FAINT)
     return tostring(svg, encoding="unicode") + "\n"
 
 
-def _card(parent: Element, card: Card, centre: Point) -> None:
+def _card(parent: Element, card: Card, centre: Point, height: float) -> None:
     line, fill = TONES[card.tone]
-    x, y = centre[0] - CARD_WIDTH / 2, centre[1] - CARD_HEIGHT / 2
-    group = _add(parent, "g", transform=f"translate({x:.1f} {y:.1f})", class_=f"card {card.tone}")
+    x, y = centre[0] - CARD_WIDTH / 2, centre[1] - height / 2
+    classes = f"card {card.tone}{' lit' * card.lit}"
+    group = _add(parent, "g", transform=f"translate({x:.1f} {y:.1f})", class_=classes)
     _set(group, data_id=card.id.encode().hex())  # XML cannot hold every id as it is
     _add(group, "title", " · ".join(filter(None, (card.title, card.badge, card.body, card.foot))))
-    box = _add(group, "rect", width=CARD_WIDTH, height=CARD_HEIGHT, rx=8, fill=fill, stroke=line)
+    box = _add(group, "rect", width=CARD_WIDTH, height=height, rx=8, fill=fill, stroke=line)
     if card.tone == "absent":
         _set(box, stroke_dasharray="4 4")
+    if card.lit:
+        _set(box, stroke=ARROWS["lit"], stroke_width=2)
     # Clipped as well as shortened, since no count of characters suits every font.
-    words = _add(group, "svg", width=CARD_WIDTH - 6, height=CARD_HEIGHT)
-    badge = _fit(card.badge, 12)
+    words = _add(group, "svg", width=CARD_WIDTH - 6, height=height)
+    badge, more = _fit(card.badge, 12), f"+{card.more:,} more" * bool(card.more)
     wide = sum(letter.isupper() or letter in "mw" for letter in card.title[:26])
     title = _fit(card.title, 26 - cell_len(badge) - wide // 3)
-    _add(words, "text", title, x=12, y=21, fill=_INK, font_size=13, font_weight=600, class_="ink")
-    status = _add(words, "text", badge, x=CARD_WIDTH - 12, y=21, fill=line, class_="badge")
-    _set(status, text_anchor="end", font_size=11, font_weight=600)
-    _add(words, "text", _fit(card.body, 33), x=12, y=40, fill=_INK, class_="ink")
-    _add(
-        words, "text", _fit(card.foot, 36), x=12, y=57, fill=_FAINT, font_size=10.5, class_="faint"
-    )
+    _add(words, "text", title, x=12, y=20, fill=_INK, font_size=13.5, font_weight=600, class_="ink")
+    for text, y, colour, name in (badge, 20, line, "badge"), (more, 38, _FAINT, "more"):
+        aside = _add(words, "text", text, x=CARD_WIDTH - 12, y=y, fill=colour, class_=name)
+        _set(aside, text_anchor="end", font_weight=600)
+    _add(words, "text", _fit(card.body, 32 - len(more)), x=12, y=38, fill=_INK, class_="body")
+    _add(words, "text", _fit(card.foot, 34), x=12, y=56, fill=_FAINT, font_size=11, class_="body")
 
 
 def _arrow(parent: Element, arrow: Arrow, path: str, label: Point) -> None:
-    colour, width = _ARROWS[arrow.tone], _label_width(arrow)
-    group = _add(parent, "g", class_=f"arrow {arrow.tone}")
+    colour, width = ARROWS[arrow.tone], _label_width(arrow)
+    group = _add(parent, "g", class_=f"arrow {arrow.tone} {arrow.stroke}")
     _set(group, data_source=arrow.source.encode().hex(), data_target=arrow.target.encode().hex())
-    line = _add(group, "path", d=path, fill="none", stroke=colour, stroke_width=1.4)
-    _set(line, marker_end=f"url(#tip-{arrow.tone})")
-    if arrow.dashed:
-        _set(line, stroke_dasharray="5 4")
-    x, y = label
-    _add(group, "rect", x=x - width / 2, y=y - 9, width=width, height=16, rx=8, fill="#ffffff")
-    text = _add(group, "text", arrow.label, x=x, y=y + 3, text_anchor="middle", font_size=10.5)
+    line = _add(group, "path", d=path, fill="none", stroke=colour, stroke_linecap="round")
+    _set(line, stroke_width=3 if arrow.tone == "lit" else 1.5)
+    _set(line, stroke_dasharray=_DASHES[arrow.stroke], marker_end=f"url(#tip-{arrow.tone})")
+    x, y = label[0], label[1] - 3
+    _add(group, "rect", x=x - width / 2, y=y - 7, width=width, height=14, rx=7, fill="#ffffff")
+    text = _add(group, "text", arrow.label, x=x, y=y + 4, text_anchor="middle", font_size=11.5)
     _set(text, fill=_FAINT if arrow.tone == "plain" else colour)
 
 
-def _curve(route: list[Point]) -> str:
+def _curve(route: list[Point], card_height: float) -> str:
     """From the edge of one card to the edge of the other, upright at each stop."""
-    down = CARD_HEIGHT / 2 if route[0][1] < route[-1][1] else -CARD_HEIGHT / 2
+    down = card_height / 2 if route[0][1] < route[-1][1] else -card_height / 2
     x, y = _port(route[-1], route[-2], -down)
     # The last piece is straight, so that the tip sits in line.
-    points = [_port(route[0], route[1], down), *route[1:-1], (x, y - down / 5), (x, y)]
+    points = [_port(route[0], route[1], down), *route[1:-1], (x, y - down / 4), (x, y)]
     bends = (
         f"C{x1:.1f} {(y1 + y2) / 2:.1f} {x2:.1f} {(y1 + y2) / 2:.1f} {x2:.1f} {y2:.1f}"
         for (x1, y1), (x2, y2) in pairwise(points)
@@ -140,14 +152,14 @@ def _port(centre: Point, toward: Point, down: float) -> Point:
     return centre[0] + reach * aside / (abs(aside) + reach), centre[1] + down
 
 
-def _loop(centre: Point, label: Point) -> str:
-    (x, y), (far_x, far_y) = _port(centre, label, CARD_HEIGHT / 2), label
+def _loop(centre: Point, label: Point, card_height: float) -> str:
+    (x, y), (far_x, far_y) = _port(centre, label, card_height / 2), label
     bends = f"{far_x - 40:.1f} {far_y + 8:.1f} {far_x + 40:.1f} {far_y + 8:.1f}"
     return f"M{x - 12:.1f} {y:.1f}C{bends} {x + 12:.1f} {y:.1f}"
 
 
 def _label_width(arrow: Arrow) -> float:
-    return 6.0 * len(arrow.label) + 10
+    return 6.4 * len(arrow.label) + 8
 
 
 def _fit(text: str, cells: int) -> str:

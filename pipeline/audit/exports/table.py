@@ -38,7 +38,7 @@ _COLUMNS = (
 
 
 def to_csv(answer: Answer) -> str:
-    """A line for each outcome, link and dead letter."""
+    """A line for each outcome, link and dead letter, and then for each sentence."""
     said = answer.findings()
     lines: list[dict[str, Any]] = [
         dict(node)
@@ -58,6 +58,7 @@ def to_csv(answer: Answer) -> str:
         {"kind": "dead letter", "id": letter.key, "findings": letter.reason}
         for letter in answer.dead_letters
     ]
+    lines += [{"kind": "sentence", "findings": sentence} for sentence in answer.told()]
     return _table(answer, _COLUMNS, lines)
 
 

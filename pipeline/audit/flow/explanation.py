@@ -1,5 +1,6 @@
 """`decision_explanation`: why an outcome happened, as data and as sentences."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -10,17 +11,11 @@ from pipeline.audit.flow.recovery import Recovery, encloses
 from pipeline.audit.flow.reliance import Input, Reliance, is_agents_run, name_of
 from pipeline.audit.flow.store import Store
 from pipeline.audit.flow.subgraph import Subgraph
-from pipeline.text import clip, plural
+from pipeline.audit.flow.wording import Wording, ending, quoted
+from pipeline.text import plural
 
-_QUOTED_CHARACTERS = 200
 _MOST_SENTENCES = 200
-_VERBS = {
-    "success": "succeeded",
-    "failure": "failed",
-    "denial": "was denied",
-    "unfinished": "has not finished",
-    "paused": "was paused",
-}
+_MOST_CHECKS = 8
 
 
 class Step(BaseModel):
@@ -57,13 +52,32 @@ class Explanation(Answer):
     sentences: list[str]
 
     def findings(self) -> dict[str, list[str]]:
-        said = {node.outcome_id: ["root cause"] for node in self.root_causes}
-        if self.first_failure:
-            said.setdefault(self.first_failure.outcome_id, []).append("first failure")
+        named: dict[str, Sequence[Node | None]] = {
+            "explained": [self.outcome],
+            "root cause": self.root_causes,
+            "first failure": [self.first_failure],
+            "asked for it": [self.asked_by],
+            "invoked it": [step.cause for step in self.invoked_by],
+            "relied on": [
+                *(one.outcome for one in self.relied_on),
+                *(step.cause for step in self.contributed),
+            ],
+            "policy": [step.cause for step in self.policies],
+            "escalated to": [step.effect for step in self.escalations],
+        }
+        said: dict[str, list[str]] = {}
+        for finding, nodes in named.items():
+            for id_ in {node.outcome_id for node in nodes if node}:
+                said.setdefault(id_, []).append(finding)
         return said
 
+    def told(self) -> list[str]:
+        return self.sentences
 
-def explain(found: Answer, subject: str, graph: Subgraph, store: Store) -> Explanation:
+
+def explain(
+    found: Answer, subject: str, graph: Subgraph, store: Store, wording: Wording
+) -> Explanation:
     recovery = Recovery(store)
     nodes = {node.outcome_id: node for node in found.subgraph_nodes}
     place = {id_: number for number, id_ in enumerate(nodes)}
@@ -82,7 +96,7 @@ def explain(found: Answer, subject: str, graph: Subgraph, store: Store) -> Expla
     reliance = Reliance(store, nodes[subject])
     in_run = is_agents_run(found)
     steps = [
-        _step(edge, cause, known[edge.target], subject)
+        _step(edge, cause, known[edge.target], subject, wording)
         for edge in links
         if (cause := reliance.unfolded(known[edge.source]) if in_run else known[edge.source])
     ]
@@ -115,13 +129,13 @@ def explain(found: Answer, subject: str, graph: Subgraph, store: Store) -> Expla
     within = recovery.failed_within(nodes[subject])
 
     told_first = [
-        f"{'It' if number == 0 else 'That'} failed after {_named(node)}, which it invoked, had "
-        f"failed{_quoted(node)}"
+        f"{'It' if number == 0 else 'That'} failed after {wording.named(node)}, which it invoked, "
+        f"had failed{quoted(node)}"
         for number, node in enumerate(within)
     ]
     if failure and failure not in (nodes[subject], *within):
         told_first.append(
-            f"The first failure among its causes is {_named(failure)}{_quoted(failure)}"
+            f"The first failure among its causes is {wording.named(failure)}{quoted(failure)}"
         )
     sure = {node.outcome_id for node in roots}
     for node in earliest:
@@ -130,13 +144,17 @@ def explain(found: Answer, subject: str, graph: Subgraph, store: Store) -> Expla
             if node.outcome_id in sure
             else "The earliest cause that was reached is"
         )
-        told_first.append(f"{start} {_named(node)}{_quoted(node)}")
+        told_first.append(f"{start} {wording.named(node)}{quoted(node)}")
 
     if in_run:
         failure = within[-1] if within else failure
         roots, sentences = _of_agents_run(found, reliance, within, steps)
     else:
-        sentences = _story(found, nodes[subject], told_first, steps)
+        checks = [n for i, n in nodes.items() if i != subject and i in before and n.by("policy")]
+        checks.sort(key=lambda node: node.result == "denial")
+        came = [f"Before it came {wording.named(n)}{quoted(n)}" for n in checks[-_MOST_CHECKS:]]
+        told_all = _story(found, subject, told_first, steps, came)
+        sentences = [wording.headline(nodes[subject]), *told_all]
 
     def of(relation: str) -> list[Step]:
         return [step for step in steps if step.relation == relation]
@@ -162,7 +180,7 @@ def _of_agents_run(
 ) -> tuple[list[Node], list[str]]:
     """Its root causes and its sentences. Where nothing failed, no input is blamed."""
     subject = reliance.subject
-    told = [f"{name_of(subject)} {_verdict(subject)}."]
+    told = [f"{name_of(subject)} {ending(subject)}."]
     roots = within[-1:] or [subject] * (subject.result in ("failure", "denial"))
     if within:
         through = "".join(f", within {name_of(node)}" for node in within[-2::-1])
@@ -196,12 +214,14 @@ def _is_partial(found: Answer) -> bool:
     return cut or found.caught_up is False or not (found.complete_through or found.read_through)
 
 
-def _story(found: Answer, subject: Node, opening: list[str], steps: list[Step]) -> list[str]:
+def _story(
+    found: Answer, subject: str, opening: list[str], steps: list[Step], checks: list[str]
+) -> list[str]:
     partial = _is_partial(found)
     told = [*opening, *(step.sentence for step in steps)]
     if (more := len(told) - _MOST_SENTENCES) > 0:
         told[_MOST_SENTENCES:] = [f"The data has {plural(more, 'more step')}."]
-    if not (opening or any(step.effect.outcome_id == subject.outcome_id for step in steps)):
+    if not (opening or any(step.effect.outcome_id == subject for step in steps)):
         told.append(
             "No cause was reached."
             if partial or found.dead_letters
@@ -211,33 +231,13 @@ def _story(found: Answer, subject: Node, opening: list[str], steps: list[Step]) 
     proviso = ", as far as this answer sees." if unseen else "."
     relations = {step.relation for step in steps}
     if "governed-by" not in relations:
-        told.append(f"No policy governed it, or anything before it{proviso}")
+        told += checks or [f"No policy governed it, or anything before it{proviso}"]
     if "escalated-to" not in relations:
         told.append(f"Nobody escalated it, its causes or its effects{proviso}")
-    return [_headline(subject), *told]
+    return told
 
 
-def _headline(node: Node) -> str:
-    if node.placeholder:
-        return f"{node.outcome_id} is named by links, but has no row."
-    by = f", by {node.who}," if node.who else ""
-    return f"{node.outcome_id}{by} {_verdict(node)}{_quoted(node)}"
-
-
-def _step(edge: Edge, cause: Node, effect: Node, subject: str) -> Step:
-    it = "it" if effect.outcome_id == subject else effect.outcome_id
-    if edge.relation == "governed-by":
-        result = f"with the result “{cause.status}”" if cause.status else "with no known result"
-        sentence = f"{_actor(cause)} governed {it}, {result}{_quoted(cause)}"
-    elif edge.relation == "escalated-to":
-        what = "it" if cause.outcome_id == subject else cause.outcome_id
-        who = _actor(cause) if cause.source_id else "Someone"
-        to = f"{effect.who}, whose outcome" if effect.source_id else "someone whose outcome"
-        sentence = f"{who} escalated {what} to {to} {effect.outcome_id} {_verdict(effect)}"
-        sentence += _quoted(effect)
-    else:
-        verb = "was invoked by" if edge.relation == "invoked" else "drew on"
-        sentence = f"It {verb} {_named(cause)}{_quoted(cause)}"
+def _step(edge: Edge, cause: Node, effect: Node, subject: str, wording: Wording) -> Step:
     return Step(
         link_id=edge.link_id,
         relation=edge.relation,
@@ -245,31 +245,5 @@ def _step(edge: Edge, cause: Node, effect: Node, subject: str) -> Step:
         cause=cause,
         effect=effect,
         direct=subject in (edge.source, edge.target),
-        sentence=sentence,
+        sentence=wording.step(edge, cause, effect, subject),
     )
-
-
-def _actor(node: Node) -> str:
-    return f"The {node.who}" if node.source_type and node.source_id else node.outcome_id
-
-
-def _named(node: Node) -> str:
-    details = "no row" if node.placeholder else ", ".join(filter(None, (node.who, node.status)))
-    return f"{node.outcome_id} ({details})" if details else node.outcome_id
-
-
-def _verdict(node: Node) -> str:
-    if node.status is None:
-        return "has no row" if node.placeholder else "has no status"
-    if node.result == "unknown":
-        return f"has the status “{node.status}”, of unknown meaning"
-    if node.source_type == "policy":
-        return f"has the result “{node.status}”"
-    verb = _VERBS[node.result]
-    obvious = node.status.casefold() in (node.result, verb.removeprefix("was "))
-    return verb if obvious else f"{verb} ({node.status})"
-
-
-def _quoted(node: Node) -> str:
-    """The end of a sentence."""
-    return f": “{clip(node.summary, _QUOTED_CHARACTERS)}”." if node.summary else "."

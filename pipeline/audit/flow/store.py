@@ -127,7 +127,11 @@ class Scope:
 
 
 class Store:
-    def __init__(self, tx: Transaction, tenant: str, settings: Settings) -> None:
+    def __init__(
+        self, tx: Transaction, tenant: str, settings: Settings, warm: "Store | None" = None
+    ) -> None:
+        """What `warm` has read already is taken from there, when it is asked for."""
+        self._warm = warm
         self.nodes: dict[str, Node] = {}
         self.edges: dict[str, Edge] = {}
         self.into: dict[str, list[Edge]] = defaultdict(list)
@@ -173,6 +177,8 @@ class Store:
 
     def links(self, way: Way, ids: Collection[str], limit: int) -> list[Edge]:
         """Those of these outcomes. If there are more than `limit`, it may not be all."""
+        if self._warm:
+            self._copy(self._warm, way, ids)
         if unread := [id_ for id_ in ids if id_ not in self.read[way]]:
             other: Way = "downstream" if way == "upstream" else "upstream"
             known = [id_ for id_ in unread if id_ in self.read[other]]
@@ -193,6 +199,18 @@ class Store:
         if way == "escalated":
             edges = (edge for edge in edges if edge.relation == "escalated-to")
         return sorted(edges, key=lambda edge: edge.link_id)
+
+    def take(self, nodes: Iterable[Node]) -> list[Node]:
+        """Of the warm store."""
+        return [self.nodes.setdefault(node.outcome_id, node) for node in nodes]
+
+    def _copy(self, warm: "Store", way: Way, ids: Collection[str]) -> None:
+        at_hand = [id_ for id_ in ids if id_ in warm.read[way] and id_ not in self.read[way]]
+        for edge in warm.links(way, at_hand, 0):
+            if edge.link_id not in self.edges:
+                self.take(warm.nodes[end] for end in (edge.source, edge.target))
+                self._keep(edge)
+        self.read[way].update(at_hand)
 
     def _listed(self, query: LiteralString, **given: Any) -> list[Node]:
         nodes = map(self._node, scalar(self._tx, query, **given, **self._given))
@@ -216,7 +234,7 @@ class Store:
 
     def _edge(self, source: str, target: str, *link: Any) -> None:
         relation, link_id, flow, context, created_at, extras = link
-        edge = self.edges[link_id] = Edge(
+        edge = Edge(
             link_id=link_id,
             source=source,
             target=target,
@@ -227,8 +245,12 @@ class Store:
             created_at=as_time(created_at),
             properties=self._properties(link_id, self._of_links, extras),
         )
-        self.into[target].append(edge)
-        self.out_of[source].append(edge)
+        self._keep(edge)
+
+    def _keep(self, edge: Edge) -> None:
+        self.edges[edge.link_id] = edge
+        self.into[edge.target].append(edge)
+        self.out_of[edge.source].append(edge)
 
     def _properties(self, id_: str, names: list[str], values: list[Any]) -> Properties:
         if any(isinstance(value, str) and len(value) > MAX_TEXT for value in values):

@@ -1,211 +1,108 @@
-// Shows the view that the address names. Controls only ever change the address.
+// Controls only change the address. The address decides what is asked, and the state what is shown.
 
-import { ask, send, session, turns } from "./api.js";
-import { markSelected, showDrawing } from "./canvas.js";
-import { $, el, fill } from "./dom.js";
-import { findFlows, markCurrentFlow } from "./finder.js";
-import { showFailure, showNotices } from "./notices.js";
-import { showAgents, showExplanation, showMessage, showSummary } from "./panel.js";
-import { go, linkTo, place, takeToken, traceFrom } from "./place.js";
-import { showTimeline } from "./timeline.js";
+import { follow, keepCurrent } from "./asking.js";
+import { morph } from "./dom.js";
+import { frame, freshnessWords, setTheme } from "./frame.js";
+import { go, linkTo, readPlace } from "./place.js";
+import { screenAt } from "./screens.js";
+import { claimAddress, retrySignIn, signIn } from "./session.js";
+import { onChange, slotsOf, state, update } from "./state.js";
 
-const WAIT_SECONDS = 20;
-const takeTurn = turns();
-let shown = {}; // the last reply, so that a selection neither asks again nor moves the picture
+const POINTER_REST = 3_000;
 
-function question({ flow, direction, from, depth, all }, extra) {
-  const entity_id = (direction && from) || undefined;
-  return [
-    "audit",
-    { direction, depth, all_flows: all && "true", ...extra },
-    { query_type: "lineage_trace", correlation_id: flow, entity_id },
-  ];
-}
+/** @param {string} selector @returns {HTMLElement | null} */
+const find = (selector) => document.querySelector(selector);
 
-async function render(wait) {
-  const isLatest = takeTurn();
-  const at = place();
-  const escalation = at.view === "escalation";
-  showControls(at, escalation);
-  if (!escalation && !at.flow) return showEmpty("Choose a flow to see what happened in it.");
-  try {
-    const request = escalation
-      ? ["escalation", { format: "drawing" }]
-      : question(at, { format: "drawing" });
-    const key = JSON.stringify(request);
-    request[1].wait = wait;
-    const reply = key === shown.key && !wait ? shown : { key, ...(await ask(...request)) };
-    if (!isLatest()) return;
-    shown = reply;
-    if (escalation && !shown.answer.agents.length && !shown.answer.hops.length) {
-      showEmpty("This tenant has no registered agents, and no escalations.");
-      return showNotices(shown.answer);
-    }
-    showStage(at);
-    if (escalation) return showAgents(shown.answer, at.node);
-    await showDetails(at, isLatest);
-  } catch (error) {
-    if (error.status === 401) return signIn("That token is no longer active.");
-    if (!isLatest()) return;
-    showEmpty("");
-    showFailure(error.message);
+/** @type {Map<string, number>} */
+const scrolled = new Map();
+let [arriving, pointedAt] = [false, 0];
+
+function render() {
+  const focused = document.activeElement;
+  const { page, title } = frame(state);
+  morph(find("#page") ?? page, page);
+  document.title = title;
+  if (!focused?.isConnected) (find("#token") ?? find("h1"))?.focus({ preventScroll: true });
+  if (arriving && !slotsOf(state).some((slot) => slot.loading)) {
+    arriving = false;
+    arrive();
   }
 }
 
-function showControls(at, escalation) {
-  const title = escalation ? "Escalation map" : (at.flow ?? "");
-  fill($("title"), title, at.direction && at.from && el("small", {}, `from ${at.from}`));
-  document.title = title ? `${title} · Lineage` : "Lineage";
-  $("controls").hidden = escalation || !at.flow;
-  $("finder").hidden = escalation;
-  $("to-flows").ariaCurrent = escalation ? null : "page";
-  $("to-escalation").ariaCurrent = escalation ? "page" : null;
-  for (const [id, view] of [["as-graph", undefined], ["as-timeline", "timeline"]]) {
-    $(id).href = linkTo({ view });
-    $(id).ariaCurrent = at.view === view ? "true" : null;
+/** Back returns to the same spot of a list, and a flow keeps its selection in view. */
+function arrive() {
+  const [list, row] = [find(".timeline"), find(".timeline [aria-current]")];
+  const top = list && row ? row.offsetTop - list.scrollTop : 0;
+  if (list && row && (top < row.offsetHeight || top > list.clientHeight - row.offsetHeight)) {
+    list.scrollTop = row.offsetTop - list.clientHeight / 2;
   }
-  $("direction").value = (at.from && at.direction) || "";
-  for (const option of $("direction").options) option.disabled = option.value && !(at.node || at.from);
-  $("depth").value = at.depth ?? 20;
-  $("all-flows").checked = Boolean(at.all);
-  markCurrentFlow();
+  if (!find(".split")) scrollTo(0, scrolled.get(location.hash) ?? 0);
 }
 
-function showOnly(id) {
-  for (const part of ["canvas", "timeline", "empty"]) $(part).hidden = part !== id;
-  $("zoom").hidden = id !== "canvas";
-}
-
-function showEmpty(text) {
-  shown = {};
-  showOnly("empty");
-  fill($("empty"), text);
-  fill($("notices"));
-  fill($("panel"));
-}
-
-function showStage(at) {
-  if (at.view === "timeline") {
-    showOnly("timeline");
-    return showNotices(shown.answer, showTimeline(shown.answer.subgraph_nodes, at.node));
+function navigate() {
+  claimAddress();
+  const { token, ...place } = readPlace();
+  if (token) {
+    history.replaceState(history.state, "", linkTo(place));
+    return signIn(token);
   }
-  showOnly("canvas");
-  showNotices(shown.answer); // first, since it takes room from the picture
-  if (!$("panel").firstChild) showMessage("…");
-  shown.cut ??= showDrawing(shown.svg, (node) => go({ node }));
-  showNotices(shown.answer, shown.cut);
-  markSelected(at.node);
+  const screen = screenAt(place);
+  if (screen !== screenAt(state.place) || place.flow !== state.place.flow) scrollTo(0, 0);
+  const left = { ...state.left, [screen.section]: location.hash };
+  if (place.view === "flows") left.list = location.hash;
+  // The answers of another screen are to another question, even where they share a name.
+  const slots = screen === screenAt(state.place) ? state.slots : {};
+  update({ place, left, slots, trouble: state.session ? "" : state.trouble });
+  arriving = true;
+  follow();
+  find("nav [aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 
-function nodeInView(id) {
-  const { subgraph_nodes: nodes = [], crossings = [] } = shown.answer ?? {};
-  const all = [...nodes, ...crossings.map((link) => link.outside)];
-  return all.find((node) => node.outcome_id === id) ?? { outcome_id: id };
+function tick() {
+  if (document.hidden) return;
+  const shown = find("#freshness");
+  if (shown) morph(shown, freshnessWords(state));
+  retrySignIn();
+  // Rows that move while someone aims at one would be clicked by mistake.
+  if (!find("tbody:hover") || performance.now() - pointedAt > POINTER_REST) keepCurrent();
 }
 
-async function showDetails(at, isLatest) {
-  const audit = (query_type, entity_id) =>
-    ask(
-      "audit",
-      { depth: at.depth, all_flows: entity_id && at.all && "true" },
-      { query_type, entity_id, correlation_id: nodeInView(at.node).correlation_id || at.flow },
-    );
-  const asked = at.node
-    ? [audit("decision_explanation", at.node)]
-    : [audit("run_summary"), audit("policy_audit")];
-  try {
-    const answers = await Promise.all(asked);
-    if (isLatest()) (at.node ? showExplanation : showSummary)(...answers);
-  } catch (error) {
-    if (error.status === 401) throw error;
-    if (isLatest()) showMessage(error.message);
+/** @param {KeyboardEvent} event */
+function press(event) {
+  const menu = find(".menu[open]");
+  if (event.key === "Escape" && menu) {
+    menu.removeAttribute("open");
+    return menu.querySelector("summary")?.focus();
   }
-}
-
-async function download(format) {
-  try {
-    const reply = await send(...question(place(), { format }));
-    const suffix = { mermaid: "mmd", prov: "prov.json" }[format] ?? format;
-    const href = URL.createObjectURL(await reply.blob());
-    el("a", { href, download: `lineage_trace.${suffix}` }).click();
-    URL.revokeObjectURL(href);
-  } catch (error) {
-    showFailure(error.message);
-  }
-}
-
-function signIn(refusal) {
-  session.clear();
-  takeTurn();
-  showEmpty("");
-  for (const id of ["flows", "canvas", "timeline", "freshness"]) fill($(id));
-  fill($("refusal"), refusal);
-  showSignedIn(false);
-  $("token").focus();
-}
-
-function showSignedIn(signedIn) {
-  document.body.classList.toggle("signed-in", signedIn);
-  $("app").hidden = !signedIn;
-  $("sign-in").hidden = signedIn;
-}
-
-async function start(token) {
-  if (token) session.set(token);
-  if (!session.get()) return signIn("");
-  try {
-    const caller = await ask("token");
-    if (caller.role !== "auditor") return signIn(`That token is a ${caller.role}'s.`);
-    fill($("tenant"), caller.tenant_id);
-  } catch (error) {
-    return signIn(error.status === 401 ? "That is not an active token." : error.message);
-  }
-  shown = {};
-  showSignedIn(true);
-  await Promise.all([findFlows(), render()]);
-}
-
-function setTheme(theme) {
-  if (theme) document.documentElement.style.colorScheme = localStorage.theme = theme;
-}
-
-$("direction").onchange = ({ target: { value } }) =>
-  go(value ? traceFrom(nodeInView(place().node ?? place().from), value) : { direction: null, from: null });
-$("depth").onchange = ({ target }) => target.reportValidity() && go({ depth: target.value });
-$("all-flows").onchange = ({ target }) => go({ all: target.checked && "1" });
-$("export").onchange = ({ target }) => {
-  if (target.value) download(target.value);
-  target.value = "";
-};
-$("refresh").onclick = async () => {
-  $("refresh").disabled = true;
-  await render(WAIT_SECONDS);
-  await findFlows();
-  $("refresh").disabled = false;
-};
-$("theme").onclick = () => {
-  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  setTheme((localStorage.theme ?? system) === "dark" ? "light" : "dark");
-};
-$("sign-out").onclick = () => signIn("");
-$("sign-in").onsubmit = (event) => {
-  event.preventDefault();
-  start($("token").value);
-  $("token").value = "";
-};
-addEventListener("keydown", (event) => {
-  if (event.target.matches("input, select")) return;
-  if (event.key === "Escape") go({ node: null });
+  const typing = event.target instanceof Element && event.target.matches("input, select");
+  if (typing || event.ctrlKey || event.metaKey || !state.session) return;
+  if (event.key === "Escape" && state.place.node && find(".split")) go({ node: null });
   if (event.key === "/") {
     event.preventDefault();
-    $("search").focus();
+    if (!find("#search")) {
+      history.pushState(null, "", state.left.list ?? linkTo({ view: "flows" }));
+      navigate();
+    }
+    find("#search")?.focus();
+  }
+}
+
+addEventListener("hashchange", navigate);
+addEventListener("keydown", press);
+addEventListener("pointermove", () => {
+  pointedAt = performance.now();
+});
+addEventListener("scroll", () => arriving || scrolled.set(location.hash, scrollY));
+addEventListener("click", ({ target }) => {
+  const menu = find(".menu[open]");
+  if (target instanceof Node && !menu?.querySelector("summary")?.contains(target)) {
+    menu?.removeAttribute("open");
   }
 });
-addEventListener("hashchange", () => {
-  const token = takeToken();
-  if (token) start(token);
-  else if (session.get()) render();
-});
-
+document.addEventListener("visibilitychange", tick);
+history.scrollRestoration = "manual";
+setInterval(tick, 1_000);
 setTheme(localStorage.theme);
-start(takeToken());
+onChange(render);
+if (readPlace().token) navigate();
+else signIn();

@@ -1,42 +1,76 @@
-// Freshness, and all that an answer leaves out, in plain view.
+// What went wrong, and all that an answer leaves out, above everything else.
 
-import { $, el, fill, moment, plural } from "./dom.js";
+import { askAgain } from "./asking.js";
+import { el } from "./dom.js";
+import { staleness } from "./freshness.js";
+import { linkWith } from "./place.js";
+import { slotsOf } from "./state.js";
+import { count, plural } from "./words.js";
 
-const STALE_SECONDS = 60;
-// A cut list of branches is left out, since the page lists none.
+/** @import { Child } from "./dom.js" */
+/** @import { State } from "./state.js" */
+
+export const DEPTH = { usual: 20, most: 1_000 };
+const LETTERS = 3;
+// A further page is no cut, since the list leads to it.
+/** @type {Record<string, string>} */
 const LIMITS = {
-  depth: "there is more beyond this depth",
-  edges: "there are more links than one answer holds",
-  nodes: "there are more outcomes than one answer holds",
-  text: "a long summary or context is cut",
-  dead_letters: "not all dead letters are listed",
+  edges: "There are more links than one answer holds. Ask about a part of it.",
+  nodes: "There are more outcomes than one answer holds. Ask about a part of it.",
+  text: "A long text is cut. The row in Postgres has all of it.",
+  paths: "A very long path is shown without its middle.",
+  dead_letters: "Not all dead letters are listed. “lineage dlq list” has the others.",
 };
 
-export function showNotices(answer, ...others) {
-  const through = answer.complete_through;
-  const age = (Date.now() - Date.parse(through)) / 1000;
-  const read = answer.read_through && `Kafka read through ${moment(answer.read_through)}`;
-  const complete = through && `Complete through ${moment(through)}`;
-  fill($("freshness"), complete || read || "Freshness unknown");
-  $("freshness").className = age < STALE_SECONDS ? "success" : "denial";
+/** @param {string} tone @param {Child[]} said */
+const notice = (tone, ...said) => el("p.notice", { class: tone }, ...said);
 
-  const { placeholders = [], crossings = [], dead_letters: letters } = answer;
+/** @param {State} state */
+export function notices(state) {
+  const slots = slotsOf(state);
+  const failed = slots.flatMap(({ error, answer }) =>
+    error ? [answer ? `This could not be updated. ${error.message}` : error.message] : [],
+  );
+  const errors = [...new Set([state.trouble, ...failed])].filter(Boolean);
+  const answers = slots.flatMap(({ answer }) => (answer ? [answer] : []));
+  const limits = new Set(answers.flatMap((answer) => answer.truncated_by));
+  const letters = [
+    ...new Map(answers.flatMap((one) => one.dead_letters).map((one) => [one.id, one])).values(),
+  ];
   const warnings = [
-    answer.caught_up === false && "The graph did not catch up in time.",
-    ...answer.truncated_by.map((limit) => LIMITS[limit] && `Truncated: ${LIMITS[limit]}.`),
-    ...letters.slice(0, 3).map((l) => `Missing, with a dead letter: ${l.key}. ${l.reason}`),
-    letters.length > 3 && `Also missing: ${plural(letters.length - 3, "more row")}.`,
-    ...others,
+    staleness(state),
+    ...[...limits].map((limit) => LIMITS[limit]),
+    ...letters
+      .slice(0, LETTERS)
+      .map(({ key, reason }) => `A row is missing, and has a dead letter: ${key}. ${reason}`),
+    letters.length > LETTERS && `Also missing: ${plural(letters.length - LETTERS, "more row")}.`,
   ];
-  const remarks = [
-    placeholders.length && `Without a row: ${plural(placeholders.length, "outcome")}.`,
-    crossings.length && `Not followed: ${plural(crossings.length, "link")} leaving this flow.`,
-    answer.cyclic && "The links form a cycle.",
-  ];
-  const items = (texts, className) => texts.filter(Boolean).map((t) => el("li", { className }, t));
-  fill($("notices"), items(warnings, "denial"), items(remarks, "unknown"));
+  const again = state.session && el("button", { onclick: askAgain }, "Try again");
+  return el(
+    "div",
+    { id: "notices" },
+    el(
+      "div",
+      { role: "alert" },
+      errors.map((message) => notice("failure", message, " ", again)),
+    ),
+    el(
+      "div",
+      { role: "status" },
+      limits.has("depth") && depthHint(Number(state.place.depth ?? DEPTH.usual)),
+      warnings.filter(Boolean).map((text) => notice("denial", text)),
+    ),
+  );
 }
 
-export function showFailure(message) {
-  fill($("notices"), el("li", { className: "failure" }, message));
+/** @param {number} depth */
+function depthHint(depth) {
+  const deeper = Math.min(Math.max(5 * depth, DEPTH.usual), DEPTH.most);
+  return notice(
+    "denial",
+    `There is more beyond ${plural(depth, "link")}. `,
+    depth < deeper
+      ? el("a", { href: linkWith({ depth: deeper }) }, `Follow up to ${count(deeper)} links`)
+      : "Select an outcome at the edge, and go on from there.",
+  );
 }

@@ -1,23 +1,47 @@
-// The view lives in the address, so that each has a link. The token never stays there.
+// What is on the screen is named by the address, so each view has a link.
 
-export const place = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+/** @typedef {Record<string, string | undefined>} Place */
+/** @typedef {Record<string, string | number | boolean | null | undefined>} Fields */
 
-export function linkTo(changes, from = place()) {
-  const kept = Object.entries({ ...from, ...changes }).filter(([, value]) => value);
-  return `#${new URLSearchParams(kept)}`;
+// The one field that may be repeated. Within a place its values are lines.
+const REPEATED = "where";
+
+/** @returns {Place} */
+export function readPlace() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  return { ...Object.fromEntries(given), [REPEATED]: given.getAll(REPEATED).join("\n") };
 }
 
-// The outcome may be in another flow than the one in view.
-export function traceFrom(node, direction) {
-  return { direction, from: node.outcome_id, flow: node.correlation_id || place().flow };
+/** @param {Fields} fields */
+export function encode(fields) {
+  const pairs = Object.entries(fields)
+    .filter(([, value]) => value)
+    .flatMap(([name, value]) =>
+      (name === REPEATED ? String(value).split("\n") : [String(value)]).map((one) => [name, one]),
+    );
+  return String(new URLSearchParams(pairs));
 }
 
+/** @param {Fields} fields */
+export const linkTo = (fields) => `#${encode(fields)}`;
+
+/** A link to this screen with other fields, from its first page. @param {Fields} changes */
+export const linkWith = (changes) => linkTo({ ...readPlace(), cursor: null, ...changes });
+
+/** @param {Fields} changes */
 export function go(changes) {
-  location.hash = linkTo(changes);
+  location.hash = linkWith(changes);
 }
 
-export function takeToken() {
-  const { token } = place();
-  if (token) history.replaceState(null, "", linkTo({ token: null }));
-  return token;
+/** The same, but Back skips it. @param {Fields} changes */
+export function amend(changes) {
+  history.replaceState(history.state, "", linkWith(changes));
+  dispatchEvent(new Event("hashchange"));
 }
+
+/** @param {Place} place @param {readonly string[]} names @returns {Place} */
+export const pick = (place, ...names) => Object.fromEntries(names.map((n) => [n, place[n]]));
+
+/** @param {{ correlation_id: string | null, outcome_id: string | null }} outcome */
+export const linkToOutcome = (outcome) =>
+  linkTo({ flow: outcome.correlation_id, node: outcome.outcome_id });

@@ -48,7 +48,13 @@ function tools(scenario) {
 function call(scenario, messages, name = "refund_agent") {
   const recording = { functionId: name, recordInputs: content, recordOutputs: content };
   const telemetry = old
-    ? { experimental_telemetry: { isEnabled: true, metadata: { sessionId: scenario }, ...recording } }
+    ? {
+        experimental_telemetry: {
+          isEnabled: true,
+          metadata: { sessionId: scenario },
+          ...recording,
+        },
+      }
     : { telemetry: recording };
   const stopWhen = ai.stepCountIs(50);
   return { model, system: name, messages, tools: tools(scenario), stopWhen, ...telemetry };

@@ -1,0 +1,77 @@
+"""How an explanation speaks of outcomes that were recorded by hand."""
+
+from dataclasses import dataclass
+
+from pipeline.audit.contract import Edge, Node
+from pipeline.audit.flow.reliance import name_of
+from pipeline.text import clip
+
+_QUOTED_CHARACTERS = 200
+_VERBS = {
+    "success": "succeeded",
+    "failure": "failed",
+    "denial": "was denied",
+    "unfinished": "has not finished",
+    "paused": "was paused",
+}
+
+
+@dataclass(frozen=True)
+class Wording:
+    """A command's reader needs ids for the next command. The page's reader can click."""
+
+    by_id: bool
+
+    def headline(self, node: Node) -> str:
+        if node.placeholder:
+            return f"{node.outcome_id} is named by links, but has no row."
+        if not self.by_id:
+            return f"{name_of(node)} {ending(node)}."
+        by = f", by {node.who}," if node.who else ""
+        return f"{node.outcome_id}{by} {ending(node)}{quoted(node)}"
+
+    def named(self, node: Node) -> str:
+        kind = node.who if self.by_id else node.source_type
+        details = "no row" if node.placeholder else ", ".join(filter(None, (kind, node.status)))
+        return f"{self._short(node)} ({details})" if details else self._short(node)
+
+    def step(self, edge: Edge, cause: Node, effect: Node, subject: str) -> str:
+        if edge.relation == "governed-by":
+            it = "it" if effect.outcome_id == subject else self._short(effect)
+            result = f"with the result “{cause.status}”" if cause.status else "with no known result"
+            return f"{self._actor(cause)} governed {it}, {result}{quoted(cause)}"
+        if edge.relation == "escalated-to":
+            own = cause.outcome_id if self.by_id else "its step"
+            what = "it" if cause.outcome_id == subject else own
+            who = self._actor(cause) if cause.source_id else "Someone"
+            to = f"{effect.who}, whose outcome" if effect.source_id else "someone whose outcome"
+            to += f" {effect.outcome_id}" * self.by_id
+            return f"{who} escalated {what} to {to} {ending(effect)}{quoted(effect)}"
+        verb = "was invoked by" if edge.relation == "invoked" else "drew on"
+        return f"It {verb} {self.named(cause)}{quoted(cause)}"
+
+    def _short(self, node: Node) -> str:
+        return node.outcome_id if self.by_id else name_of(node)
+
+    def _actor(self, node: Node) -> str:
+        return f"The {node.who}" if node.source_type and node.source_id else self._short(node)
+
+
+BY_ID, BY_NAME = Wording(by_id=True), Wording(by_id=False)
+
+
+def ending(node: Node) -> str:
+    if node.status is None:
+        return "has no row" if node.placeholder else "has no status"
+    if node.result == "unknown":
+        return f"has the status “{node.status}”, of unknown meaning"
+    if node.source_type == "policy":
+        return f"has the result “{node.status}”"
+    verb = _VERBS[node.result]
+    obvious = node.status.casefold() in (node.result, verb.removeprefix("was "))
+    return verb if obvious else f"{verb} ({node.status})"
+
+
+def quoted(node: Node) -> str:
+    """The end of a sentence."""
+    return f": “{clip(node.summary, _QUOTED_CHARACTERS)}”." if node.summary else "."
