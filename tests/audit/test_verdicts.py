@@ -284,3 +284,21 @@ def test_a_workflow_past_the_limit_calls_no_governed_payout_ungoverned(shared, a
     for options in Options(), Options(max_edges=40), Options(max_edges=10):
         cut = ask("big", options, workflow_id="w")
         assert (cut.verdict, codes(cut), cut.ungoverned) == ("cannot_tell", {"cut"}, [])
+
+
+def test_a_list_of_flows_gives_each_the_verdict_of_its_own_audit(ask, shared):
+    """Here all are one tenant's, and are read together."""
+    for number, (outcomes, links, _) in enumerate(STORIES.values()):
+        tell(shared, f"all{number}", outcomes, links, flow=f"f{number}")
+    for table in "outcomes", "agent_lineage_links":
+        shared.sql(f"UPDATE {table} SET tenant_id = 'all' WHERE tenant_id ~ '^all'")
+    shared.outcome("all/lost", "all", correlation_id="f1", status="x" * 2000)  # a dead letter
+    shared.wait()
+    with Graph(shared.settings) as graph:
+        listed = Auditor(shared.settings, graph, "all").flows(limit=500, verdicts=True)
+    wanted = {f"f{n}": story[2].split()[0] for n, story in enumerate(STORIES.values())}
+    assert wanted["f1"] == "clean"
+    assert {one.correlation_id: one.verdict for one in listed.flows} == wanted | {
+        "f1": "cannot_tell"
+    }
+    assert (listed.truncated_by, len(listed.dead_letters)) == ([], 1)

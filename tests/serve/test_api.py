@@ -95,6 +95,14 @@ def test_another_tenants_ids_answer_exactly_like_ids_that_do_not_exist(served):
                 client.get("/v1/compare", params={"flow": "mine", "other": o})
                 for o in ("mine", "hidden")
             ),
+            *(client.get(f"/page/{name}") for name in ("activity", "failed", "session")),
+            *(
+                client.get("/page/story", params={"flow": flow, "format": "drawing"} | named)
+                for flow in ("hidden", "mine")
+                for named in ({}, {"outcome": "secret"}, {"start": "seen", "all_flows": True})
+            ),
+            client.get("/v1/flows", params={"verdicts": True, "search": "twin"}),
+            client.get("/v1/flows", params={"verdicts": True}),
             client.get("/v1/escalation"),
             *(client.get("/v1/details", params={"id": id_}) for id_ in ("secret", "seen")),
             client.get("/v1/dependencies", params={"type": "agent", "id": "secret"}),
@@ -136,7 +144,8 @@ def test_every_lineage_route_only_reads_and_needs_an_auditors_active_token(serve
     served.rig.ok("token", "revoke", revoked.split("_")[1])
     served.rig.sql("UPDATE lineage.tokens SET expires_at = now() WHERE note = 'old'")
     others = [served.token("a", "--role", "curator"), served.token("a", "--agent", "os-agt-011")]
-    for path, method in ROUTES.items():
+    pages = [f"/page/{name}" for name in ("session", "story", "activity", "failed")]
+    for path, method in (ROUTES | dict.fromkeys(pages, "get")).items():
         for token in revoked, expired, "lin_guess", "x":
             assert served.client(token).request(method, path, json=LOAN_TRACE).status_code == 401
         assert httpx.request(method, served.url + path, trust_env=False).status_code == 401

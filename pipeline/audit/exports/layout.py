@@ -4,13 +4,13 @@ Each edge has a stop in every layer that it passes. Its first stop holds its lab
 covers another, or a card.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
 
-from pipeline.audit.flow.order import ranks
+from pipeline.audit.flow.order import following, ranks
 
 CARD_WIDTH, CARD_HEIGHT = 232, 68
 _GAP, _BETWEEN = 18, 44  # between neighbours, and between two layers of cards
@@ -82,12 +82,14 @@ def lay_out(
 
 
 def _levels(ids: Sequence[str], links: list[tuple[str, str]]) -> dict[Hashable, int]:
-    """Cards take the even levels. A root sinks to just above its first effect."""
+    """Cards take the even levels. One sinks to just above its first effect, unless that makes
+    more links longer than shorter."""
     rank = ranks(ids, links)
-    first_effect: dict[str, int] = {}
-    for source, target in links:
-        first_effect[source] = min(first_effect.get(source, rank[target]), rank[target])
-    return {id_: 2 * (rank[id_] or max(first_effect.get(id_, 1) - 1, 0)) for id_ in ids}
+    effects, causes = following(links), Counter(target for _, target in links)
+    for id_ in sorted(ids, key=lambda id_: -rank[id_]):
+        if len(effects[id_]) >= max(causes[id_], 1):
+            rank[id_] = max(rank[id_], min(rank[effect] for effect in effects[id_]) - 1)
+    return {id_: 2 * rank[id_] for id_ in ids}
 
 
 def _spread(

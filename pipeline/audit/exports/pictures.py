@@ -6,6 +6,7 @@ from pipeline.audit.exports.sketch import Sketch, sketch
 from pipeline.audit.exports.svg import Arrow, Card, Stroke, draw
 from pipeline.audit.flow.reliance import name_of
 from pipeline.audit.flow.story import Story
+from pipeline.audit.flow.wording import saying
 from pipeline.text import clip, plural
 
 _RELATION_TONES = {"governed-by": "policy", "escalated-to": "escalation"}
@@ -64,9 +65,8 @@ def _outcome(node: Node, drawn: Sketch, lit: bool, brief: bool) -> Card:
         return Card(id_, id_, "no row", "Named by a link only", "", "absent", lit, more)
     title, outside = name_of(node), drawn.outside.get(id_)
     badge, tone = (f"other {outside}", "absent") if outside else (node.status or "", node.result)
-    if brief:  # a span's summary mostly repeats its name
-        dull = node.summary in (title, node.who)
-        body, foot = _joined(node.source_type, None if dull else node.summary), ""
+    if brief:
+        body, foot = _joined(node.source_type, saying(node)), ""
     else:
         body, foot = node.summary or "", _joined(node.source_type, None if title == id_ else id_)
     return Card(id_, title, badge, body, foot, tone, lit, more)

@@ -137,8 +137,13 @@ def _curve(route: list[Point], card_height: float) -> str:
     """From the edge of one card to the edge of the other, upright at each stop."""
     down = card_height / 2 if route[0][1] < route[-1][1] else -card_height / 2
     x, y = _port(route[-1], route[-2], -down)
-    # The last piece is straight, so that the tip sits in line.
-    points = [_port(route[0], route[1], down), *route[1:-1], (x, y - down / 4), (x, y)]
+    points = [_port(route[0], route[1], down)]
+    for number, (across, level) in enumerate(route[1:-1]):
+        # Every other stop lies between cards, which it passes straight.
+        points += (
+            [(across, level - down), (across, level + down)] if number % 2 else [(across, level)]
+        )
+    points += [(x, y - down / 4), (x, y)]  # straight, so that the tip sits in line
     bends = (
         f"C{x1:.1f} {(y1 + y2) / 2:.1f} {x2:.1f} {(y1 + y2) / 2:.1f} {x2:.1f} {y2:.1f}"
         for (x1, y1), (x2, y2) in pairwise(points)

@@ -27,7 +27,7 @@ from pipeline.audit.flow.order import in_order
 from pipeline.audit.flow.paths import Paths
 from pipeline.audit.flow.policy import Decision, Governed, PolicyAudit, Review
 from pipeline.audit.flow.queries import Queries
-from pipeline.audit.flow.recovery import PLUMBING, FlowResult, Recovery
+from pipeline.audit.flow.recovery import PEOPLE, PLUMBING, FlowResult, Recovery
 from pipeline.audit.flow.reliance import Input, is_agents_run, name_of
 from pipeline.audit.flow.store import Scope, Store
 from pipeline.audit.flow.summary import RunSummary
@@ -126,7 +126,8 @@ def story(reading: Reading, asked: Viewing, max_edges: int = MAX_EDGES) -> Story
     graph = replace(own, options=shown, entity_id=asked.start).trace(members)
 
     lit = [one.path for one in audit.violations if one.outcome_id == subject]
-    picture = _with_paths(reading.store, graph, [[subject], *([] if asked.start else lit)])
+    only_effects = asked.start and asked.direction == "downstream"
+    picture = _with_paths(reading.store, graph, [[subject], *([] if only_effects else lit)])
     spared = {subject, asked.start, *(path[0] for path in lit)}
     limits = {*graph.truncated_by, *why.truncated_by, *summary.truncated_by} - {"branches"}
     has_details = reading.settings.has_postgres and not why.outcome.placeholder
@@ -212,7 +213,7 @@ def _plumbing(store: Store, picture: dict[str, Any], spared: set[str | None]) ->
 
 
 def _relied_on(why: Explanation) -> list[Input]:
-    """With what was linked to it by hand, and every check among its causes."""
+    """With what was linked to it by hand, and every check and approval among its causes."""
     found = {one.outcome.outcome_id: one for one in why.relied_on}
     for step in *why.contributed, *why.policies:
         if step.effect == why.outcome and step.evidence == "declared":
@@ -223,8 +224,10 @@ def _relied_on(why: Explanation) -> list[Input]:
         into[edge.target].append((edge.source, edge.evidence))
     back = Paths([subject], into.__getitem__)
     causes = {*back.reached()} - {subject, *found}
+    asked = {step.effect.outcome_id for step in why.escalations}
     for node in why.subgraph_nodes:
-        if node.outcome_id in causes and node.source_type == "policy":
+        decides = node.source_type in ("policy", *PEOPLE) or node.outcome_id in asked
+        if decides and node.outcome_id in causes:
             evidence = back.to(node.outcome_id).evidence
             found[node.outcome_id] = Input(outcome=node, via="check", evidence=evidence)
     return [*found.values()]

@@ -74,4 +74,9 @@ def ending(node: Node) -> str:
 
 def quoted(node: Node) -> str:
     """The end of a sentence."""
-    return f": “{clip(node.summary, _QUOTED_CHARACTERS)}”." if node.summary else "."
+    return f": “{clip(said, _QUOTED_CHARACTERS)}”." if (said := saying(node)) else "."
+
+
+def saying(node: Node) -> str | None:
+    """Its summary, unless that only repeats its name, as a span's does."""
+    return None if node.summary in (name_of(node), node.who) else node.summary

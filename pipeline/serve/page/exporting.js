@@ -90,7 +90,9 @@ function report() {
   copy.documentElement.lang = "en";
   const rules = [...document.styleSheets].flatMap((sheet) => [...sheet.cssRules]);
   // What the page looks like on paper, the report looks like everywhere.
-  const style = rules.map((rule) => rule.cssText.replace(/^@media print/, "@media all"));
+  const style = rules
+    .map((rule) => rule.cssText.replace(/^@media print/, "@media all"))
+    .filter((rule) => !rule.startsWith("@media screen"));
   for (const part of document.querySelectorAll("#notices, main")) {
     copy.body.append(copy.importNode(part, true));
   }

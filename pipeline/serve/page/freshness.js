@@ -2,7 +2,7 @@
 
 import { now } from "./api.js";
 import { slotsOf } from "./state.js";
-import { duration, moment } from "./words.js";
+import { capital, duration, moment } from "./words.js";
 
 /** @import { State } from "./state.js" */
 
@@ -25,6 +25,10 @@ function measure(state) {
   };
 }
 
+/** @param {State} state */
+const isLate = (state) =>
+  measure(state)?.behind || slotsOf(state).some((slot) => slot.answer && slot.error);
+
 /** @param {State} state @returns {{ tone: string, words: string, exact?: string }} */
 export function freshness(state) {
   const found = measure(state);
@@ -34,12 +38,11 @@ export function freshness(state) {
   if (!found?.through) return { tone: "denial", words: "Freshness unknown" };
   const age = Math.max(now() - found.through, 0);
   const [ago, exact] = [`${duration(age / 1000, 0)} ago`, moment(found.through)];
-  const what = found.external ? "Kafka read" : "complete";
-  if (found.behind || age > STALE) {
-    return { tone: "denial", words: `Stale: ${what} as of ${ago}`, exact };
-  }
-  const words = `${found.external ? "Kafka read" : "Complete"} as of ${ago}`;
-  return { tone: found.external ? "unknown" : "success", words, exact };
+  const words = `${found.external ? "Kafka read" : "complete"} as of ${ago}`;
+  if (isLate(state)) return { tone: "denial", words: `Stale: ${words}`, exact };
+  // A costly answer is updated seldom, although nothing is wrong.
+  const tone = found.external || age > STALE ? "unknown" : "success";
+  return { tone, words: capital(words), exact };
 }
 
 /** What a stale screen lacks, and what to do. @param {State} state */
@@ -60,8 +63,9 @@ export function staleness(state) {
 export function soFar(state) {
   const found = measure(state);
   if (found && !found.through) return " among the rows that are in so far.";
-  const late = found?.behind || slotsOf(state).some((slot) => slot.error);
-  return found && late ? ` up to ${moment(found.through)}. What came later is not known.` : ".";
+  return found && isLate(state)
+    ? ` up to ${moment(found.through)}. What came later is not known.`
+    : ".";
 }
 
 /** For a report, in which an age would mean nothing. @param {State} state */

@@ -20,6 +20,9 @@ export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 
 /** @param {number} share */
 export const percent = (share) => `${(100 * share).toFixed(share && share < 0.001 ? 3 : 1)}%`;
 
+/** @param {string} word */
+export const capital = (word) => word.charAt(0).toUpperCase() + word.slice(1);
+
 /** @param {string} text @param {number} most */
 export const clip = (text, most) =>
   text.length > most ? `${[...text].slice(0, most - 1).join("")}…` : text;
@@ -45,7 +48,7 @@ export function duration(seconds, digits = 1) {
   if (seconds === null || !(seconds >= 0)) return "";
   const fitting = UNITS.find(([size]) => seconds >= (size > 1 ? 2 * size : digits && 1));
   const [size, unit] = fitting ?? [0.001, "ms"];
-  return `${Number((seconds / size).toFixed(digits))} ${unit}`;
+  return `${Number((seconds / size).toFixed(unit === "ms" && seconds >= 0.01 ? 0 : digits))} ${unit}`;
 }
 
 /**

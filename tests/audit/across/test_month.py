@@ -255,3 +255,35 @@ def test_no_query_is_deprecated_or_reads_more_than_its_period(shared, acme, trut
                 .plan["args"]["string-representation"]
             )
             assert not re.search(r"AllNodesScan|NodeByLabelScan|:Outcome\(tenant_id\)", plan), query
+
+
+def test_each_count_of_flows_is_the_length_of_their_list(acme, truths):
+    whole = acme.activity()
+    assert (whole.flows, whole.failed) == (FLOWS, len(truths["broken"]))
+    assert [one.flows for one in whole.over_time] == [FLOWS // 30] * 30
+    # It begins in the middle of a flow, and of an interval.
+    since = BAD_FROM + timedelta(seconds=1)
+    found = acme.activity(since=since, until=BAD_FROM + timedelta(hours=20))
+    assert (len(found.over_time), found.over_time[0].start, found.failed > 5) == (20, since, True)
+    for one in found.over_time:
+        period = {"since": one.start, "until": one.end}
+        assert one.flows == len(acme.flows(**period).flows)
+        assert one.failed == len(acme.flows(**period, failed=True).flows)
+
+
+def test_the_single_failures_are_those_that_were_counted(acme, truths):
+    found = every_page(acme.failed, 40)
+    assert Counter(one.error for one in found) == acme.failures().by_error
+    assert [one.created_at for one in found] == sorted((f.created_at for f in found), reverse=True)
+    lookups = acme.failed(source="order_lookup").failed
+    assert flows_of(one for one in lookups if one.retried) == told(truths, "retried")
+    assert flows_of(one for one in lookups if one.version == BAD_VERSION) == told(truths, "broken")
+
+
+def test_a_flows_line_has_its_verdict_agents_and_duration(acme, truths):
+    flows = acme.flows(limit=250, verdicts=True).flows
+    broke = {*told(truths, *BROKE)} & {*flows_of(flows)}
+    assert {one.correlation_id for one in flows if one.verdict == "violation"} == broke != set()
+    paid = [one for one in flows if one.correlation_id in truths["paid"]]
+    lines = {(one.verdict, *one.agents, one.duration_seconds) for one in paid}
+    assert lines == {("clean", "refund_agent", 2.9)}

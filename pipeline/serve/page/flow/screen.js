@@ -47,12 +47,20 @@ export const flow = {
     const told = slots.story?.answer;
     const id = told ? told.flow.correlation_id : place.flow;
     const list = state.left.list ?? linkTo({ view: "flows" });
+    const toStage = () => document.querySelector(".stage")?.scrollIntoView();
     const compare = linkTo({ view: "compare", flow: id });
     return {
       title: clip(told?.flow.summary ?? id ?? place.node ?? "", 200),
       back: el("a.back.control", { href: list, "aria-label": "All flows" }, "←"),
       lead: told && glance(told),
-      tools: told && id && el("a.button", { href: compare }, "Compare"),
+      tools: told && [
+        el(
+          "button.narrow",
+          { onclick: toStage },
+          place.view === "timeline" ? "Timeline ↓" : "Graph ↓",
+        ),
+        id && el("a.button", { href: compare }, "Compare"),
+      ],
       body: answered(slots.story, (answer) =>
         el(
           "div.split",

@@ -50,7 +50,6 @@ export function story(state, told) {
     direction: null,
     flow: told.flow.correlation_id,
   });
-  const toStage = () => document.querySelector(".stage")?.scrollIntoView();
   return el(
     "div.story-room",
     {},
@@ -76,12 +75,7 @@ export function story(state, told) {
         el("h2", {}, headline),
         saying(outcome) && el("p.saying", {}, saying(outcome)),
         el("div.sentences", {}, listed(why, 5)),
-        el(
-          "p.actions.control",
-          {},
-          impactLinks(outcome),
-          el("button.narrow", { onclick: toStage }, "Graph ↓"),
-        ),
+        el("p.actions.control", {}, impactLinks(outcome)),
       ),
       verdict(state, told, link),
       told.relied_on.length > 0 && section("It relied on", listed(inputs(told, link), 6)),
@@ -159,7 +153,7 @@ function around(state, told, link) {
   const unknown = flow.by_result.unknown;
   const none = unknown
     ? `No failure is known. The result is unknown for ${plural(unknown, "outcome")}.`
-    : `${flow.retried.length ? "No failure stands" : "Nothing failed"}${soFar(state)}`;
+    : `${flow.retried.length ? "Each failure was followed by a success of the same work" : "Nothing failed"}${soFar(state)}`;
   const agents = Object.entries(flow.by_agent).map(([agent, runs]) => [
     el("a", { href: linkTo({ view: "flows", agent }) }, agent),
     runs > 1 && el("span.faint", {}, ` ran ${count(runs)} times`),
@@ -179,7 +173,7 @@ function around(state, told, link) {
         )
       : el("p", {}, none),
     facts([
-      ["Retried", flow.retried.length > 0 && listed(flow.retried.map(link), 3)],
+      ["Failed at first", flow.retried.length > 0 && listed(flow.retried.map(link), 3)],
       ["Agents", agents.length > 0 && listed(agents, 5)],
     ]),
     el(

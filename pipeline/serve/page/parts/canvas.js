@@ -10,7 +10,7 @@ import { el, Widget } from "../dom.js";
  * @property {(id: string) => void} choose
  */
 
-const SCALE = { least: 0.05, readable: 0.92, largest: 1.1, most: 4 };
+const SCALE = { least: 0.05, readable: 0.95, largest: 1.1, most: 4 };
 const STEP = 1.25;
 const MARGIN = 24;
 const DRAG = 4; // pixels, past which a press is no click

@@ -43,7 +43,7 @@ export const compare = {
       tools: [
         toggle("Only differences", place.differences, (on) => go({ differences: on && "1" })),
         swapped && el("a.button", { href: swapped }, "Swap"),
-        el("a.button", { href: choose }, "Choose the other flow"),
+        el("a.button", { href: choose }, "Choose another"),
       ],
       body: answered(slots.compare, (answer) => sideBySide(place, answer)),
       exported: {

@@ -16,7 +16,18 @@ import {
   time,
 } from "../parts/pieces.js";
 import { linkTo, linkToOutcome, linkWith, pick } from "../place.js";
-import { clip, count, DAY, duration, minute, nameOf, percent, plural, saying } from "../words.js";
+import {
+  clip,
+  count,
+  DAY,
+  duration,
+  minute,
+  nameOf,
+  percent,
+  plural,
+  saying,
+  shortId,
+} from "../words.js";
 
 /** @import * as A from "answers" */
 /** @import { Period } from "../parts/period.js" */
@@ -95,7 +106,7 @@ export function sourcesTable(sources, { since, until }) {
     ["Failures", (one) => el("a", { href: href(one) }, count(one.failures)), "number"],
     ["Rate", (one) => percent(one.rate), "number"],
     ["Rose on", rise],
-    ["Followed", impact, "bare"],
+    ["What followed", impact, "bare"],
   ]);
 }
 
@@ -158,7 +169,8 @@ function list(state, found) {
       ["Outcome", (one) => entry(linkToOutcome(one), nameOf(one), below(one)), "bare"],
       ["Kind of error", (one) => pill("failure", one.error), "bare"],
       ["Version", (one) => one.version && el("span.clipped", {}, one.version)],
-      ["Then", (one) => one.retried && pill("success", "a retry worked"), "bare"],
+      ["Then", (one) => one.retried && pill("success", "it succeeded later"), "bare"],
+      ["Flow", (one) => one.correlation_id && el("code", {}, shortId(one.correlation_id))],
       ["Time (UTC)", (one) => time(one.created_at), "bare"],
     ]),
     pager(state.place, found, "Earlier failures"),

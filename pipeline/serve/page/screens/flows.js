@@ -17,7 +17,7 @@ import {
   verdictPill,
 } from "../parts/pieces.js";
 import { amend, go, linkTo, linkToOutcome, linkWith, pick, readPlace } from "../place.js";
-import { clip, count, duration, shortId } from "../words.js";
+import { capital, clip, count, duration, shortId } from "../words.js";
 
 /** @import * as A from "answers" */
 /** @import { Place } from "../place.js" */
@@ -30,9 +30,6 @@ const TYPING = 300;
 
 /** @type {number | undefined} */
 let typing;
-
-/** @param {string} word */
-const capital = (word) => word.charAt(0).toUpperCase() + word.slice(1);
 
 /** @type {Screen} */
 export const flows = {
