@@ -11,7 +11,7 @@ SEED ?= 0
 # Tests start many processes, and each would compile every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick test-extra test-long test-latest chaos bench lint lint-page install frameworks lock schemas
+.PHONY: demo test quick test-extra test-long test-latest chaos bench lint lint-page install node-tools frameworks lock schemas
 
 demo: $(INSTALLED)
 	$(BIN)/lineage demo
@@ -50,7 +50,9 @@ lint-page: $(INSTALLED) $(NODE_TOOLS)
 	$(NODE) json2ts --no-additionalProperties node_modules/.answers.json node_modules/.answers.d.ts
 	$(NODE) tsc
 
-install: $(INSTALLED) $(NODE_TOOLS)
+install: $(INSTALLED)
+
+node-tools: $(NODE_TOOLS)
 
 frameworks: $(PROGRAMS)/.venv/installed $(PROGRAMS)/node_modules/.package-lock.json
 

@@ -204,7 +204,9 @@ def test_a_call_that_waits_for_approval_has_not_succeeded(run, framework):
     assert played.ask("decision-explanation")["sentences"][0].startswith("issue_refund has not")
 
 
-@pytest.mark.parametrize(("scenario", "end"), [("granted", "succeeded"), ("refused", "was denied")])
+@pytest.mark.parametrize(
+    ("scenario", "end"), [("granted", "succeeded"), ("refused", "has the result")]
+)
 @having("refused")
 def test_a_call_that_needed_approval_ends_as_the_person_said(run, framework, scenario, end):
     played = run(framework, scenario)

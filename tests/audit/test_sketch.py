@@ -39,9 +39,9 @@ IDS = st.sampled_from("012345678")
 @given(st.lists(st.tuples(IDS, IDS, st.sampled_from([*STRENGTH])), max_size=20), st.sets(IDS))
 def test_folding_keeps_what_led_to_what_and_makes_no_link_stronger(links, folded):
     found = drawn(links, folded := folded - {"0"})
-    assert found.nodes.keys().isdisjoint(folded)
+    assert {end for link in links for end in link[:2]} - folded <= found.nodes.keys()
     for id_ in found.nodes:
-        before = reached(id_, [link[:2] for link in links]) - folded
+        before = reached(id_, [link[:2] for link in links]) & found.nodes.keys()
         assert reached(id_, [(e.source, e.target) for e in found.edges]) == before
     for edge in (one for one in found.edges if one.source != one.target):
         as_strong = [link[:2] for link in links if STRENGTH[link[2]] >= STRENGTH[edge.evidence]]
@@ -53,6 +53,11 @@ def test_a_way_through_plumbing_is_drawn_only_if_it_is_the_only_one_or_is_lit():
     assert len(drawn(links, ["p"]).edges) == 2
     lit = drawn(links, ["p"], [["1", "p", "0"]])
     assert (len(lit.edges), lit.lit) == (3, {("1", "0")})
+
+
+def test_plumbing_in_which_many_ways_meet_is_drawn():
+    links = [(*ends, "declared") for n in range(20) for ends in ((f"c{n}", "p"), ("p", f"{n}"))]
+    assert len(drawn(links, ["p"]).edges) == 40
 
 
 def test_of_a_large_flow_it_keeps_the_lit_path_and_the_denials_and_counts_the_rest():

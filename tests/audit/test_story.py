@@ -4,7 +4,6 @@ import pytest
 
 from pipeline.audit import AuditRequest
 from pipeline.audit.flow.story import Viewing
-from pipeline.errors import NotFound
 from tests.support.asking import auditors
 from tests.support.cases import record_loan
 from tests.support.stories import names, tell
@@ -66,7 +65,32 @@ def test_a_violations_path_is_shown_from_the_flow_in_which_it_began(auditor):
     assert (len(story.edges), story.crossings, story.flow.outcome_count) == (2, [], 1)
 
 
-def test_an_outcome_without_a_row_is_shown_only_within_a_flow(auditor):
-    assert auditor("a").story(Viewing(flow="loan", outcome="ghost")).outcome.placeholder
-    with pytest.raises(NotFound, match="no row for the outcome ghost"):
-        auditor("a").story(Viewing(outcome="ghost"))
+def test_an_outcome_without_a_row_is_shown_in_the_flow_that_names_it(auditor):
+    story = auditor("a").story(Viewing(outcome="ghost"))
+    assert (story.outcome.placeholder, story.flow.correlation_id) == (True, "loan")
+
+
+def test_an_outcome_without_a_flow_takes_nothing_from_the_flow_that_it_began(auditor, shared):
+    tell(shared, "lone", "cron service failed", flow=None, summary="Timed out")
+    tell(shared, "lone", "limit policy denied 10 11, pay tool ok 12 13", "cron>limit limit!pay")
+    story = auditor("lone").story(Viewing(outcome="lone/cron"), wait=60)
+    assert (story.flow.outcome_count, story.violations, len(story.crossings)) == (1, [], 1)
+    assert story.sentences[0] == "cron failed."
+    listed = auditor("lone").flows(source="cron", verdicts=True).flows
+    assert [one.verdict for one in listed] == [story.verdict] == ["cannot_tell"]
+    request = AuditRequest(query_type="decision_explanation", correlation_id="f")
+    assert "(service cron, failed): “Timed out”." in auditor("lone").answer(request).sentences[1]
+
+
+def test_plumbing_that_a_policy_governed_is_not_folded(auditor, shared):
+    outcomes = "limit policy denied, turn plumbing ok, pay tool ok, end plumbing ok"
+    tell(shared, "governed", outcomes, "limit!turn turn>pay pay>end")
+    assert auditor("governed").story(Viewing(flow="f"), wait=60).folded == ["governed/end"]
+
+
+def test_a_flow_that_no_answer_holds_opens_at_its_failure_all_the_same(auditor, shared):
+    outcomes = ",".join(f"s{n} tool {'failed' if n == 29 else 'ok'}" for n in range(30))
+    tell(shared, "huge", outcomes, "s0>s1 s28>s29")
+    story = auditor("huge").story(Viewing(flow="f"), max_edges=10, wait=60)
+    assert (story.flow.first_failure, story.truncated_by) == ("huge/s29", ["nodes"])
+    assert names(node.outcome_id for node in story.subgraph_nodes) == ["s28", "s29"]

@@ -65,7 +65,7 @@ def test_a_flow_opens_on_its_story_in_names(visit):
     story = page.locator(".story")
     expect(story).to_contain_text("It was invoked by boss (agent, success): “Approves”.")
     expect(story).to_contain_text("First failure: bureau, “Timed out”")
-    expect(story).to_contain_text("Review mail, which came after cap.")
+    expect(story).to_contain_text("Review mail, which succeeded after the decision of cap.")
     expect(page.locator(".card")).to_have_count(10)
     assert [page.locator(f".card.{tone}").count() for tone in ("failure", "denial")] == [2, 1]
     expect(page.locator(".remarks")).to_contain_text("Without a row: 1 outcome")
@@ -339,3 +339,22 @@ def test_an_outcome_can_be_selected_whatever_its_id(visit):
         expect(page.locator(SELECTED)).to_contain_text(plain(text)[1:].strip())
         assert place_of(page)["node"] == text
         assert not re.search("[\x1b\r\u202e]", page.locator("main").text_content())
+
+
+def test_a_flow_with_a_dead_letter_is_not_said_to_have_no_failure(visit, served):
+    tell(served.rig, "lost", "desk agent success")
+    served.rig.outcome("lost/pay", "lost", correlation_id="f", status="failed" * 400)
+    served.rig.wait()
+    page = visit("lost", flow="f")
+    expect(page.locator("#notices")).to_contain_text("A row is missing, and has a dead letter")
+    expect(page.locator(".story")).to_contain_text("Nothing failed among the rows that this answer")
+
+
+def test_one_denial_among_many_policies_is_in_the_first_sentence_and_in_view(visit, served):
+    checks = [f"p{n} policy {'denied' if n == 38 else 'allowed'}" for n in range(40)]
+    links = " ".join(f"p{n}!pay" for n in range(40))
+    tell(served.rig, "checked", ",".join([*checks, "pay tool blocked"]), links)
+    served.rig.wait()
+    page = visit("checked", flow="f")
+    expect(page.locator(".sentences li").first).to_contain_text("The policy p38 governed it")
+    expect(card(page, "p38")).to_be_in_viewport(ratio=0.99)

@@ -66,6 +66,7 @@ def test_with_the_worker_stopped_every_screen_says_how_stale_it_is(visit, served
         expect(flow.locator("#freshness")).to_have_text(stale)
         expect(flow.locator("#notices")).to_contain_text("The graph is behind")
         expect(flow.locator(".story")).to_contain_text(re.compile("Nothing failed up to 20.* UTC"))
+        expect(flow.locator("main.stale")).to_be_visible()
         expect(flow.locator("#freshness")).not_to_have_text(flow.locator("#freshness").inner_text())
         for size in SIZES.values():
             page = visit("calm", size)
@@ -116,7 +117,7 @@ def test_with_neo4j_stopped_a_search_shows_the_error_and_no_results(visit, serve
     pages = [visit(size=size, view="flows") for size in SIZES.values()]
     with stopped(served.rig, "neo4j"):
         for page in pages:
-            search(page, "loan")
+            search(page, "account closed")
             expect(error(page)).to_have_text(re.compile("^A database is not available"))
             expect(error(page)).to_be_in_viewport(ratio=1)
             expect(rows(page)).to_have_count(0)

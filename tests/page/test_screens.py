@@ -227,7 +227,9 @@ def test_a_tab_leads_back_to_where_it_was_left(visit):
     expect(page.locator(".story")).to_be_visible()
     opened = place_of(page)
     assert place_of(section(section(page, "Escalation"), "Flows")) == opened
-    expect(follow(page, "All flows").get_by_label("Search flows")).to_have_value("4711")
+    expect(section(page, "Flows").get_by_label("Search flows")).to_have_value("4711")
+    follow(section(page, "Waiting"), "asked supervisor")
+    expect(follow(page, "Back to the list").locator("h1")).to_have_text("Waiting")
 
 
 def test_a_list_is_exported_as_it_is_filtered_under_a_name_that_says_so(visit, truths):
@@ -236,8 +238,9 @@ def test_a_list_is_exported_as_it_is_filtered_under_a_name_that_says_so(visit, t
     assert name == "a-flows-failed-2026-11-01-to-2026-11-30.csv"
     lines = [*csv.DictReader(io.StringIO(text))]
     assert sorted(line["correlation_id"] for line in lines) == sorted(truths["broken"])
-    open_place(page, view="flows")
-    assert exported(page, "CSV of all pages, up to 10,000 rows")[1].count("\n") == FLOWS + 1
+    text = exported(open_place(page, view="flows"), "CSV of all pages, up to 10,000 rows")[1]
+    verdicts = [line["verdict"] for line in csv.DictReader(io.StringIO(text))]
+    assert (len(verdicts), verdicts.count("violation")) == (FLOWS, 107)
     name, text = exported(open_place(page, view="violations", **NOVEMBER), "JSON")
     assert (name[:13], len(json.loads(text)["violations"])) == ("a-violations-", 107)
     name, text = exported(open_place(page, **NOVEMBER), "Report (HTML)")

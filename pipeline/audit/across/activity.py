@@ -42,7 +42,6 @@ class Activity(Page):
 
     flows: int
     failed: int
-    recovered: int
     over_time: list[Interval] = Field(description="Without the flows that have no time.")
 
 
@@ -75,7 +74,6 @@ def activity(reading: Reading, period: Period) -> Activity:
         **page_of(reading, None),
         flows=len(set().union(*ran.values())),
         failed=[*results.values()].count("failed"),
-        recovered=[*results.values()].count("recovered"),
         over_time=_over_time(reading, period, ran, failed),
     )
 
@@ -91,7 +89,7 @@ def _over_time(
         return []
     since, until = period.ends
     now = [to_microseconds(reading.began)] if period.since else []
-    first = since if period.since else min(minutes)
+    first = since if period.since and "nodes" not in reading.honest.truncated_by else min(minutes)
     last = until if period.until else max(minutes + now)
     needed = (last - first) // _MOST_STEPS + 1
     width = next((one for one in _WIDTHS if one >= needed), (needed // _DAY + 1) * _DAY)

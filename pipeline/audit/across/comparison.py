@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 from rapidfuzz.distance import LCSseq
 
-from pipeline.audit.across import batches
+from pipeline.audit.across import batches, rulings
 from pipeline.audit.across.flows import FlowFilter, matching_flows
 from pipeline.audit.across.listing import Flow, described
 from pipeline.audit.across.paging import Name, Page, Paged, page_of
@@ -116,13 +116,16 @@ def compare(reading: Reading, asked: Pair) -> Comparison:
         ((at, ""), one) for at, one in enumerate(pairs if asked.all_steps else found)
     )
     both = (described(reading, {(id_, None): None}) for id_ in (asked.flow, other))
+    lines = [flow for (flow,) in both if flow]
+    for line in lines:
+        rulings.add_verdicts(reading, [line])
     return Comparison(
         **page_of(reading, cursor),
         flow=asked.flow,
         other=other,
         result=ours.result,
         other_result=theirs.result,
-        flows=[flow for (flow,) in both if flow],
+        flows=lines,
         alike=len(pairs) - len(found),
         parting=next((one for one in found if not follows_another(one)), next(iter(found), None)),
         differences=listed,

@@ -39,8 +39,9 @@ _DESCRIBED = f"""UNWIND $keys AS key {MEMBERS}
         head(collect(left(toStringOrNull(n.summary), {_SUMMARY}))) AS summary,
         collect(DISTINCT CASE n.source_type WHEN 'agent' THEN toStringOrNull(n.source_id) END)
             AS agents,
+        last(collect(CASE n.source_type WHEN 'tool' THEN toStringOrNull(n.source_id) END)) AS tool,
         min({TIME}) AS began, max({TIME}) AS last_began, max({time_of("ended_at")}) AS ended
-    RETURN collect([key, workflow, summary, agents[..{_AGENTS}], [began, last_began, ended],
+    RETURN collect([key, workflow, summary, agents[..{_AGENTS}], tool, [began, last_began, ended],
         [n IN members | toStringOrNull(n.status)], any(n IN members WHERE {UNANSWERED}),
         [name IN $properties | [n IN members WHERE n[name] IS NOT NULL | n[name]][0]]])"""
 
@@ -57,6 +58,7 @@ class Flow(BaseModel):
         None, description="If asked for, and the flow is not too large."
     )
     agents: list[str] = Field(description=f"The first {_AGENTS}, in order of time.")
+    last_tool: str | None
     outcomes: int
     failures: int
     denials: int
@@ -92,7 +94,7 @@ def described(reading: Reading, latest: Mapping[Key, int | None]) -> list[Flow |
 
 
 def _counted(results: Mapping[str, Result], *row: Any) -> dict[str, Any]:
-    workflow, summary, agents, times, statuses, unanswered = row
+    workflow, summary, agents, tool, times, statuses, unanswered = row
     known = [time for time in times if time is not None]
     counts: Counter[Result] = Counter()
     for status, count in Counter(statuses).items():
@@ -106,6 +108,7 @@ def _counted(results: Mapping[str, Result], *row: Any) -> dict[str, Any]:
         "failures": counts["failure"],
         "denials": counts["denial"],
         "agents": agents,
+        "last_tool": tool,
         "started_at": as_time(times[0]),
         "duration_seconds": (max(known) - min(known)) / 1e6 if known else None,
     }

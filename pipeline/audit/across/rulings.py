@@ -7,7 +7,7 @@ from pipeline.audit.contract import Node, Options
 from pipeline.audit.flow import grounds
 from pipeline.audit.flow.grounds import Grounds
 from pipeline.audit.flow.queries import Queries
-from pipeline.audit.flow.store import Scope
+from pipeline.audit.flow.store import NO_FLOW, Scope
 from pipeline.audit.reading import Reading
 
 LARGEST = 5_000  # outcomes of a flow
@@ -35,6 +35,8 @@ def add_verdicts(reading: Reading, flows: list[Flow]) -> None:
         for key, flow in some.items():
             if members[key] and room > 0:
                 own = reading.apart(together)
-                audit = Queries(own, Scope(key[0]), Options()).audit(own.store.take(members[key]))
+                audit = Queries(own, Scope(key[0] or NO_FLOW), Options()).audit(
+                    own.store.take(members[key])
+                )
                 flow.verdict = audit().verdict
                 room -= len(own.store.nodes)

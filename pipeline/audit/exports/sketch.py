@@ -1,17 +1,19 @@
 """Which outcomes and links a picture has. A story's is folded, and cut to the part that matters."""
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from pipeline.audit.contract import STRENGTH, Answer, Edge, Node
+from pipeline.audit.flow.order import following, ranks, reach
 from pipeline.audit.flow.story import Story
 
 LARGE = 60  # outcomes, past which only the subject's surroundings are drawn
+_WIDE = 12  # side by side, likewise
 _AROUND = 30
 _FAN = 3  # causes, and effects, of each
-_LOOKED_BACK = 200  # outcomes, in the search for another way
+_MOST_WAYS = 8
+_LOOKED_BACK = 50  # outcomes, in the search for another way
 
 Pair = tuple[str, str]
 
@@ -38,71 +40,68 @@ def sketch(answer: Answer) -> Sketch:
     )
     if not isinstance(answer, Story):
         return whole
-    hidden = set(answer.folded)
-    paths = [[id_ for id_ in path if id_ in nodes and id_ not in hidden] for path in answer.lit]
-    folded = _folded(
-        replace(whole, lit={pair for path in paths for pair in pairwise(path)}), hidden
-    )
+    folded = _folded(whole, {*answer.folded}, answer.lit)
+    paths = [[id_ for id_ in path if id_ in folded.nodes] for path in answer.lit]
     subject = answer.outcome.outcome_id
-    if len(folded.nodes) <= LARGE:
+    links = [(edge.source, edge.target) for edge in folded.edges]
+    widest = max(Counter(ranks(folded.nodes, links).values()).values())
+    if len(folded.nodes) <= LARGE and widest <= _WIDE:
         return folded
-    if answer.whole:  # should even that be cut, the subject stays
-        return replace(folded, nodes={subject: answer.outcome} | folded.nodes)
+    if answer.whole:  # should even that be cut, the subject's surroundings stay
+        near = reach([subject], following([*links, *((b, a) for a, b in links)]))
+        return replace(folded, nodes={i: folded.nodes[i] for i in (subject, *near, *folded.nodes)})
     return _around(folded, subject, [id_ for path in paths for id_ in path])
 
 
-def _folded(whole: Sketch, hidden: set[str]) -> Sketch:
+def _folded(whole: Sketch, plumbing: set[str], paths: list[list[str]]) -> Sketch:
     """A way through plumbing becomes one link, unless the picture shows another way."""
     into = defaultdict(list)
     for edge in whole.edges:
         into[edge.target].append(edge)
-    kept = [e for e in whole.edges if e.source not in hidden and e.target not in hidden]
-    causes = defaultdict(set)
-    for edge in kept:
-        causes[edge.target].add(edge.source)
-    nodes = {id_: node for id_, node in whole.nodes.items() if id_ not in hidden}
-    shortcuts = [
-        edge
-        for id_ in nodes
-        for edge in _through(id_, into, hidden)
-        if edge.source not in causes[id_]
-    ]
-    for edge in shortcuts:
-        causes[edge.target].add(edge.source)
-    for edge in shortcuts:
-        plain = edge.relation in ("invoked", "contributed-to")
-        causes[edge.target].remove(edge.source)
-        if not plain or (edge.source, edge.target) in whole.lit or not _leads(edge, causes):
-            causes[edge.target].add(edge.source)
-            kept.append(edge)
-    return replace(whole, nodes=nodes, edges=kept)
+    rank = ranks(whole.nodes, [(edge.source, edge.target) for edge in whole.edges])
+    in_order = sorted(whole.nodes, key=rank.__getitem__)
+    ways: dict[str, dict[str, Edge]] = {}  # to each that is hidden, from its nearest shown causes
+    for id_ in filter(plumbing.__contains__, in_order):
+        # Where a cycle closes or many ways meet, the step itself is the simplest picture.
+        in_a_cycle = any(rank[edge.source] >= rank[id_] for edge in into[id_])
+        if not in_a_cycle and len(own := _ways(into[id_], ways)) <= _MOST_WAYS:
+            ways[id_] = own
+    nodes = {id_: node for id_, node in whole.nodes.items() if id_ not in ways}
+    lit = {pair for path in paths for pair in pairwise(filter(nodes.__contains__, path))}
+    edges = [edge for edge in whole.edges if edge.source in nodes and edge.target in nodes]
+    causes = following((edge.target, edge.source) for edge in edges)
+    reached: dict[str, set[str]] = defaultdict(set)
+    for id_ in filter(nodes.__contains__, in_order):
+        found = _ways([edge for edge in into[id_] if edge.source in ways], ways)
+        for source in sorted(found.keys() - {*causes[id_]}, key=lambda one: (-rank[one], one)):
+            if (source, id_) in lit or not _leads(source, reached[source], id_, causes):
+                causes[id_].append(source)
+                edges.append(found[source])
+            reached[source].add(id_)
+    return replace(whole, nodes=nodes, edges=edges, lit=lit)
 
 
-def _through(id_: str, into: dict[str, list[Edge]], hidden: set[str]) -> Iterator[Edge]:
-    """From each nearest cause that is shown. Such a link is as strong as its weakest part."""
-    queue, seen = deque(edge for edge in into[id_] if edge.source in hidden), {id_}
-    while queue and len(seen) < _LOOKED_BACK:
-        later = queue.popleft()
-        if later.source in seen:
-            continue
-        seen.add(later.source)
-        if later.source not in hidden:
-            yield later
-            continue
-        for earlier in into[later.source]:
+def _ways(links: list[Edge], ways: dict[str, dict[str, Edge]]) -> dict[str, Edge]:
+    """Each is as strong as its weakest part."""
+    found = {link.source: link for link in links if link.source not in ways}
+    for later in links:
+        for source, earlier in ways.get(later.source, {}).items():
             evidence = min(earlier.evidence, later.evidence, key=STRENGTH.__getitem__)
             telling = later if earlier.relation == "invoked" else earlier
-            ends = {"source": earlier.source, "target": id_, "evidence": evidence}
-            queue.append(telling.model_copy(update=ends))
+            joined = {"source": source, "target": later.target, "evidence": evidence}
+            found.setdefault(source, telling.model_copy(update=joined))
+    return found
 
 
-def _leads(edge: Edge, causes: dict[str, set[str]]) -> bool:
-    found, seen = [edge.target], {edge.target}
+def _leads(source: str, reached: set[str], target: str, causes: dict[str, list[str]]) -> bool:
+    """Whether a short search finds a way from the source, or from what it is known to reach."""
+    found = [target]
     for id_ in found:
-        if edge.source in causes[id_] or len(found) > _LOOKED_BACK:
-            return edge.source in causes[id_]
-        found += sorted(causes[id_] - seen)
-        seen |= causes[id_]
+        for cause in causes[id_][-_LOOKED_BACK:]:
+            if cause == source or cause in reached:
+                return True
+            if len(found) < _LOOKED_BACK and cause not in found:
+                found.append(cause)
     return False
 
 

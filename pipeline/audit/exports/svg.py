@@ -111,7 +111,7 @@ def _card(parent: Element, card: Card, centre: Point, height: float) -> None:
     words = _add(group, "svg", width=CARD_WIDTH - 6, height=height)
     badge, more = _fit(card.badge, 12), f"+{card.more:,} more" * bool(card.more)
     wide = sum(letter.isupper() or letter in "mw" for letter in card.title[:26])
-    title = _fit(card.title, 26 - cell_len(badge) - wide // 3)
+    title = _fit_name(card.title, 26 - cell_len(badge) - wide // 3)
     _add(words, "text", title, x=12, y=20, fill=_INK, font_size=13.5, font_weight=600, class_="ink")
     for text, y, colour, name in (badge, 20, line, "badge"), (more, 38, _FAINT, "more"):
         aside = _add(words, "text", text, x=CARD_WIDTH - 12, y=y, fill=colour, class_=name)
@@ -170,6 +170,14 @@ def _label_width(arrow: Arrow) -> float:
 def _fit(text: str, cells: int) -> str:
     text = plain(text[: 4 * cells])
     return text if cell_len(text) <= cells else set_cell_size(text, cells - 1).rstrip() + "…"
+
+
+def _fit_name(name: str, cells: int) -> str:
+    """Long names often differ only at their ends."""
+    if cell_len(plain(name)) <= cells:
+        return name
+    end = _fit(plain(name)[::-1], cells // 2 + 1)[:-1][::-1]
+    return _fit(name, cells - cell_len(end)) + end
 
 
 def _add(parent: Element, tag: str, text: str | None = None, **attributes: object) -> Element:

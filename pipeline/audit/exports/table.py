@@ -83,7 +83,7 @@ def _table(answer: Honest, columns: Sequence[str], lines: list[dict[str, Any]]) 
     writer = csv.writer(out, quoting=csv.QUOTE_ALL)
     writer.writerow(columns)
     for line in lines:
-        line |= everywhere
+        line = everywhere | line
         writer.writerow(_cell(line.get(name)) for name in columns)
     return out.getvalue()
 

@@ -11,11 +11,12 @@ from pipeline.audit.flow.recovery import Recovery, encloses
 from pipeline.audit.flow.reliance import Input, Reliance, is_agents_run, name_of
 from pipeline.audit.flow.store import Store
 from pipeline.audit.flow.subgraph import Subgraph
-from pipeline.audit.flow.wording import Wording, ending, quoted
+from pipeline.audit.flow.wording import Wording, ending
 from pipeline.text import plural
 
 _MOST_SENTENCES = 200
 _MOST_CHECKS = 8
+_FEW_STEPS = _FEW_ROOTS = 3
 
 
 class Step(BaseModel):
@@ -130,21 +131,23 @@ def explain(
 
     told_first = [
         f"{'It' if number == 0 else 'That'} failed after {wording.named(node)}, which it invoked, "
-        f"had failed{quoted(node)}"
+        f"had failed{wording.quoted(node)}"
         for number, node in enumerate(within)
     ]
     if failure and failure not in (nodes[subject], *within):
-        told_first.append(
-            f"The first failure among its causes is {wording.named(failure)}{quoted(failure)}"
-        )
+        first = wording.named(failure) + wording.quoted(failure)
+        told_first.append(f"The first failure among its causes is {first}")
     sure = {node.outcome_id for node in roots}
+    if not wording.by_id and len(earliest) > _FEW_ROOTS:  # each has its own sentence below
+        linked = {step.cause.outcome_id for step in steps}
+        earliest = [node for node in earliest if node.outcome_id not in linked]
     for node in earliest:
         start = (
             "It goes back to"
             if node.outcome_id in sure
             else "The earliest cause that was reached is"
         )
-        told_first.append(f"{start} {wording.named(node)}{quoted(node)}")
+        told_first.append(f"{start} {wording.named(node)}{wording.quoted(node)}")
 
     if in_run:
         failure = within[-1] if within else failure
@@ -152,8 +155,13 @@ def explain(
     else:
         checks = [n for i, n in nodes.items() if i != subject and i in before and n.by("policy")]
         checks.sort(key=lambda node: node.result == "denial")
-        came = [f"Before it came {wording.named(n)}{quoted(n)}" for n in checks[-_MOST_CHECKS:]]
-        told_all = _story(found, subject, told_first, steps, came)
+        came = [
+            f"Before it came {wording.named(n)}{wording.quoted(n)}" for n in checks[-_MOST_CHECKS:]
+        ]
+        in_turn = steps
+        if not wording.by_id and len(steps) > _FEW_STEPS:  # the page folds all but the first
+            in_turn = sorted(steps, key=lambda step: step.cause.result == "success")
+        told_all = _story(found, subject, told_first, in_turn, came)
         sentences = [wording.headline(nodes[subject]), *told_all]
 
     def of(relation: str) -> list[Step]:

@@ -134,14 +134,14 @@ class Queries:
         nodes = in_order(graph.nodes.values(), [(edge.source, edge.target) for edge in edges])
         judged = kind == "policy_audit"
         # A letter does not say which workflow its row was of.
-        tables = [OUTCOMES.name] if judged and scope.flow is None and scope.workflow else []
+        tables = [OUTCOMES.name] if judged and scope.flow is None else []
         outcomes = [*(reading.store.nodes if judged else graph.nodes)]
         reading.note_letters(flow=scope.flow, outcomes=outcomes, tables=tables)
         honest = dict(reading.honest)
         return Answer(
             **honest | {"truncated_by": graph.limits() + honest["truncated_by"]},
             query_type=kind,
-            correlation_id=self._followed.flow,
+            correlation_id=self._followed.flow or None,
             workflow_id=scope.workflow,
             entity_id=self.entity_id,
             subgraph_nodes=nodes,

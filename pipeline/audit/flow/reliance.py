@@ -1,5 +1,6 @@
 """An agent's run as a person would tell it: who asked for an action, and what they had. No I/O."""
 
+import re
 from collections import deque
 from collections.abc import Collection, Iterator
 
@@ -14,6 +15,9 @@ from pipeline.text import clip
 _NAMED = 8  # inputs in one sentence
 _RESULTS = ("result", "document", "memory")
 _ONWARD = ("state", "resume", "approval")
+_OF_A_SPAN = re.compile(
+    r":[0-9a-f]{32}:[0-9a-f]{16}$|^.{13}-8.{3}-8.{3}-.{12}$"
+)  # or its hash, as a UUID
 NAMELESS = ("agent", "model", "LangGraph")  # what LangGraph calls nodes and graphs by itself
 
 
@@ -168,8 +172,9 @@ class Reliance:
 
 
 def name_of(node: Node) -> str:
-    named = node.summary if node.source_type == "service" else None
-    return clip(named or node.source_id or node.outcome_id, 100)
+    """A plain span's source is its whole service, so it goes by its own name."""
+    is_plain_span = node.source_type == "service" and _OF_A_SPAN.search(node.outcome_id)
+    return clip((is_plain_span and node.summary) or node.source_id or node.outcome_id, 100)
 
 
 def _and(names: list[str]) -> str:

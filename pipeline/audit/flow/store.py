@@ -83,6 +83,7 @@ _LEVEL = {
     "escalated": _level("(near:Outcome)-[r:`escalated-to`]->(n)"),
 }
 
+NO_FLOW = ""  # as a scope, every flow lies outside it
 PARENT_OF: LiteralString = "parent of "  # begins the id of a link that has no row of its own
 _DERIVED = ("observed", "inferred")
 # With `parent_links`, a causation_id counts as a link, unless a row says the same.

@@ -20,7 +20,6 @@ from pipeline.audit.contract import (
     Node,
     Options,
 )
-from pipeline.audit.flow import grounds
 from pipeline.audit.flow.details import Details, details
 from pipeline.audit.flow.explanation import Explanation
 from pipeline.audit.flow.order import in_order
@@ -29,7 +28,7 @@ from pipeline.audit.flow.policy import Decision, Governed, PolicyAudit, Review
 from pipeline.audit.flow.queries import Queries
 from pipeline.audit.flow.recovery import PEOPLE, PLUMBING, FlowResult, Recovery
 from pipeline.audit.flow.reliance import Input, is_agents_run, name_of
-from pipeline.audit.flow.store import Scope, Store
+from pipeline.audit.flow.store import NO_FLOW, Scope, Store
 from pipeline.audit.flow.summary import RunSummary
 from pipeline.audit.flow.verdicts import Doubt, Verdict, Violation
 from pipeline.audit.flow.wording import BY_NAME
@@ -111,10 +110,10 @@ def story(reading: Reading, asked: Viewing, max_edges: int = MAX_EDGES) -> Story
     shown = Options(
         depth=asked.depth, all_flows=asked.all_flows, direction=asked.direction, max_edges=max_edges
     )
-    own, members = _flow_of(reading, asked, Options(max_edges=max_edges))
+    own, members = _flow_of(reading, asked)
     audit = own.audit(members)()
     # A link may have led to a row that was committed after the members were read.
-    known, flow = {node.outcome_id for node in members}, own.scope.flow
+    known, flow = {node.outcome_id for node in members}, own.scope.flow or None
     late = [n for n in audit.subgraph_nodes if n.outcome_id not in known]
     members += [node for node in late if flow and node.correlation_id == flow]
     summary = own.summary(members)
@@ -127,16 +126,19 @@ def story(reading: Reading, asked: Viewing, max_edges: int = MAX_EDGES) -> Story
 
     lit = [one.path for one in audit.violations if one.outcome_id == subject]
     only_effects = asked.start and asked.direction == "downstream"
-    picture = _with_paths(reading.store, graph, [[subject], *([] if only_effects else lit)])
+    # Of a flow that no answer holds whole, it shows the part around the subject.
+    part = why if {"edges", "nodes"} & {*graph.truncated_by} and not asked.start else graph
+    picture = _with_paths(reading.store, part, [[subject], *([] if only_effects else lit)])
     spared = {subject, asked.start, *(path[0] for path in lit)}
-    limits = {*graph.truncated_by, *why.truncated_by, *summary.truncated_by} - {"branches"}
     has_details = reading.settings.has_postgres and not why.outcome.placeholder
+    facts = details(reading, why.outcome) if has_details else None
+    limits = {limit for one in (graph, why, summary, reading.honest) for limit in one.truncated_by}
     return Story(
         **dict(why)
         | picture
         | {
             "relied_on": _relied_on(why),
-            "truncated_by": sorted(limits),
+            "truncated_by": sorted(limits - {"branches"}),
             "dead_letters": audit.dead_letters,
         },
         flow=_about(flow, reading.store, summary, audit),
@@ -145,7 +147,7 @@ def story(reading: Reading, asked: Viewing, max_edges: int = MAX_EDGES) -> Story
         doubts=audit.doubts,
         to_review=audit.to_review,
         cyclic=graph.cyclic,
-        details=details(reading, why.outcome) if has_details else None,
+        details=facts,
         names={id_: name_of(node) for id_, node in reading.store.nodes.items()},
         lit=lit,
         folded=[] if asked.plumbing else _plumbing(reading.store, picture, spared),
@@ -153,17 +155,23 @@ def story(reading: Reading, asked: Viewing, max_edges: int = MAX_EDGES) -> Story
     )
 
 
-def _flow_of(reading: Reading, asked: Viewing, options: Options) -> tuple[Queries, list[Node]]:
-    flow = asked.flow
+def _flow_of(reading: Reading, asked: Viewing) -> tuple[Queries, list[Node]]:
+    flow, store = asked.flow, reading.store
     if named := asked.outcome or asked.start:
-        anywhere = Queries(reading, Scope(), options, named)
-        node = anywhere.entity()
+        node = Queries(reading, Scope(), Options(), named).entity()
+        if node.placeholder and not flow:  # it is shown beside a row that a link joins it to
+            links = [
+                *store.links("downstream", [named], 100),
+                *store.links("upstream", [named], 100),
+            ]
+            ends = (store.nodes[id_] for link in links for id_ in (link.source, link.target))
+            node = next((one for one in ends if not one.placeholder), node)
         if not (flow := node.correlation_id or flow):
             if node.placeholder:
                 raise reading.missing(f"row for the outcome {named}")
-            return replace(anywhere, entity_id=None), [node]
-    own = Queries(reading, Scope(flow), options)
-    return own, own.members(grounds.LIMIT)
+            return Queries(reading, Scope(NO_FLOW), Options()), [node]
+    own = Queries(reading, Scope(flow), Options())
+    return own, own.members()
 
 
 def _main_event(store: Store, own: Queries, summary: RunSummary, audit: PolicyAudit) -> str:
@@ -202,7 +210,9 @@ def _with_paths(store: Store, graph: Answer, paths: list[list[str]]) -> dict[str
 
 
 def _plumbing(store: Store, picture: dict[str, Any], spared: set[str | None]) -> list[str]:
-    """Plumbing that failed of itself, or that is open, is part of what happened."""
+    """Plumbing that failed of itself, waits, was governed or escalated is part of the story."""
+    telling = (e for e in store.edges.values() if e.relation in ("governed-by", "escalated-to"))
+    spared |= {id_ for edge in telling for id_ in (edge.source, edge.target)}
     recovery = Recovery(store)
     return [
         node.outcome_id

@@ -10,7 +10,6 @@ _QUOTED_CHARACTERS = 200
 _VERBS = {
     "success": "succeeded",
     "failure": "failed",
-    "denial": "was denied",
     "unfinished": "has not finished",
     "paused": "was paused",
 }
@@ -28,7 +27,7 @@ class Wording:
         if not self.by_id:
             return f"{name_of(node)} {ending(node)}."
         by = f", by {node.who}," if node.who else ""
-        return f"{node.outcome_id}{by} {ending(node)}{quoted(node)}"
+        return f"{node.outcome_id}{by} {ending(node)}{self.quoted(node)}"
 
     def named(self, node: Node) -> str:
         kind = node.who if self.by_id else node.source_type
@@ -39,16 +38,21 @@ class Wording:
         if edge.relation == "governed-by":
             it = "it" if effect.outcome_id == subject else self._short(effect)
             result = f"with the result “{cause.status}”" if cause.status else "with no known result"
-            return f"{self._actor(cause)} governed {it}, {result}{quoted(cause)}"
+            return f"{self._actor(cause)} governed {it}, {result}{self.quoted(cause)}"
         if edge.relation == "escalated-to":
             own = cause.outcome_id if self.by_id else "its step"
             what = "it" if cause.outcome_id == subject else own
             who = self._actor(cause) if cause.source_id else "Someone"
             to = f"{effect.who}, whose outcome" if effect.source_id else "someone whose outcome"
             to += f" {effect.outcome_id}" * self.by_id
-            return f"{who} escalated {what} to {to} {ending(effect)}{quoted(effect)}"
+            return f"{who} escalated {what} to {to} {ending(effect)}{self.quoted(effect)}"
         verb = "was invoked by" if edge.relation == "invoked" else "drew on"
-        return f"It {verb} {self.named(cause)}{quoted(cause)}"
+        return f"It {verb} {self.named(cause)}{self.quoted(cause)}"
+
+    def quoted(self, node: Node) -> str:
+        """The end of a sentence."""
+        said = node.summary if self.by_id else saying(node)
+        return f": “{clip(said, _QUOTED_CHARACTERS)}”." if said else "."
 
     def _short(self, node: Node) -> str:
         return node.outcome_id if self.by_id else name_of(node)
@@ -65,16 +69,12 @@ def ending(node: Node) -> str:
         return "has no row" if node.placeholder else "has no status"
     if node.result == "unknown":
         return f"has the status “{node.status}”, of unknown meaning"
-    if node.source_type == "policy":
+    # A denial's status does not say whether the step refused, or was refused.
+    if node.source_type == "policy" or node.result == "denial":
         return f"has the result “{node.status}”"
     verb = _VERBS[node.result]
-    obvious = node.status.casefold() in (node.result, verb.removeprefix("was "))
+    obvious = node.status.casefold() in (node.result, verb)
     return verb if obvious else f"{verb} ({node.status})"
-
-
-def quoted(node: Node) -> str:
-    """The end of a sentence."""
-    return f": “{clip(said, _QUOTED_CHARACTERS)}”." if (said := saying(node)) else "."
 
 
 def saying(node: Node) -> str | None:

@@ -15,6 +15,7 @@ import { moment } from "./words.js";
  * @property {(string | null | undefined | false)[]} name Its words.
  * @property {Question} question
  * @property {(keyof typeof FORMATS)[]} formats
+ * @property {string} [part] What that question's answer is, if it is not all of the screen.
  * @property {Fields} [fields] Where they differ from those that the screen asked with.
  */
 
@@ -39,15 +40,17 @@ export function exportMenu(exported) {
   const whole = { ...exported, fields: { cursor: null, limit: MOST_ROWS } };
   return el(
     "details.menu",
-    {},
+    { name: "menu" },
     el("summary.button", {}, "Export"),
     el(
       "div.box",
       {},
-      item("Report (HTML)", () => save(exported, "html", report())),
+      item("Report (HTML)", () => save(exported.name, "html", report())),
       item("Print, or save as PDF", () => print()),
       exported.formats.map((format) =>
-        item(FORMATS[format][0] ?? "", () => download(exported, format)),
+        item([FORMATS[format][0], exported.part].filter(Boolean).join(" of "), () =>
+          download(exported, format),
+        ),
       ),
       paged && item("CSV of all pages, up to 10,000 rows", () => download(whole, "csv")),
     ),
@@ -66,17 +69,17 @@ export function provenance(of) {
 async function download(exported, format) {
   const { question } = exported;
   const fields = { ...state.slots[question]?.fields, ...exported.fields, format };
-  try {
-    const file = await send(pathOf(question), fields, patienceFor(question));
-    if (state.session) save(exported, FORMATS[format][1] ?? format, file);
-  } catch (error) {
-    update({ trouble: `Nothing was exported. ${asRefusal(error).message}` });
-  }
+  const { session } = state;
+  const file = await send(pathOf(question), fields, patienceFor(question)).catch(asRefusal);
+  if (state.session !== session) return; // it is not for whoever has signed in since
+  if (file instanceof Blob)
+    save([...exported.name, exported.part], FORMATS[format][1] ?? format, file);
+  else update({ trouble: `Nothing was exported. ${file.message}` });
 }
 
-/** @param {Exported} exported @param {string} suffix @param {Blob} file */
-function save(exported, suffix, file) {
-  const said = [state.session?.tenant_id, ...exported.name].filter(Boolean).join(" ");
+/** @param {Exported["name"]} about @param {string} suffix @param {Blob} file */
+function save(about, suffix, file) {
+  const said = [state.session?.tenant_id, ...about].filter(Boolean).join(" ");
   const words = said.match(/[\p{L}\p{M}\p{N}_]+/gu) ?? [];
   const name = [...words.join("-")].slice(0, NAME_CHARACTERS).join("");
   const href = URL.createObjectURL(file);

@@ -3,16 +3,18 @@
 import { catchUp, WAIT_SECONDS } from "./asking.js";
 import { el, plain } from "./dom.js";
 import { exportMenu, provenance } from "./exporting.js";
-import { freshness } from "./freshness.js";
+import { freshness, isLate } from "./freshness.js";
 import { notices } from "./notices.js";
 import { loading } from "./parts/pieces.js";
-import { linkTo } from "./place.js";
+import { linkTo, pick } from "./place.js";
 import { SECTIONS, screenAt } from "./screens.js";
 import { forget, signIn, signOut } from "./session.js";
 import { slotsOf } from "./state.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { State } from "./state.js" */
+
+const DATED = ["overview", "flows", "violations", "failures"];
 
 /** @param {State} state @returns {{ page: HTMLElement, title: string }} */
 export function frame(state) {
@@ -22,7 +24,7 @@ export function frame(state) {
       "div",
       { id: "page" },
       el("div.top", {}, header(state), el("section", { "aria-label": "Notices" }, notices(state))),
-      el("main", { class: key, "data-key": key }, ...content),
+      el("main", { class: `${key}${isLate(state) ? " stale" : ""}`, "data-key": key }, ...content),
     );
   if (state.refusal !== null)
     return { page: page("of-entry", signInForm(state)), title: "Lineage" };
@@ -56,7 +58,9 @@ function header(state) {
   const tabs = Object.entries(SECTIONS).map(([section, name]) => {
     // Another tab leads to where it was left, and the current one to its list.
     const list = section === "flows" ? state.left.list : undefined;
-    const href = (section === current ? list : state.left[section]) || linkTo({ view: section });
+    const period = DATED.includes(section) ? pick(state.place, "since", "until") : {};
+    const href =
+      (section === current ? list : state.left[section]) || linkTo({ view: section, ...period });
     return el("a", { href, "aria-current": section === current && "page" }, name);
   });
   const busy = state.catchingUp || slotsOf(state).some((slot) => slot.loading);

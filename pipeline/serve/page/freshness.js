@@ -8,6 +8,7 @@ import { capital, duration, moment } from "./words.js";
 
 // A quiet pipeline reports every ten seconds, so this is three reports that did not come.
 const STALE = 30_000;
+const CUTS = ["nodes", "edges", "dead_letters"];
 
 /** Of the oldest answer on the screen. @param {State} state */
 function measure(state) {
@@ -26,7 +27,7 @@ function measure(state) {
 }
 
 /** @param {State} state */
-const isLate = (state) =>
+export const isLate = (state) =>
   measure(state)?.behind || slotsOf(state).some((slot) => slot.answer && slot.error);
 
 /** @param {State} state @returns {{ tone: string, words: string, exact?: string }} */
@@ -63,9 +64,15 @@ export function staleness(state) {
 export function soFar(state) {
   const found = measure(state);
   if (found && !found.through) return " among the rows that are in so far.";
-  return found && isLate(state)
-    ? ` up to ${moment(found.through)}. What came later is not known.`
-    : ".";
+  const answers = slotsOf(state).flatMap((slot) => slot.answer ?? []);
+  const lacks = answers.some(
+    (one) => one.dead_letters.length || one.truncated_by.some((limit) => CUTS.includes(limit)),
+  );
+  const part = lacks ? " among the rows that this answer has" : "";
+  const late = found && isLate(state);
+  return late
+    ? `${part} up to ${moment(found.through)}. What came later is not known.`
+    : `${part}.`;
 }
 
 /** For a report, in which an age would mean nothing. @param {State} state */

@@ -3,12 +3,13 @@
 import { follow, keepCurrent } from "./asking.js";
 import { morph } from "./dom.js";
 import { frame, freshnessWords, setTheme } from "./frame.js";
-import { go, linkTo, readPlace } from "./place.js";
+import { linkTo, readPlace } from "./place.js";
 import { screenAt } from "./screens.js";
 import { claimAddress, retrySignIn, signIn } from "./session.js";
 import { onChange, slotsOf, state, update } from "./state.js";
 
 const POINTER_REST = 3_000;
+const OPEN_MENU = "details[name=menu][open]";
 
 /** @param {string} selector @returns {HTMLElement | null} */
 const find = (selector) => document.querySelector(selector);
@@ -19,10 +20,14 @@ let [arriving, pointedAt] = [false, 0];
 
 function render() {
   const focused = document.activeElement;
+  const inStory = focused?.closest(".story");
   const { page, title } = frame(state);
   morph(find("#page") ?? page, page);
   document.title = title;
-  if (!focused?.isConnected) (find("#token") ?? find("h1"))?.focus({ preventScroll: true });
+  if (!focused?.isConnected) {
+    const next = find("#token") ?? (inStory && find(".story")) ?? find("h1");
+    next?.focus({ preventScroll: true });
+  }
   if (arriving && !slotsOf(state).some((slot) => slot.loading)) {
     arriving = false;
     arrive();
@@ -49,7 +54,8 @@ function navigate() {
   const screen = screenAt(place);
   if (screen !== screenAt(state.place) || place.flow !== state.place.flow) scrollTo(0, 0);
   const left = { ...state.left, [screen.section]: location.hash };
-  if (place.view === "flows") left.list = location.hash;
+  if (screen.name === "flows" && !place.against) left.list = location.hash;
+  if (!["flow", "compare"].includes(screen.name) && !place.against) left.last = location.hash;
   // The answers of another screen are to another question, even where they share a name.
   const slots = screen === screenAt(state.place) ? state.slots : {};
   update({ place, left, slots, trouble: state.session ? "" : state.trouble });
@@ -69,14 +75,14 @@ function tick() {
 
 /** @param {KeyboardEvent} event */
 function press(event) {
-  const menu = find(".menu[open]");
+  const menu = find(OPEN_MENU);
   if (event.key === "Escape" && menu) {
     menu.removeAttribute("open");
     return menu.querySelector("summary")?.focus();
   }
   const typing = event.target instanceof Element && event.target.matches("input, select");
   if (typing || event.ctrlKey || event.metaKey || !state.session) return;
-  if (event.key === "Escape" && state.place.node && find(".split")) go({ node: null });
+  if (event.key === "Escape") find(".kicker a")?.click();
   if (event.key === "/") {
     event.preventDefault();
     if (!find("#search")) {
@@ -94,8 +100,8 @@ addEventListener("pointermove", () => {
 });
 addEventListener("scroll", () => arriving || scrolled.set(location.hash, scrollY));
 addEventListener("click", ({ target }) => {
-  const menu = find(".menu[open]");
-  if (target instanceof Node && !menu?.querySelector("summary")?.contains(target)) {
+  const menu = find(OPEN_MENU);
+  if (target instanceof Element && (!menu?.contains(target) || target.closest(".menu button"))) {
     menu?.removeAttribute("open");
   }
 });

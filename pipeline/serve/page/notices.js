@@ -45,7 +45,8 @@ export function notices(state) {
       .map(({ key, reason }) => `A row is missing, and has a dead letter: ${key}. ${reason}`),
     letters.length > LETTERS && `Also missing: ${plural(letters.length - LETTERS, "more row")}.`,
   ];
-  const again = state.session && el("button", { onclick: askAgain }, "Try again");
+  const mayPass = slots.some(({ error }) => error && error.status !== 422);
+  const again = mayPass && el("button", { onclick: askAgain }, "Try again");
   return el(
     "div",
     { id: "notices" },

@@ -40,7 +40,8 @@
  * @property {string | null} refusal Set while the form for signing in is shown.
  * @property {string} trouble What went wrong apart from a question.
  * @property {Place} place
- * @property {Record<string, string>} left By section, the address at which it was left.
+ * @property {Record<string, string>} left The address at which each section was left; as `list`
+ * that of the table of flows, and as `last` the one from which a flow was opened.
  * @property {Slots} slots
  * @property {boolean} catchingUp
  * @property {number} missed When a catching up began that ran out of time.

@@ -9,6 +9,7 @@ const UNITS = [
   [60, "min"],
   [1, "s"],
 ];
+const OF_A_SPAN = /:[0-9a-f]{32}:[0-9a-f]{16}$|^.{13}-8.{3}-8.{3}-.{12}$/;
 const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
 
 /** @param {number} number */
@@ -56,7 +57,7 @@ export function duration(seconds, digits = 1) {
  * @param {Pick<import("answers").Node, "outcome_id" | "source_type" | "source_id" | "summary">} node
  */
 export function nameOf(node) {
-  const named = node.source_type === "service" && node.summary;
+  const named = node.source_type === "service" && OF_A_SPAN.test(node.outcome_id) && node.summary;
   return clip(named || node.source_id || node.outcome_id, 100);
 }
 

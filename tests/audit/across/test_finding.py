@@ -76,6 +76,15 @@ def test_an_outcome_without_a_flow_is_found_but_not_listed(worded, auditor):
     assert all(flow.correlation_id for flow in auditor("w").flows().flows)
 
 
+@pytest.mark.parametrize("first_part", [1_000, 1])
+def test_a_search_for_an_outcomes_id_names_it(worded, shared, auditor, monkeypatch, first_part):
+    monkeypatch.setattr(flows, "_FIRST_PART", first_part)
+    shared.outcome(id_ := f"run {first_part} of many", "w", correlation_id="late")
+    (found,) = auditor("w").flows(f" {id_} ", wait=60).flows
+    assert (found.correlation_id, found.outcome_id) == ("late", id_)
+    assert auditor("w").flows("late").flows[0].outcome_id is None
+
+
 @pytest.mark.parametrize("text", [*HOSTILE, "\\", '"', "*", "_", "%s {0} $1"])
 def test_any_text_is_only_text(shared, auditor, monkeypatch, text):
     monkeypatch.setattr(flows, "_FIRST_PART", 1)

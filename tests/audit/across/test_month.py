@@ -11,6 +11,7 @@ import pytest
 
 from benchmarks import month as planted
 from benchmarks.month import BAD_FROM, BAD_UNTIL, BAD_VERSION, START, Month
+from pipeline.audit import AuditRequest
 from tests.support.asking import every_page, valid
 from tests.support.queries import deprecations, queries_sent
 
@@ -280,10 +281,15 @@ def test_the_single_failures_are_those_that_were_counted(acme, truths):
     assert flows_of(one for one in lookups if one.version == BAD_VERSION) == told(truths, "broken")
 
 
+def test_a_tool_that_ended_with_its_workflow_is_the_first_failure(acme, truths):
+    request = AuditRequest(query_type="run_summary", correlation_id=truths["broken"][0])
+    assert acme.answer(request).first_failure.outcome.source_id == "order_lookup"
+
+
 def test_a_flows_line_has_its_verdict_agents_and_duration(acme, truths):
     flows = acme.flows(limit=250, verdicts=True).flows
     broke = {*told(truths, *BROKE)} & {*flows_of(flows)}
     assert {one.correlation_id for one in flows if one.verdict == "violation"} == broke != set()
     paid = [one for one in flows if one.correlation_id in truths["paid"]]
-    lines = {(one.verdict, *one.agents, one.duration_seconds) for one in paid}
-    assert lines == {("clean", "refund_agent", 2.9)}
+    lines = {(one.verdict, *one.agents, one.last_tool, one.duration_seconds) for one in paid}
+    assert lines == {("clean", "refund_agent", "issue_refund", 2.9)}

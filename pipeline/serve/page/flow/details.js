@@ -9,6 +9,7 @@ import { count, duration, moment } from "../words.js";
 /** @import { Child } from "../dom.js" */
 /** @import { Fields } from "../place.js" */
 
+export const QUOTED = 280; // characters of a summary, in the story's opening
 // Words with a digit or an @, such as an order's number or an address.
 const IDENTIFIER = /[\p{L}\p{N}][\p{L}\p{N}_@.-]{2,}[\p{L}\p{N}]/gu;
 
@@ -35,6 +36,7 @@ export function particulars({ outcome, details }) {
     typeof value === "boolean" ? String(value) : listed([value].flat().map(impactOf), 5),
   ]);
   const texts = Object.entries({
+    "The whole summary": (outcome.summary?.length ?? 0) > QUOTED && outcome.summary,
     Input: details?.input,
     Output: details?.output,
     Error: details?.error,

@@ -14,7 +14,7 @@ import {
 } from "../parts/pieces.js";
 import { encode, go, linkTo, linkWith, pick } from "../place.js";
 import { clip, count, duration, nameOf, plural, shortId } from "../words.js";
-import { selecting } from "./links.js";
+import { nodesOf, selecting } from "./links.js";
 import { story } from "./story.js";
 import { timeline } from "./timeline.js";
 
@@ -46,12 +46,12 @@ export const flow = {
     const { place, slots } = state;
     const told = slots.story?.answer;
     const id = told ? told.flow.correlation_id : place.flow;
-    const list = state.left.list ?? linkTo({ view: "flows" });
+    const list = state.left.last ?? linkTo({ view: "flows" });
     const toStage = () => document.querySelector(".stage")?.scrollIntoView();
     const compare = linkTo({ view: "compare", flow: id });
     return {
       title: clip(told?.flow.summary ?? id ?? place.node ?? "", 200),
-      back: el("a.back.control", { href: list, "aria-label": "All flows" }, "←"),
+      back: el("a.back.control", { href: list, "aria-label": "Back to the list" }, "←"),
       lead: told && glance(told),
       tools: told && [
         el(
@@ -90,7 +90,9 @@ function glance({ flow: about, verdict }) {
 function exported({ place }, told) {
   const flowName = shortId(told.flow.correlation_id ?? "");
   const { outcome } = told;
-  const own = place.node && !place.from ? { start: outcome.outcome_id, direction: "both" } : {};
+  const depth = place.all ? place.depth : DEPTH.most;
+  const own =
+    place.node && !place.from ? { start: outcome.outcome_id, direction: "both", depth } : {};
   return {
     name: place.node
       ? ["why", clip(nameOf(outcome), 40), outcome.status, flowName && `in ${flowName}`]
@@ -179,6 +181,9 @@ function controls({ place }, told) {
     onchange,
   };
   const from = place.from && place.direction && (told.names[place.from] ?? place.from);
+  const start = nodesOf(told).get(place.from ?? "")?.correlation_id;
+  const ownFlow =
+    start && start !== told.flow.correlation_id ? { from: null, direction: null } : {};
   const hidden = told.folded.length;
   return el(
     "div.controls.control",
@@ -192,7 +197,7 @@ function controls({ place }, told) {
     select("Show", DIRECTIONS, (place.from && place.direction) || "", trace),
     from && el("span.faint", {}, `from ${clip(from, 30)}`),
     (from || place.all || place.depth) && el("label", {}, "Depth ", el("input", depth)),
-    toggle("Across flows", place.all, (on) => go({ all: on && "1" })),
+    toggle("Across flows", place.all, (on) => go(on ? { all: "1" } : { all: null, ...ownFlow })),
     (hidden > 0 || place.plumbing) &&
       toggle(`Plumbing${hidden ? ` (${count(hidden)})` : ""}`, place.plumbing, (on) =>
         go({ plumbing: on && "1" }),

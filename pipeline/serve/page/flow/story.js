@@ -8,13 +8,14 @@ import {
   faint,
   listed,
   pill,
+  remedy,
   statusPill,
   VERDICT_TONES,
   verdictPill,
 } from "../parts/pieces.js";
 import { linkTo, linkWith } from "../place.js";
 import { clip, count, nameOf, plural, saying } from "../words.js";
-import { particulars } from "./details.js";
+import { particulars, QUOTED } from "./details.js";
 import { nodesOf, outcomeLinks } from "./links.js";
 
 /** @import * as A from "answers" */
@@ -44,6 +45,9 @@ export function story(state, told) {
   const { outcome } = told;
   const link = outcomeLinks(place, told);
   const [headline, ...why] = told.sentences;
+  const error = told.details?.error_type;
+  const own = saying(outcome);
+  const said = [error && !own.includes(error) && error, own].filter(Boolean).join(": ");
   const home = linkWith({
     node: null,
     from: null,
@@ -73,7 +77,7 @@ export function story(state, told) {
             el("a.control", { href: home }, "Back to the flow's story"),
         ),
         el("h2", {}, headline),
-        saying(outcome) && el("p.saying", {}, saying(outcome)),
+        said && el("p.saying", {}, clip(said, QUOTED)),
         el("div.sentences", {}, listed(why, 5)),
         el("p.actions.control", {}, impactLinks(outcome)),
       ),
@@ -110,14 +114,14 @@ function verdict(state, told, link) {
   const reviews = told.to_review.map((one) => [
     "Review ",
     link(one.outcome_id),
-    ", which came after ",
+    ", which succeeded after the decision of ",
     link(one.denial),
     ".",
   ]);
-  const doubts = told.doubts.map(({ code, reason, remedy, outcomes }) => {
+  const doubts = told.doubts.map(({ code, reason, remedy: advice, outcomes }) => {
     const named = ["no_policy", "success_after_denial"].includes(code) ? [] : outcomes.slice(0, 5);
     const links = named.flatMap((id, at) => [at ? ", " : " See ", link(id)]);
-    return [el("p", {}, reason, links, named.length > 0 && "."), faint(remedy)];
+    return [el("p", {}, reason, links, named.length > 0 && "."), remedy(advice)];
   });
   const inDoubt = doubts.length > 0 && listed([...doubts, ...reviews], 3);
   return el(

@@ -47,12 +47,7 @@ function series({ name, noun, tone, bars }, period) {
   return el(
     "div.series",
     { class: tone },
-    el(
-      "p",
-      {},
-      el("span", {}, name),
-      el("span.faint", {}, most ? `at most ${count(most)}` : "none"),
-    ),
+    el("p", {}, el("span", {}, name), el("span.faint", {}, most ? `peak ${count(most)}` : "none")),
     el("div.bars", { role: "group", "aria-label": `${name} over time`, onkeydown: move }, drawn),
   );
 }

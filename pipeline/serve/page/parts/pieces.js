@@ -51,6 +51,10 @@ export const faint = (...text) => el("p.faint", {}, ...text);
 /** @param {Child[]} text */
 export const nothing = (...text) => el("p.nothing", {}, ...text);
 
+/** The server writes commands between backticks. @param {string} text */
+export const remedy = (text) =>
+  faint(text.split("`").map((part, at) => (at % 2 ? el("code", {}, part) : part)));
+
 /** @param {string | null} when */
 export const time = (when) =>
   when && el("time", { datetime: iso(when), title: moment(when) }, moment(when).slice(0, -4));
@@ -150,7 +154,7 @@ export function pager(place, { next_cursor }, onward) {
   return el(
     "p.pager",
     {},
-    el("span.faint", {}, next_cursor ? "More follow on the next page." : "This is the last page."),
+    el("span.faint", {}, next_cursor ? "There are more than these." : "These are the last."),
     place.cursor && el("a.button.control", { href: linkWith({}) }, "First page"),
     next_cursor && el("a.button.control", { href: linkWith({ cursor: next_cursor }) }, onward),
   );

@@ -1,7 +1,16 @@
 // Two flows side by side, step by step.
 
 import { el } from "../dom.js";
-import { answered, faint, pager, resultPill, statusPill, time, toggle } from "../parts/pieces.js";
+import {
+  answered,
+  faint,
+  pager,
+  resultPill,
+  statusPill,
+  time,
+  toggle,
+  verdictPill,
+} from "../parts/pieces.js";
 import { go, linkTo, pick } from "../place.js";
 import { clip, duration, plural, shortId } from "../words.js";
 import { titleOf } from "./flows.js";
@@ -11,7 +20,12 @@ import { titleOf } from "./flows.js";
 /** @import { Screen } from "../state.js" */
 
 const PAGE = 500;
-const CHANGES = { added: "only in this flow", missing: "only in the other", changed: "", same: "" };
+const CHANGES = {
+  added: "only this flow has that step",
+  missing: "only the other flow has that step",
+  changed: "",
+  same: "",
+};
 
 /** @type {Screen} */
 export const compare = {
@@ -39,7 +53,7 @@ export const compare = {
       ),
       lead:
         found &&
-        `${plural(found.alike, "step")} alike${place.other ? "" : " · the other is this workflow's nearest good flow"}`,
+        `${plural(found.alike, "step")} alike · in the order in which they ended${place.other ? "" : " · the other is this workflow's nearest good flow"}`,
       tools: [
         toggle("Only differences", place.differences, (on) => go({ differences: on && "1" })),
         swapped && el("a.button", { href: swapped }, "Swap"),
@@ -71,6 +85,7 @@ function sideBySide(place, found) {
         "p.row.faint",
         {},
         resultPill(flow.result),
+        flow.verdict && verdictPill(flow.verdict),
         time(flow.started_at),
         el("span", {}, duration(flow.duration_seconds)),
         el("code", {}, shortId(flow.correlation_id ?? "")),

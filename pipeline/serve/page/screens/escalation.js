@@ -35,10 +35,14 @@ export const escalation = {
           el("div.scene", {}, canvas("map", picture)),
         ),
       );
-    const none = nothing("This tenant has no registered agents, and no escalations.");
+    const none = nothing(
+      "This tenant has no registered agents, and none that escalated to another.",
+    );
     return {
       title: "Escalation paths",
-      lead: answer && `A path is sound if it reaches ${answer.terminals.join(" or ")}.`,
+      lead:
+        Boolean(answer?.agents.length) &&
+        `A path is sound if it reaches ${answer?.terminals.join(" or ")}.`,
       body: answered(slots.escalation, (found) =>
         found.agents.length || found.hops.length ? split(found) : none,
       ),

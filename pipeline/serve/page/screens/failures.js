@@ -72,6 +72,7 @@ export const failures = {
       exported: {
         name: ["failures", chosen && `of ${chosen}`, dated(place)],
         question: chosen ? "failed" : "failures",
+        part: chosen ? "each failure" : "counts by source",
         formats: ["csv", "json"],
       },
     };
@@ -94,7 +95,7 @@ export function sourcesTable(sources, { since, until }) {
   const impact = ({ source_id: source }) =>
     source &&
     el(
-      "a.control",
+      "a",
       {
         href: linkTo({ view: "impact", source, since, until }),
         "aria-label": `Impact of ${source}`,
@@ -102,8 +103,20 @@ export function sourcesTable(sources, { since, until }) {
       "Impact",
     );
   return table(sources, (one) => JSON.stringify([one.source_type, one.source_id]), [
-    ["Source", (one) => entry(href(one), one.source_id ?? "without a name", below(one)), "bare"],
-    ["Failures", (one) => el("a", { href: href(one) }, count(one.failures)), "number"],
+    [
+      "Source",
+      (one) =>
+        one.source_id
+          ? entry(href(one), one.source_id, below(one))
+          : `Without a name: ${below(one)}`,
+      "bare",
+    ],
+    [
+      "Failures",
+      (one) =>
+        one.source_id ? el("a", { href: href(one) }, count(one.failures)) : count(one.failures),
+      "number",
+    ],
     ["Rate", (one) => percent(one.rate), "number"],
     ["Rose on", rise],
     ["What followed", impact, "bare"],

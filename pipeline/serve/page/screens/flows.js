@@ -17,7 +17,7 @@ import {
   verdictPill,
 } from "../parts/pieces.js";
 import { amend, go, linkTo, linkToOutcome, linkWith, pick, readPlace } from "../place.js";
-import { capital, clip, count, duration, shortId } from "../words.js";
+import { capital, clip, count, duration, plural, shortId } from "../words.js";
 
 /** @import * as A from "answers" */
 /** @import { Place } from "../place.js" */
@@ -152,7 +152,7 @@ function moreFilters(place, properties) {
   };
   return el(
     "details.more-filters",
-    {},
+    { name: "menu" },
     el("summary.button", {}, "More filters"),
     form(
       "form.box",
@@ -178,8 +178,15 @@ function list(state, found) {
       ? linkTo({ view: "compare", flow: place.against, other: flow.correlation_id })
       : linkToOutcome(flow);
   /** @param {A.Flow} flow */
-  const below = ({ correlation_id: id, workflow_id }) =>
-    [id ? shortId(id) : "in no flow", workflow_id].filter(Boolean).join(" · ");
+  const below = (flow) =>
+    [
+      flow.correlation_id ? shortId(flow.correlation_id) : "in no flow",
+      flow.workflow_id !== titleOf(flow) && flow.workflow_id,
+      flow.denials > 0 && plural(flow.denials, "denial"),
+      flow.last_tool && `last tool ${flow.last_tool}`,
+    ]
+      .filter(Boolean)
+      .join(" · ");
   return [
     table(found.flows, (flow) => flow.correlation_id ?? ` ${flow.outcome_id}`, [
       ["Flow", (flow) => entry(href(flow), titleOf(flow), below(flow)), "bare"],
@@ -212,7 +219,11 @@ function none(state) {
   return nothing(
     `No flow was found${soFar(state)}`,
     /[\p{L}\p{N}]$/u.test(search) &&
-      hint({ search: `${search}*` }, "Let the last word end in any way."),
+      hint({ search: `${search}*` }, `Search for “${clip(search, 40)}*”.`),
+    /^\S+$/.test(search) && [
+      ...hint({ search: null, user: search }, "Look for such a user."),
+      ...hint({ search: null, session: search }, "Look for such a session."),
+    ],
     (place.since || place.until) && hint({ since: null, until: null }, "Look in all time."),
   );
 }

@@ -76,19 +76,24 @@ export const impact = {
         { href: linkToOutcome(start) },
         `One step, in ${shortId(start.correlation_id ?? "no flow")}`,
       );
+    const only = place.only && `only ${place.only} steps`;
+    const said = [
+      (!from || place.since || place.until) && `Period of the start: ${describe(place)}`,
+      only,
+    ];
     const intro = nothing(
       "Name something, and see all that followed from it: in any flow, and to any depth.",
     );
     return {
       title: name ? `Impact of ${name}` : "Impact",
-      lead: kind && (from || `Starting in: ${describe(place).toLowerCase()}`),
+      lead: kind && [from, said.filter(Boolean).join(" · ")],
       tools: periodPicker(place),
       body: [
         origin(place),
         kind ? answered(slots.impact, (found) => result(state, found)) : el("div.box", {}, intro),
       ],
       exported: {
-        name: ["impact of", name, dated(place)],
+        name: ["impact of", name, only, dated(place)],
         question: "impact",
         formats: ["csv", "json"],
       },

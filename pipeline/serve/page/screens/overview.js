@@ -44,7 +44,9 @@ export const overview = {
     /** @param {string} view @param {Period} within */
     const all = (view, within = period) =>
       el("a.control", { href: linkTo({ view, ...within }) }, `All ${view}`);
-    const empty = `No flow ran in this period${soFar(state)}`;
+    const empty = latest?.answer?.flows.length
+      ? `No flow ran in this period${soFar(state)}`
+      : `This tenant has no flows${soFar(state)} Send your agents' spans to this server, or record their steps with the client.`;
     return {
       title: "Overview",
       lead: describe(period),
@@ -77,6 +79,7 @@ export const overview = {
       exported: {
         name: ["overview", dated(period)],
         question: "activity",
+        part: "flows over time",
         formats: ["csv", "json"],
       },
     };
@@ -115,23 +118,26 @@ function tile(name, href, slot, read) {
   );
 }
 
+/** @param {number} number @param {unknown} more */
+const atLeast = (number, more) => `${count(number)}${more ? "+" : ""}`;
+
 /** @param {State} state @param {Period} period */
 function tiles({ slots }, period) {
   const flows = { view: "flows", ...period };
   return [
     tile("Flows", linkTo(flows), slots.activity, (found) => [
-      `${count(found.flows)}${found.truncated_by.includes("nodes") ? "+" : ""}`,
+      atLeast(found.flows, found.truncated_by.includes("nodes")),
       "in this period",
     ]),
     tile("Failed flows", linkTo({ ...flows, failed: 1 }), slots.activity, (found) => [
-      count(found.failed),
+      atLeast(found.failed, found.truncated_by.includes("nodes")),
       found.failed <= found.flows &&
         found.flows > 0 &&
         `${percent(found.failed / found.flows)} of all`,
       found.failed > 0 && "failure",
     ]),
     tile("Violations", linkTo({ view: "violations", ...period }), slots.violations, (found) => [
-      `${count(found.violations.length)}${found.next_cursor ? "+" : ""}`,
+      atLeast(found.violations.length, found.next_cursor),
       {
         violation: `of ${plural(new Set(found.violations.map((one) => one.rule)).size, "rule")}`,
         cannot_tell: `cannot tell: ${plural(found.doubts.length, "doubt")}`,
@@ -201,7 +207,7 @@ function latestViolations(state, { violations, doubts, next_cursor }) {
   if (!violations.length) {
     return nothing(
       doubts.length
-        ? `None was found, but: ${doubts[0]?.reason}`
+        ? `None was found, but that is in doubt. ${doubts[0]?.reason}`
         : `No rule was broken${soFar(state)}`,
     );
   }

@@ -7,9 +7,9 @@ import {
   answered,
   entry,
   evidenceMark,
-  faint,
   nothing,
   pager,
+  remedy,
   select,
   table,
   time,
@@ -67,11 +67,11 @@ export const violations = {
 
 /** @param {A.Violations} found */
 function doubts(found) {
-  const told = found.doubts.map(({ reason, remedy, outcomes }) => {
+  const told = found.doubts.map(({ reason, remedy: advice, outcomes }) => {
     const links = outcomes
       .slice(0, 5)
       .map((node, at) => [" ", el("a.control", { href: linkTo({ node }) }, `Example ${at + 1}`)]);
-    return el("li", {}, el("p", {}, reason, links.flat()), faint(remedy));
+    return el("li", {}, el("p", {}, reason, links.flat()), remedy(advice));
   });
   const unused = found.unused.map((rule) =>
     el("li", {}, `The action of the rule ${rule} did not run.`),
