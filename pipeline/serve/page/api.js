@@ -5,7 +5,7 @@ import { encode } from "./place.js";
 /** @import { Fields } from "./place.js" */
 
 const PROBE_EVERY = 3_000;
-const PROBE_PATIENCE = 5_000;
+const PROBE_PATIENCE = 20_000; // it may queue behind other tabs' questions
 const FAILED_PROBES = 2;
 const LONGEST_RETRY = 2; // seconds
 
@@ -42,11 +42,21 @@ function setClock(reply) {
 /** @param {number} milliseconds */
 const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-export const isReady = () =>
-  fetch("readyz", { signal: AbortSignal.timeout(PROBE_PATIENCE) }).then(
-    (reply) => reply.ok,
-    () => false,
-  );
+/** @type {Promise<boolean> | undefined} */
+let probing;
+
+/** One probe serves all who wait, since a browser has few connections. */
+export function isReady() {
+  probing ??= fetch("readyz", { signal: AbortSignal.timeout(PROBE_PATIENCE) })
+    .then(
+      (reply) => reply.ok,
+      () => false,
+    )
+    .finally(() => {
+      probing = undefined;
+    });
+  return probing;
+}
 
 /**
  * A slow question and a database that hangs look alike, until the server's probe tells them apart.
