@@ -18,6 +18,7 @@ import psycopg
 from benchmarks.month import BAD_FROM, BAD_VERSION, CUSTOMER, START, Month
 from benchmarks.workload import WRITTEN, Workload, workload
 from pipeline.audit import Auditor
+from pipeline.audit.flow.story import Viewing
 from pipeline.graph.connection import Graph
 from pipeline.record import Outcome, Recorder
 from pipeline.settings.rules import Rule
@@ -132,6 +133,18 @@ def beside_sql(auditor: Auditor, postgres: psycopg.Connection[Any], month: Month
     show(f"the month's violations ({len(found)})", auditor.violations, _VIOLATIONS)
 
 
+def for_the_page(auditor: Auditor, month: Month) -> None:
+    plain = timed(auditor.flows)
+    for name, ask in {
+        "a page of flows with verdicts": partial(auditor.flows, verdicts=True),
+        "a flow's story": partial(auditor.story, Viewing(flow=month.truths["paid"][0])),
+        "the month's flows over time": auditor.activity,
+        "the month's failures": auditor.failures,
+    }.items():
+        took = timed(ask)
+        print(f"{name:<60} {took:>9,.0f} ms, {took / plain:,.1f} plain pages", flush=True)
+
+
 def webhooks(load: Workload, rows_per_second: int) -> None:
     arrivals: queue.Queue[tuple[str, float]] = queue.Queue()
 
@@ -195,6 +208,7 @@ def main() -> None:
             print(f"{name}, a day of 3: {short:,.0f} ms, of 30: {long:,.0f} ms, {long / short:.2f}")
         postgres.execute(_INDEXES.encode())
         beside_sql(auditor, postgres, month)
+        for_the_page(auditor, month)
         webhooks(load, 500)
 
 
