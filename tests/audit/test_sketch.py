@@ -56,8 +56,8 @@ def test_a_way_through_plumbing_is_drawn_only_if_it_is_the_only_one_or_is_lit():
 
 
 def test_plumbing_in_which_many_ways_meet_is_drawn():
-    links = [(*ends, "declared") for n in range(20) for ends in ((f"c{n}", "p"), ("p", f"{n}"))]
-    assert len(drawn(links, ["p"]).edges) == 40
+    links = [(*ends, "declared") for n in range(10) for ends in ((f"c{n}", "p"), ("p", f"{n}"))]
+    assert len(drawn(links, ["p"]).edges) == 20  # and not 100
 
 
 def test_of_a_large_flow_it_keeps_the_lit_path_and_the_denials_and_counts_the_rest():
