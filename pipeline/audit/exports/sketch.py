@@ -107,10 +107,8 @@ def _leads(source: str, reached: set[str], target: str, causes: dict[str, list[s
 
 def _around(whole: Sketch, subject: str, lit: list[str]) -> Sketch:
     """The subject's paths, then its causes and its effects, a few of each outcome."""
-    causes, effects = defaultdict(list), defaultdict(list)
-    for edge in whole.edges:
-        causes[edge.target].append(edge.source)
-        effects[edge.source].append(edge.target)
+    causes = following((edge.target, edge.source) for edge in whole.edges)
+    effects = following((edge.source, edge.target) for edge in whole.edges)
     ends = lit if len(lit) <= _AROUND else lit[: _AROUND // 2] + lit[-_AROUND // 2 :]
     chosen = dict.fromkeys([subject, *ends])
     for onward, most in (causes, 2 * _AROUND // 3), (effects, _AROUND):

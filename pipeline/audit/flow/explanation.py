@@ -126,7 +126,7 @@ def explain(
         or (id_ in before and id_ not in overcome and not encloses(node, nodes[subject]))
     )
     if failure := first_failure(suspects, rank):
-        failure = [failure, *recovery.failed_within(failure)][-1]
+        failure = recovery.innermost(failure)
     within = recovery.failed_within(nodes[subject])
 
     told_first = [

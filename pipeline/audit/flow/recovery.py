@@ -139,6 +139,10 @@ class Recovery:
             for one in others
         )
 
+    def innermost(self, failure: Node) -> Node:
+        """Where it began: itself, or the deepest failure that it ended with."""
+        return [failure, *self.failed_within(failure)][-1]
+
     def failed_within(self, node: Node) -> list[Node]:
         """The failed outcome that it invoked and ended with, that one's, and so on."""
         chain = {node.outcome_id: node}

@@ -15,9 +15,8 @@ from pipeline.text import clip
 _NAMED = 8  # inputs in one sentence
 _RESULTS = ("result", "document", "memory")
 _ONWARD = ("state", "resume", "approval")
-_OF_A_SPAN = re.compile(
-    r":[0-9a-f]{32}:[0-9a-f]{16}$|^.{13}-8.{3}-8.{3}-.{12}$"
-)  # or its hash, as a UUID
+# The id of a span's outcome, or the UUID that is made from it.
+_OF_A_SPAN = re.compile(r":[0-9a-f]{32}:[0-9a-f]{16}$|^.{13}-8.{3}-8.{3}-.{12}$")
 NAMELESS = ("agent", "model", "LangGraph")  # what LangGraph calls nodes and graphs by itself
 
 
@@ -41,7 +40,7 @@ def main_event(nodes: Collection[Node], recovery: Recovery) -> Node:
     """What an auditor would ask about: where it failed, or else the last deed or denial."""
     rows = sorted((n for n in nodes if not n.placeholder), key=lambda n: n.finished_at or NEVER)
     if failure := next(iter(recovery.standing(rows)), None):
-        return [failure, *recovery.failed_within(failure)][-1]
+        return recovery.innermost(failure)
     told = [node for node in rows if node.source_type != PLUMBING]
     acts = [
         node

@@ -182,7 +182,7 @@ def _main_event(store: Store, own: Queries, summary: RunSummary, audit: PolicyAu
         rows = [node for node in summary.subgraph_nodes if not node.placeholder]
         recovery = Recovery(store)
         if standing := recovery.standing(rows):
-            return [standing[-1], *recovery.failed_within(standing[-1])][-1].outcome_id
+            return recovery.innermost(standing[-1]).outcome_id
         if waiting := next(filter(recovery.waits, rows), None):
             return waiting.outcome_id
         last = store.nodes[own.subject_of(summary)]

@@ -76,7 +76,7 @@ def summarise(
 
     failure = None
     if first := first_failure((n for n in rows if n.outcome_id not in recovery.retried), rank):
-        first = [first, *recovery.failed_within(first)][-1]  # they may have ended together
+        first = recovery.innermost(first)  # they may have ended together
         affected = reach([first.outcome_id], effects).keys() - {first.outcome_id}
         failure = Failure(outcome=first, affected=[id_ for id_ in nodes if id_ in affected])
 

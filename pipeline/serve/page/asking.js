@@ -7,7 +7,7 @@ import { signOut } from "./session.js";
 import { slotsOf, state, update } from "./state.js";
 
 /** @import { Fields } from "./place.js" */
-/** @import { Answers, Asks, Question, Slot } from "./state.js" */
+/** @import { Answers, Asks, Question, Slot, State } from "./state.js" */
 
 export const WAIT_SECONDS = 20;
 const SLACK_SECONDS = 10;
@@ -36,27 +36,34 @@ export function patienceFor(question) {
   return (DRAWN.includes(question) ? story_seconds : scan_seconds) + SLACK_SECONDS;
 }
 
-/** A screen without an answer of its own still has to say how fresh the graph is. */
-function wanted() {
-  if (!state.session) return [];
+/**
+ * A screen without an answer of its own still has to say how fresh the graph is.
+ * @param {State} of
+ */
+function wanted(of) {
+  if (!of.session) return [];
   /** @type {Asks} */
-  const asks = screenAt(state.place).asks(state);
+  const asks = screenAt(of.place).asks(of);
   const own = /** @type {Question[]} */ (Object.keys(asks));
-  if (own.every((question) => state.slots[question]?.error?.status === 404)) {
+  if (own.every((question) => of.slots[question]?.error?.status === 404)) {
     asks.latest = { limit: 1 };
   }
   return /** @type {[Question, Fields][]} */ (Object.entries(asks));
 }
 
-/** Asks what the screen now needs, and drops all else. */
-export function follow() {
-  const asks = wanted();
+/**
+ * Makes the changes, asks what the screen then needs, and drops all else.
+ * @param {Partial<State>} changes
+ */
+export function follow(changes) {
+  const next = { ...state, ...changes };
+  const asks = wanted(next);
   const needed = (/** @type {string} */ name) => asks.some(([question]) => question === name);
   for (const [question, request] of running) {
     if (!needed(question)) request.abort();
   }
   /** @type {Record<string, Slot<Answers[Question]>>} */
-  const slots = Object.fromEntries(Object.entries(state.slots).filter(([name]) => needed(name)));
+  const slots = Object.fromEntries(Object.entries(next.slots).filter(([name]) => needed(name)));
   const fresh = asks.filter(([name, fields]) => encode(fields) !== asked(slots[name]));
   for (const [question, fields] of fresh) {
     // Within one flow the picture stays until the next is there, or each click would blank it.
@@ -64,7 +71,7 @@ export function follow() {
     const stays = question === "story" && fields.flow && before?.fields.flow === fields.flow;
     slots[question] = { ...(stays && !before?.error ? before : {}), fields, loading: true };
   }
-  update({ slots });
+  update({ ...changes, slots });
   for (const [question] of fresh) load(question);
 }
 
@@ -99,8 +106,7 @@ async function load(question, wait = 0) {
   const took = performance.now() - began - 1_000 * wait;
   due.set(question, performance.now() + restAfter(question, took, result.error?.status));
   const settled = { ...result, fields: slot.fields, loading: false };
-  update({ slots: { ...state.slots, [question]: settled } });
-  follow();
+  follow({ slots: { ...state.slots, [question]: settled } });
 }
 
 /** @param {Question} question @param {number} took @param {number | undefined} status */
@@ -120,8 +126,7 @@ export function keepCurrent() {
 }
 
 export function askAgain() {
-  update({ slots: {}, trouble: "" });
-  follow();
+  follow({ slots: {}, trouble: "" });
 }
 
 /** Waits until all that is committed now is in the graph, and shows that. */

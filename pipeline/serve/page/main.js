@@ -6,7 +6,7 @@ import { frame, freshnessWords, setTheme } from "./frame.js";
 import { linkTo, readPlace } from "./place.js";
 import { screenAt } from "./screens.js";
 import { claimAddress, retrySignIn, signIn } from "./session.js";
-import { onChange, slotsOf, state, update } from "./state.js";
+import { onChange, slotsOf, state } from "./state.js";
 
 const POINTER_REST = 3_000;
 const OPEN_MENU = "details[name=menu][open]";
@@ -58,9 +58,8 @@ function navigate() {
   if (!["flow", "compare"].includes(screen.name) && !place.against) left.last = location.hash;
   // The answers of another screen are to another question, even where they share a name.
   const slots = screen === screenAt(state.place) ? state.slots : {};
-  update({ place, left, slots, trouble: state.session ? "" : state.trouble });
   arriving = true;
-  follow();
+  follow({ place, left, slots, trouble: state.session ? "" : state.trouble });
   find("nav [aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 

@@ -2,7 +2,7 @@
 
 import { el } from "../dom.js";
 import { linkWith } from "../place.js";
-import { count, iso, moment } from "../words.js";
+import { count, iso, moment, shortId } from "../words.js";
 
 /** @import * as A from "answers" */
 /** @import { Child } from "../dom.js" */
@@ -115,6 +115,12 @@ export function facts(pairs) {
  * @typedef {[heading: string, cell: (item: T) => Child, kind?: "number" | "bare"]} Column
  * On a narrow screen each cell but a bare one gets its heading beside it.
  */
+
+/** @type {Column<{ correlation_id: string | null }>} */
+export const FLOW_COLUMN = ["Flow", ({ correlation_id: id }) => id && el("code", {}, shortId(id))];
+
+/** @param {string | null} text */
+export const clipped = (text) => text && el("span.clipped", {}, text);
 
 /**
  * A click anywhere in a row follows its first link.

@@ -6,7 +6,9 @@ import { chart, evenly } from "../parts/chart.js";
 import { bound, dated, describe, instant, periodPicker } from "../parts/period.js";
 import {
   answered,
+  clipped,
   entry,
+  FLOW_COLUMN,
   faint,
   nothing,
   pager,
@@ -16,18 +18,7 @@ import {
   time,
 } from "../parts/pieces.js";
 import { linkTo, linkToOutcome, linkWith, pick } from "../place.js";
-import {
-  clip,
-  count,
-  DAY,
-  duration,
-  minute,
-  nameOf,
-  percent,
-  plural,
-  saying,
-  shortId,
-} from "../words.js";
+import { clip, count, DAY, duration, minute, nameOf, percent, plural, saying } from "../words.js";
 
 /** @import * as A from "answers" */
 /** @import { Period } from "../parts/period.js" */
@@ -181,9 +172,9 @@ function list(state, found) {
     table(found.failed, (one) => one.outcome_id, [
       ["Outcome", (one) => entry(linkToOutcome(one), nameOf(one), below(one)), "bare"],
       ["Kind of error", (one) => pill("failure", one.error), "bare"],
-      ["Version", (one) => one.version && el("span.clipped", {}, one.version)],
+      ["Version", (one) => clipped(one.version)],
       ["Then", (one) => one.retried && pill("success", "it succeeded later"), "bare"],
-      ["Flow", (one) => one.correlation_id && el("code", {}, shortId(one.correlation_id))],
+      FLOW_COLUMN,
       ["Time (UTC)", (one) => time(one.created_at), "bare"],
     ]),
     pager(state.place, found, "Earlier failures"),

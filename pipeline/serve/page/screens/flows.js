@@ -6,6 +6,7 @@ import { soFar } from "../freshness.js";
 import { dated, describe, periodPicker } from "../parts/period.js";
 import {
   answered,
+  clipped,
   entry,
   form,
   nothing,
@@ -190,11 +191,7 @@ function list(state, found) {
   return [
     table(found.flows, (flow) => flow.correlation_id ?? ` ${flow.outcome_id}`, [
       ["Flow", (flow) => entry(href(flow), titleOf(flow), below(flow)), "bare"],
-      [
-        "Agent",
-        (flow) => flow.agents.length > 0 && el("span.clipped", {}, flow.agents.join(", ")),
-        "bare",
-      ],
+      ["Agent", (flow) => clipped(flow.agents.join(", ")), "bare"],
       ["Result", (flow) => resultPill(flow.result), "bare"],
       [
         "Verdict",

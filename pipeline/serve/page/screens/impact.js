@@ -6,8 +6,10 @@ import { chart, evenly } from "../parts/chart.js";
 import { dated, describe, periodPicker } from "../parts/period.js";
 import {
   answered,
+  clipped,
   entry,
   evidenceMark,
+  FLOW_COLUMN,
   faint,
   form,
   listed,
@@ -193,9 +195,9 @@ function list(found) {
   return table(found.affected, (one) => one.outcome_id, [
     ["Outcome", (one) => entry(linkToOutcome(one), nameOf(one), below(one)), "bare"],
     ["Status", statusPill, "bare"],
-    ["Agent", (one) => one.agent && el("span.clipped", {}, one.agent), "bare"],
+    ["Agent", (one) => clipped(one.agent), "bare"],
     ["Evidence", (one) => evidenceMark(one.evidence), "bare"],
-    ["Flow", (one) => one.correlation_id && el("code", {}, shortId(one.correlation_id))],
+    FLOW_COLUMN,
     ["Time (UTC)", (one) => time(one.created_at), "bare"],
     ["Links away", (one) => count(one.depth), "number"],
   ]);

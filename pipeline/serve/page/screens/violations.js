@@ -5,8 +5,10 @@ import { soFar } from "../freshness.js";
 import { dated, describe, periodPicker } from "../parts/period.js";
 import {
   answered,
+  clipped,
   entry,
   evidenceMark,
+  FLOW_COLUMN,
   nothing,
   pager,
   remedy,
@@ -16,7 +18,7 @@ import {
   verdictPill,
 } from "../parts/pieces.js";
 import { go, linkTo, linkToOutcome, pick } from "../place.js";
-import { clip, plural, shortId } from "../words.js";
+import { clip, plural } from "../words.js";
 
 /** @import * as A from "answers" */
 /** @import { Screen, State } from "../state.js" */
@@ -115,10 +117,10 @@ function list(state, found) {
         (one) => [entry(linkToOutcome(one), one.reason), path(one.steps)],
         "bare",
       ],
-      ["Rule", (one) => el("span.clipped", {}, one.rule), "bare"],
+      ["Rule", (one) => clipped(one.rule), "bare"],
       ["Evidence", (one) => evidenceMark(one.evidence), "bare"],
       ["Time (UTC)", (one) => time(one.created_at), "bare"],
-      ["Flow", (one) => one.correlation_id && el("code", {}, shortId(one.correlation_id))],
+      FLOW_COLUMN,
     ]),
     pager(state.place, found, "Later violations"),
   ];

@@ -3,9 +3,19 @@
 import { el } from "../dom.js";
 import { soFar } from "../freshness.js";
 import { dated } from "../parts/period.js";
-import { answered, entry, nothing, pager, pill, table, time } from "../parts/pieces.js";
+import {
+  answered,
+  clipped,
+  entry,
+  FLOW_COLUMN,
+  nothing,
+  pager,
+  pill,
+  table,
+  time,
+} from "../parts/pieces.js";
 import { linkToOutcome, pick } from "../place.js";
-import { clip, duration, plural, shortId } from "../words.js";
+import { clip, duration, plural } from "../words.js";
 
 /** @import * as A from "answers" */
 /** @import { Screen, State } from "../state.js" */
@@ -45,8 +55,8 @@ function list(state, found) {
     table(found.waiting, (one) => one.outcome_id, [
       ["Who asked whom", (one) => entry(linkToOutcome(one), question(one), one.summary), "bare"],
       ["Status", (one) => pill("paused", one.status ?? "no status"), "bare"],
-      ["Workflow", (one) => one.workflow_id && el("span.clipped", {}, one.workflow_id), "bare"],
-      ["Flow", (one) => one.correlation_id && el("code", {}, shortId(one.correlation_id))],
+      ["Workflow", (one) => clipped(one.workflow_id), "bare"],
+      FLOW_COLUMN,
       ["Since (UTC)", (one) => time(one.since), "bare"],
       ["Waited", (one) => el("strong", {}, duration(one.waited_seconds, 0)), "number"],
     ]),
