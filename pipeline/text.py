@@ -25,6 +25,11 @@ def moment(value: datetime | None) -> str:
     return "unknown" if value is None else f"{value:%Y-%m-%d %H:%M:%S} UTC"
 
 
+def period(since: datetime | None, until: datetime | None) -> str:
+    ends = (f"{word} {moment(time)}" for word, time in (("from", since), ("until", until)) if time)
+    return " ".join(ends) or "for all time"
+
+
 def read_span(given: str) -> timedelta | None:
     """Such as `2h` or `1 day 12 hours`."""
     text = given.strip().lower()

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import combinations
 
 from pydantic import BaseModel
@@ -16,7 +16,7 @@ from pipeline.bookkeeping.waiting import recorded_identity
 from pipeline.changes.times import to_datetime
 from pipeline.errors import CannotRun, PipelineError
 from pipeline.graph.connection import Graph
-from pipeline.postgres import catalog, migrations
+from pipeline.postgres import catalog, duties, history, migrations
 from pipeline.postgres.connection import connect
 from pipeline.postgres.slot import Slot, read_slot, slot_trouble
 from pipeline.projections.configuration import mapping_of
@@ -26,6 +26,7 @@ from pipeline.stream.connect import Connector, ConnectorStatus, connector_troubl
 from pipeline.stream.connector_options import connector_options
 
 _MISSED_BEATS = 12
+_SEALING_LAG = timedelta(minutes=2)
 
 
 class PartitionStatus(BaseModel):
@@ -54,6 +55,12 @@ class SelfCheckStatus(BaseModel):
     last_round_at: datetime | None
 
 
+class HistoryStatus(BaseModel):
+    sealing: bool
+    sealed_through: datetime | None
+    survey: str | None  # why rows are being compared with the logs, if they are
+
+
 class Status(BaseModel):
     """None stands for what could not be found out."""
 
@@ -66,6 +73,7 @@ class Status(BaseModel):
     pending_repairs: int | None = None
     repairs: list[PendingRepair] = []
     self_check: SelfCheckStatus | None = None  # also None if it has never run
+    history: HistoryStatus | None = None  # also None if none is kept
     connector: ConnectorStatus | None = None
     slot: Slot | None = None
     problems: list[str] = []  # each needs a person, and says what to do
@@ -178,6 +186,18 @@ def _ask_postgres(settings: Settings, found: Status) -> list[Identity]:
     with connect(settings) as postgres:
         ours = recorded_identity(settings, postgres)
         found.slot = read_slot(postgres, settings.slot)
+        if kept := history.kept(postgres):
+            found.history = HistoryStatus(
+                sealing=duties.is_taken(postgres, duties.Duty.SEALING),
+                sealed_through=kept.sealed_through,
+                survey=kept.survey,
+            )
+            ahead, sealed = found.complete_through, kept.sealed_through or kept.since
+            if ahead and ahead - sealed > _SEALING_LAG and not found.history.sealing:
+                found.problems.append(
+                    "History is behind the graph, and nothing seals it. The log of `lineage run` "
+                    "says why."
+                )
         try:
             planned = migrations.plan(postgres, settings, mapping_of(settings), ours.partitions)
             if planned.statements:

@@ -1,5 +1,6 @@
 """The one way to ask, behind the command line, HTTP and Python."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -35,10 +36,11 @@ from pipeline.audit.flow.store import Scope
 from pipeline.audit.flow.story import QUERIES, Story, Viewing, story
 from pipeline.audit.flow.summary import RunSummary
 from pipeline.audit.flow.trace import Trace
-from pipeline.audit.reading import Reading, begin
+from pipeline.audit.reading import Reading, begin, standby_of
 from pipeline.bookkeeping.waiting import wait_until_projected
 from pipeline.errors import BadInput
 from pipeline.graph.connection import Graph
+from pipeline.postgres.history import await_sealer
 from pipeline.projections.registry import AGENTS
 from pipeline.settings import Settings
 from pipeline.telemetry import metrics
@@ -118,7 +120,9 @@ class Auditor:
 
     def details(self, outcome_id: str, *, wait: float | None = None) -> Details:
         with self._reading("details", wait) as reading:
-            return details(reading, Queries(reading, Scope(), _DEFAULTS, outcome_id).entity())
+            node = Queries(reading, Scope(), _DEFAULTS, outcome_id).entity()
+            reading.note_amendments(ids=[outcome_id])
+            return details(reading, node)
 
     def escalation(self, *, wait: float | None = None) -> Escalation:
         terminals = self._settings.escalation_terminals
@@ -165,7 +169,11 @@ class Auditor:
     def _reading(self, query: str, wait: float | None, timeout: float = 0) -> Iterator[Reading]:
         settings, caught_up = self._settings, None
         if wait is not None:
-            caught_up = bool(wait_until_projected(settings, self._graph, timeout=wait))
+            deadline = time.monotonic() + wait
+            fresh = wait_until_projected(settings, self._graph, timeout=wait)
+            if (caught_up := bool(fresh)) and fresh and settings.log.ours:
+                past = standby_of(settings, self._graph)
+                await_sealer(past, fresh.through, deadline - time.monotonic())
         with (
             metrics.QUERY_SECONDS.labels(query).time(),
             begin(settings, self._graph, self.tenant, timeout or settings.query_timeout) as read,

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from pipeline.audit.amendments import Amendment
 from pipeline.changes.times import to_datetime, to_microseconds
 from pipeline.limits import ID_CHARACTERS
 from pipeline.record.statuses import Result
@@ -23,13 +24,22 @@ DEPTH = 20
 MAX_EDGES = 50_000
 MAX_BRANCHES = 1_000
 MAX_TEXT = 2_000
-MAX_LETTERS = 100
+MAX_LETTERS = MAX_AMENDMENTS = 100
 MAX_PATH = 1_000
 
 QueryType = Literal["lineage_trace", "decision_explanation", "policy_audit", "run_summary"]
 Direction = Literal["upstream", "downstream", "both"]
 Limit = Literal[
-    "depth", "edges", "nodes", "branches", "text", "dead_letters", "flows", "page", "paths"
+    "depth",
+    "edges",
+    "nodes",
+    "branches",
+    "text",
+    "dead_letters",
+    "flows",
+    "page",
+    "paths",
+    "amendments",
 ]
 Bound = Literal["flow", "workflow", "time"]
 Evidence = Literal["declared", "observed", "inferred"]
@@ -46,6 +56,7 @@ LIMIT_MEANINGS: dict[Limit, str] = {
     "flows": "there are earlier flows",
     "page": "there is a further page",
     "paths": f"a path of over {MAX_PATH:,} outcomes is shown without its middle",
+    "amendments": f"only {MAX_AMENDMENTS} amendments are listed",
 }
 
 Id = Annotated[str, StringConstraints(min_length=1, max_length=ID_CHARACTERS)]
@@ -198,6 +209,11 @@ class Honest(BaseModel):
     caught_up: bool | None = Field(None, description="Whether a wait ended in time, if asked for.")
     truncated_by: list[Limit] = []
     dead_letters: list[OpenLetter] = []
+    amendments: list[Amendment] | None = Field(
+        [],
+        description="Its rows that were changed or deleted afterwards, where history is kept. "
+        "Null if Postgres could not be asked.",
+    )
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -218,6 +234,11 @@ class Honest(BaseModel):
         said += [f"Truncated: {LIMIT_MEANINGS[limit]}." for limit in self.truncated_by]
         if self.dead_letters:
             said.append(f"Missing: {plural(len(self.dead_letters), 'row')} with a dead letter.")
+        if self.amendments is None:
+            said.append("Whether rows were amended is unknown: Postgres could not be asked.")
+        for one in self.amendments or ():
+            known = ", and acknowledged" * one.acknowledged
+            said.append(f"Amended at {moment(one.at)}{known}: {one.reason}")
         return said
 
 

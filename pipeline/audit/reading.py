@@ -1,16 +1,19 @@
 """One answer in the making: its transaction, and how far it can be trusted."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, LiteralString
+from weakref import WeakKeyDictionary
 
 from neo4j import Transaction
+from psycopg import sql
 from psycopg.errors import QueryCanceled
 
-from pipeline.audit.contract import MAX_LETTERS, Honest, Limit, OpenLetter
+from pipeline.audit.amendments import Amendment
+from pipeline.audit.contract import MAX_AMENDMENTS, MAX_LETTERS, Honest, Limit, OpenLetter
 from pipeline.audit.flow.store import Store
 from pipeline.bookkeeping import letters
 from pipeline.bookkeeping.freshness import reading_fresh
@@ -18,25 +21,29 @@ from pipeline.bookkeeping.letter_states import LetterStates
 from pipeline.bookkeeping.letters import Letter
 from pipeline.errors import NotFound, PipelineError
 from pipeline.graph.connection import Graph, TooMuch, scalar
+from pipeline.postgres import history
 from pipeline.postgres.connection import Connection, connect
 from pipeline.postgres.payloads import Payloads
+from pipeline.postgres.standby import Standby
 from pipeline.projections.configuration import mapping_of
 from pipeline.projections.lineage import LINKS, OUTCOMES
 from pipeline.settings import Settings
+from pipeline.text import moment
 
 _LETTERS_READ = 10_000
+_STANDBYS: WeakKeyDictionary[Graph, dict[object, Standby]] = WeakKeyDictionary()
 
 
 class Reading:
     def __init__(
-        self, settings: Settings, tx: Transaction, honest: Honest, ends: ExitStack
+        self, settings: Settings, tx: Transaction, honest: Honest, ends: ExitStack, past: Standby
     ) -> None:
         self.settings, self.tx, self.honest = settings, tx, honest
         self.tenant = honest.tenant_id
         self.store = self.new_store()
         self.letters: list[Letter] = []  # the answer lists only the first
         self.began = datetime.now(UTC)
-        self._ends = ends
+        self._ends, self._past = ends, past
 
     def new_store(self, warm: Store | None = None) -> Store:
         """A question about many flows takes one for each batch, so that memory stays flat."""
@@ -93,6 +100,31 @@ class Reading:
         """A letter does not say of what time or source its row was."""
         self.note_letters(tables=[OUTCOMES.name, LINKS.name])
 
+    def note_amendments(self, flows: Iterable[str | None] = (), ids: Collection[str] = ()) -> None:
+        self._note_amendments(partial(history.concerning, [*flows], ids))
+
+    def note_amendments_in(self, since: datetime | None, until: datetime | None) -> None:
+        self._note_amendments(partial(history.during, since, until))
+
+    def _note_amendments(self, where: Callable[[], sql.Composable]) -> None:
+        """An answer needs no Postgres, and so goes on without."""
+        if not (self.settings.log.ours and self.settings.postgres_url):
+            return
+        try:
+            found = self._past.read(
+                lambda postgres: history.amendments(
+                    postgres, self.tenant, where, MAX_AMENDMENTS + 1
+                )
+            )
+        except PipelineError:
+            self.honest.amendments = None
+            return
+        self.honest.amendments = [
+            Amendment.model_validate_json(body).model_copy(update={"acknowledged": acknowledged})
+            for body, acknowledged in found[:MAX_AMENDMENTS]
+        ]
+        self.cut("amendments", len(found) > MAX_AMENDMENTS)
+
     def missing(self, what: str) -> NotFound:
         hint = "If it is new, ask again and wait."
         if self.is_filling:
@@ -100,6 +132,8 @@ class Reading:
         if self.honest.dead_letters:
             letter = self.honest.dead_letters[0]
             hint = f"A row of it could not be projected: {letter.reason} (dead letter {letter.id})"
+        for one in (self.honest.amendments or [])[:1]:
+            hint = f"It was amended at {moment(one.at)}: {one.reason} See `lineage history verify`."
         return NotFound(f"The tenant {self.tenant} has no {what}. {hint}")
 
     def _undismissed(self, found: list[Letter]) -> list[Letter]:
@@ -119,6 +153,12 @@ def _in_time() -> Iterator[None]:
         raise TooMuch("A search of the payloads ran out of time.") from error
 
 
+def standby_of(settings: Settings, graph: Graph) -> Standby:
+    """An auditor lives for one request, so its connection goes with the graph's."""
+    own = _STANDBYS.setdefault(graph, {})
+    return own.setdefault(settings.postgres_url, Standby(settings))
+
+
 @contextmanager
 def begin(settings: Settings, graph: Graph, tenant: str, timeout: float) -> Iterator[Reading]:
     with reading_fresh(graph, timeout) as (freshness, tx), ExitStack() as ends:
@@ -127,4 +167,4 @@ def begin(settings: Settings, graph: Graph, tenant: str, timeout: float) -> Iter
             complete_through=freshness.complete_through,
             read_through=freshness.read_through,
         )
-        yield Reading(settings, tx, honest, ends)
+        yield Reading(settings, tx, honest, ends, standby_of(settings, graph))

@@ -39,6 +39,8 @@ class Change:
     doubtful: Sequence[str] = ()  # the values in `after` that may stand for NULL
     key_columns: int = 0  # of a delete in external topics: how many its record's key has
     cut: bool = False  # our connector may have cut a text in it
+    lsn: int | None = None
+    transaction: int | None = None
 
 
 class Passed(NamedTuple):
@@ -140,9 +142,12 @@ class Decoder:
         if operation == "snapshot" and source.get("snapshot") != "incremental":
             snapshot = _integer(source.get("lsn")) or 1
         committed = _integer(source.get("ts_us")) or _older_time(source)
-        version = source.get("version")
+        version, lsn = source.get("version"), _integer(source.get("lsn"))
         return Change(
-            table.name, operation, before, after, committed, snapshot, version, doubtful, cut=cut
+            *(table.name, operation, before, after, committed, snapshot, version, doubtful),
+            cut=cut,
+            lsn=lsn,
+            transaction=_integer(source.get("txId")),
         )
 
     def _table(self, schema: object, name: object, topic: str) -> TableMapping | None:

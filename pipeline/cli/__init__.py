@@ -15,12 +15,14 @@ from pipeline.cli import (
     doctor,
     forget,
     grow,
+    history,
     importing,
     init,
     local,
     mcp,
     recover,
     replay,
+    retention,
     run,
     serve,
     setup,
@@ -51,7 +53,7 @@ _PANELS: dict[str, list[Callable[..., None] | typer.Typer]] = {
     "Ask": [trace.trace, check.check, audit.app],
     "Prove, mend and erase": [
         *(verify.verify, verify.rebuild, replay.replay, recover.recover),
-        *(forget.forget, dlq.app),
+        *(history.app, retention.app, forget.forget, dlq.app),
     ],
 }
 for panel, commands in _PANELS.items():

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Annotated, Any, BinaryIO, TypeVar, cast
 
 import typer
 
@@ -97,6 +97,7 @@ def deliver(
     strict: bool = False,
 ) -> None:
     from pipeline.audit.exports import exports_of
+    from pipeline.telemetry.access import log_access
 
     exports = exports_of(type(answer))
     name = "json" if as_json else format_.value
@@ -113,36 +114,42 @@ def deliver(
         say_json(answer)
     else:
         write(exports[cast(Any, name)].write(answer), output)
+        flow = getattr(answer, "correlation_id", None)
+        log_access("export", answer.tenant_id, of=type(answer).__name__, flow=flow, format=name)
     if answer.is_finding(strict=strict):
         raise typer.Exit(FINDING)
 
 
-def write(text: str | bytes, output: Path | None) -> None:
+def write(text: str, output: Path | None) -> None:
     if output is None:
         typer.echo(text, nl=False)
         return
+    with writing(output) as file:
+        file.write(text.encode())
+
+
+@contextmanager
+def writing(output: Path) -> Iterator[BinaryIO]:
+    """An earlier file stays until the new one is whole. A pipe or a device has none."""
     try:
-        _replace(output, text.encode() if isinstance(text, str) else text)
+        is_file = output.is_file() or not output.exists()
+        path = output.resolve() if is_file else output
+        with TemporaryDirectory(prefix=".lineage-", dir=path.parent if is_file else None) as folder:
+            new = Path(folder, "new")
+            with new.open("w+b") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if is_file:
+                if path.exists():
+                    shutil.copymode(path, new)
+                new.replace(path)
+            else:
+                with new.open("rb") as whole, path.open("wb") as device:
+                    shutil.copyfileobj(whole, device)
     except OSError as error:
         raise CannotRun(f"{output} cannot be written: {error.strerror}.") from None
     note(f"Wrote {output}.")
-
-
-def _replace(path: Path, data: bytes) -> None:
-    """An earlier file stays until the new one is whole. A pipe or a device has none."""
-    if path.exists() and not path.is_file():
-        path.write_bytes(data)
-        return
-    path = path.resolve()
-    with TemporaryDirectory(prefix=".lineage-", dir=path.parent) as folder:
-        new = Path(folder, "new")
-        with new.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, new)
-        new.replace(path)
 
 
 def show_caveats(answer: "Honest") -> None:

@@ -31,10 +31,15 @@ def identifier(value: str | None) -> str | None:
     return text(value)
 
 
+def _reason(value: str) -> str | None:
+    return identifier(value.strip())
+
+
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask first.")]
 OnlyTenant = Annotated[str | None, typer.Option(callback=text, help="Only this tenant.")]
 Tenant = Annotated[str, typer.Option(callback=identifier, help="The tenant.")]
+Reason = Annotated[str, typer.Option(callback=_reason, help="Why. History keeps it.")]
 MetricsPort = Annotated[int | None, typer.Option(help="The port for Prometheus; 0 turns it off.")]
 Timeout = Annotated[
     float | None, typer.Option(min=0, help="Give up after this many seconds, with exit status 1.")

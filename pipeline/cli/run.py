@@ -18,7 +18,9 @@ def run(
     timeout: options.Timeout = None,
     metrics_port: options.MetricsPort = None,
 ) -> None:
-    """Project changes into the graph, as a member of the consumer group, and watch them."""
+    """Project changes into the graph, as a member of the consumer group; watch and seal them."""
+    from pipeline.evidence.history.waiting import catch_up
+    from pipeline.evidence.upkeep import upkeep
     from pipeline.telemetry.logs import log
     from pipeline.webhooks.watcher import watching
     from pipeline.worker.run.supervisor import run
@@ -28,8 +30,11 @@ def run(
     with (
         options.service(metrics_port=metrics_port) as settings,
         nullcontext() if until_caught_up else watching(settings),
+        nullcontext() if until_caught_up else upkeep(settings),
     ):
         done = run(settings, workers=workers, until_caught_up=until_caught_up, timeout=timeout)
+        if done and until_caught_up and settings.log.ours and (why := catch_up(settings)):
+            log.warning("history has not caught up", why=why)
     if not done:
         log.error("Stopped before the graph had caught up. See `lineage status`.")
         raise typer.Exit(FINDING)

@@ -23,6 +23,13 @@ def setup(
     dimensions: Annotated[
         int | None, typer.Option(min=1, max=4096, help="Of memory's vectors; 384 by default.")
     ] = None,
+    history: Annotated[
+        bool | None,
+        typer.Option(
+            "--history/--no-history",
+            help="Keep every version of the rows. At first it is on unless a table is adopted.",
+        ),
+    ] = None,
 ) -> None:
     """Create or adopt the tables, topics, connector and graph schema. Safe to repeat."""
     from pipeline.admin.doctor import losses
@@ -33,7 +40,9 @@ def setup(
     if not dry_run:
         losses.require_none(settings)
     run = provision.plan if dry_run else provision.setup
-    done = run(settings, partitions=partitions, memory=memory, dimensions=dimensions)
+    done = run(
+        settings, partitions=partitions, memory=memory, dimensions=dimensions, history=history
+    )
     for line in "\n".join(f"warning: {warning}" for warning in done.warnings).splitlines():
         note(line)
     if as_json:

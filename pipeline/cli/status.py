@@ -55,6 +55,10 @@ def _show(found: "Status") -> None:
         "pending repairs": found.pending_repairs,
         "self-check": _self_check(found),
     }
+    if kept := found.history:
+        said = [f"sealed through {moment(kept.sealed_through)}"]
+        said += ["comparing the rows with it"] * bool(kept.survey and kept.sealing)
+        facts["history"] = ", ".join(said + ["not being sealed"] * (not kept.sealing))
     if any(p.place for p in found.partitions):
         facts["Kafka read through"] = moment(found.read_through)
     else:

@@ -38,6 +38,7 @@ def create(
 ) -> None:
     """Print a new token. Only its hash is kept, so it cannot be shown again."""
     from pipeline.postgres import tokens
+    from pipeline.telemetry.access import log_access
 
     given, settings = role_of(role), options.settings()
     until = options.parse_time(expires, ahead=True) if expires else None
@@ -47,6 +48,7 @@ def create(
         token, secret = tokens.create(
             postgres, settings.name, tenant, given, note=why, expires_at=until
         )
+    log_access("token created", tenant, token.id, role=token.role)
     if as_json:
         say_json(token.model_dump() | {"token": secret})
     else:
@@ -86,6 +88,7 @@ def revoke(
 ) -> None:
     """Make a token useless at once."""
     from pipeline.postgres import tokens
+    from pipeline.telemetry.access import log_access
 
     settings = options.settings()
     with _postgres(settings) as postgres:
@@ -93,6 +96,7 @@ def revoke(
     if token is None:
         note("There is no such token. `lineage token list` shows the ids.")
         raise typer.Exit(FINDING)
+    log_access("token revoked", token.tenant_id, token.id, role=token.role)
     if as_json:
         say_json(token)
     else:

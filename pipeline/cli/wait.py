@@ -9,10 +9,14 @@ def wait(timeout: options.Timeout = None, as_json: options.Json = False) -> None
     """Block until all that Postgres has committed so far is in the graph."""
     from pipeline.bookkeeping.waiting import wait_until_projected
     from pipeline.graph.connection import Graph
+    from pipeline.postgres.history import await_sealer
+    from pipeline.postgres.standby import Standby
 
     settings = options.settings()
     with Graph(settings) as graph:
         freshness = wait_until_projected(settings, graph, timeout=timeout)
+    if freshness and settings.log.ours:
+        await_sealer(Standby(settings), freshness.through, timeout)
     through = freshness.complete_through if freshness else None
     read = freshness.read_through if freshness else None
     if as_json:

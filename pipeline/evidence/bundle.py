@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from importlib.metadata import version
-from typing import get_args
+from typing import IO, get_args
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -15,8 +14,9 @@ from pipeline.audit.flow.store import PARENT_OF
 from pipeline.bookkeeping.waiting import wait_until_projected
 from pipeline.errors import BadRecord, CannotRun, TryLater
 from pipeline.evidence import archive, flow_rows, report
-from pipeline.evidence.archive import Manifest
+from pipeline.evidence.archive import FlowManifest
 from pipeline.evidence.flow_rows import FlowRows
+from pipeline.evidence.history import waiting
 from pipeline.evidence.scopes import Scope
 from pipeline.graph import stored
 from pipeline.graph.connection import Graph
@@ -33,28 +33,36 @@ _WHOLE = Options(depth=10_000)
 
 
 def make(
-    settings: Settings, tenant: str, flow: str, key: Ed25519PrivateKey, wait: float = 60
-) -> tuple[Manifest, bytes]:
+    settings: Settings, tenant: str, flow: str, key: Ed25519PrivateKey, file: IO[bytes], wait: float
+) -> FlowManifest:
     """Raises NotFound if the tenant has no such flow."""
     with Graph(settings) as graph, open_sides(settings, mapping_of(settings), graph) as sides:
         answers, found = _at_rest(sides, Scope(tenant, flow), wait)
     trace, fresh = answers[0], [answer.complete_through for answer in answers]
-    manifest = Manifest(
+    manifest = FlowManifest(
         tenant_id=tenant,
         correlation_id=flow,
         created_at=datetime.now(UTC),
         complete_through=min(filter(None, fresh)) if all(fresh) else None,
         truncated_by=sorted({limit for answer in answers for limit in answer.truncated_by}),
         rows={table: len(own) for table, own in found.items()},
-        software=f"lineage-pipeline {version('lineage-pipeline')}",
+        amendments=max(len(answer.amendments or ()) for answer in answers),
     )
     files = {
-        "report.html": report.write(manifest, answers).encode(),
+        "report.html": report.of_flow(manifest, answers).encode(),
         "flow.svg": to_svg(trace).encode(),
         **{f"answers/{a.query_type}.json": a.model_dump_json(indent=2).encode() for a in answers},
         **flow_rows.to_files(found),
     }
-    return manifest, archive.pack(manifest, files, key)
+    if sum(map(len, files.values())) > archive.MOST_BYTES:
+        raise CannotRun(
+            f"This flow's bundle would be over the limit of {archive.MOST_BYTES:,} bytes."
+        )
+    packer = archive.Packer(file)
+    for name, data in files.items():
+        packer.add(name, [data])
+    packer.seal(manifest, key)
+    return manifest
 
 
 def _at_rest(sides: Sides, scope: Scope, wait: float) -> tuple[list[AnyAnswer], FlowRows]:
@@ -65,6 +73,8 @@ def _at_rest(sides: Sides, scope: Scope, wait: float) -> tuple[list[AnyAnswer], 
         before = flow_rows.read(sides, scope, named)
         if not wait_until_projected(sides.settings, sides.graph, timeout=wait):
             raise TryLater("The graph did not catch up in time. See `lineage status`, or --wait.")
+        if sides.settings.log.ours:  # so that the answers say what was amended
+            waiting.catch_up(sides.settings)
         requests = (
             AuditRequest(query_type=kind, correlation_id=flow) for kind in get_args(QueryType)
         )

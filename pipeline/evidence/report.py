@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
+from pipeline.audit.across.violations import Violations
 from pipeline.audit.auditor import AnyAnswer
 from pipeline.audit.exports.pictures import to_svg
 from pipeline.audit.flow.policy import PolicyAudit
 from pipeline.audit.flow.summary import RunSummary
 from pipeline.audit.flow.trace import Trace
-from pipeline.evidence.archive import Manifest
-from pipeline.text import moment, plain
+from pipeline.evidence.archive import FlowManifest, PeriodManifest
+from pipeline.evidence.history.report import Account
+from pipeline.text import moment, period, plain, plural
 
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
@@ -23,7 +25,35 @@ _CAUTION = (
 )
 
 
-def write(manifest: Manifest, answers: Sequence[AnyAnswer]) -> str:
+def of_period(manifest: PeriodManifest, judged: Violations, history: Account) -> str:
+    title = f"{manifest.tenant_id}, {period(manifest.since, manifest.until)}"
+    said = [
+        _CAUTION,
+        f"Made: {moment(manifest.created_at)}, with {plural(sum(manifest.rows.values()), 'row')}.",
+        *judged.caveats(),
+    ]
+    broken = [(moment(v.created_at), v.correlation_id, v.rule, v.reason) for v in judged.violations]
+    found = [(moment(one.at), one.correlation_id, one.reason) for one in history.findings]
+    erased = [(moment(one.at), one.of, one.rows) for one in history.erasures]
+    parts = [_HEAD, _tag("title", title), _tag("h1", title), *(_tag("p", line) for line in said)]
+    parts += [
+        _tag("h2", _counted("Violations", manifest.violations, len(broken))),
+        _table(("At", "Flow", "Rule", "Why"), broken),
+        _table(("In doubt", "What would settle it"), [(d.reason, d.remedy) for d in judged.doubts]),
+        _tag(
+            "h2", _counted("Findings in all of the tenant's history", manifest.findings, len(found))
+        ),
+        _table(("At", "Flow", "What"), found),
+        _table(("Erased at", "Of", "Rows"), erased),
+    ]
+    return "\n".join(parts)
+
+
+def _counted(title: str, count: int, shown: int) -> str:
+    return f"{title}: {count:,}" + f", of which the first {shown:,}" * (shown < count)
+
+
+def of_flow(manifest: FlowManifest, answers: Sequence[AnyAnswer]) -> str:
     title = f"The flow {manifest.correlation_id} of {manifest.tenant_id}"
     caveats = dict.fromkeys(line for answer in answers for line in answer.caveats())
     parts = [_HEAD, _tag("title", title), _tag("h1", title), _tag("p", _CAUTION)]

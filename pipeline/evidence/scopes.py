@@ -35,6 +35,8 @@ class Scope:
     flow: str | None = None
     before: datetime | None = None
     user: str | None = None
+    is_expiry: bool = False
+    spared: frozenset[str] = frozenset()  # flows that stay, however old they are
 
     @property
     def whole(self) -> bool:
@@ -76,6 +78,9 @@ class Scope:
             if not (earlier := self._earlier(outcomes)):
                 raise CannotRun(f"{outcomes.label} has no timestamp column for created_at.")
             parts += [earlier, *self._with_its_flow(outcomes)]
+            if self.spared:
+                held = among(outcomes, "correlation_id", self.spared)
+                parts.append(sql.SQL("({}) IS NOT TRUE").format(held))
         return self.of_tenant(outcomes, *parts)
 
     def links(
@@ -95,7 +100,7 @@ class Scope:
         ends = (links.as_text(end) for end in ("source_id", "target_id"))
         found: list[sql.Composable] = [sql.SQL("{} IN ({})").format(end, chosen) for end in ends]
         own = [self._earlier(links)] * (self.before is not None)
-        own += [self._in_flow(links)] * (self.flow is not None)
+        own += [self._in_flow(links, self.flow)] if self.flow is not None else []
         if all(own):
             found.append(sql.SQL(" AND ").join(filter(None, own)))
         if self.before is not None:
@@ -103,6 +108,8 @@ class Scope:
                 self._without_row(outcomes, links, end) for end in ("target_id", "source_id")
             ]
             found[0] = sql.SQL(" AND ").join([found[0], lacking[0]])
+            if self.spared and (held := self._in_flow(links, *self.spared)):
+                lacking.append(sql.SQL("({}) IS NOT TRUE").format(held))
             found[2:] = [sql.SQL(" AND ").join([one, *lacking]) for one in found[2:]]
         return self._between_outcomes(links, found, misfits)
 
@@ -128,16 +135,17 @@ class Scope:
         """Half a flow would give false answers, so one that went on, or may have, stays whole."""
         if "correlation_id" not in outcomes.types:
             return []
+        flow = outcomes.as_text("correlation_id")
+        return [_absent(flow, flow, outcomes, self.of_tenant(outcomes, self.young(outcomes)))]
+
+    def young(self, outcomes: SourceTable) -> sql.Composable:
+        """Those that are not known to have begun and ended before."""
         old = [self._earlier(outcomes) or sql.SQL("false")]
         if outcomes.types.get("ended_at") in ("timestamptz", "timestamp"):
             old.append(
                 sql.SQL("coalesce({} < {}, true)").format(outcomes.column("ended_at"), self.before)
             )
-        flow, young = (
-            outcomes.as_text("correlation_id"),
-            sql.SQL("({}) IS NOT TRUE").format(sql.SQL(" AND ").join(old)),
-        )
-        return [_absent(flow, flow, outcomes, self.of_tenant(outcomes, young))]
+        return sql.SQL("({}) IS NOT TRUE").format(sql.SQL(" AND ").join(old))
 
     def _without_row(self, outcomes: SourceTable, links: SourceTable, end: str) -> sql.Composable:
         own = outcomes.as_text("outcome_id")
@@ -148,10 +156,11 @@ class Scope:
             return None
         return sql.SQL("{} < {}").format(source.column("created_at"), self.before)
 
-    def _in_flow(self, links: SourceTable) -> sql.Composable | None:
+    def _in_flow(self, links: SourceTable, *flows: str) -> sql.Composable | None:
         if links.types.get("context") not in ("json", "jsonb"):
             return None
-        return sql.SQL("{} ->> 'correlation_id' = {}").format(links.column("context"), self.flow)
+        in_one = sql.SQL("{} ->> 'correlation_id' = ANY ({}::text[])")
+        return in_one.format(links.column("context"), [*flows])
 
 
 def _absent(

@@ -3,7 +3,7 @@
 import hashlib
 from contextlib import suppress
 
-from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
@@ -13,14 +13,14 @@ from pipeline.settings.secret_files import read_secret
 _UNREADABLE = ValueError, TypeError, UnsupportedAlgorithm
 
 
-def private_key(path: str) -> Ed25519PrivateKey:
-    text = _text("--key", path)
+def private_key(path: str, setting: str = "--key") -> Ed25519PrivateKey:
+    text = _text(setting, path)
     for load in serialization.load_pem_private_key, serialization.load_ssh_private_key:
         with suppress(*_UNREADABLE):
             if isinstance(key := load(text, None), Ed25519PrivateKey):
                 return key
     raise CannotRun(
-        "--key must name an Ed25519 private key without a passphrase. To make one, run: "
+        f"{setting} must name an Ed25519 private key without a passphrase. To make one, run: "
         "openssl genpkey -algorithm ed25519 -out signing.pem"
     )
 
@@ -35,6 +35,14 @@ def public_key(path: str) -> Ed25519PublicKey:
         "--public-key must name an Ed25519 public key. The signer gets it from: "
         "openssl pkey -in signing.pem -pubout"
     )
+
+
+def is_signed(key: Ed25519PublicKey, signature: bytes, data: bytes) -> bool:
+    try:
+        key.verify(signature, data)
+    except InvalidSignature:
+        return False
+    return True
 
 
 def fingerprint(key: Ed25519PublicKey) -> str:

@@ -8,7 +8,7 @@ from psycopg import sql
 from pipeline.changes.mapping import ColumnMapping
 from pipeline.changes.marks import MARKS, Repair
 from pipeline.errors import CannotRun
-from pipeline.postgres import catalog, marks, pooler, shapes
+from pipeline.postgres import catalog, history, marks, pooler, shapes
 from pipeline.postgres.catalog import SCHEMA
 from pipeline.postgres.connection import Connection, scalar
 from pipeline.projections import OPTIONAL, TABLES
@@ -34,6 +34,7 @@ def plan(
     mapping: ColumnMapping,
     partitions: int,
     wanted: Installed | None = None,
+    keeps_history: bool | None = None,
 ) -> Plan:
     """Reads only. Raises CannotRun for a server or a table that cannot work.
 
@@ -81,6 +82,9 @@ def plan(
         steps.append(marks.watch_statement(settings.name, watched))
         repair = Repair(reason="setup had to change Postgres").model_dump_json()
         steps.append(sql.SQL("SELECT lineage.stamp({}, {});").format(settings.name, repair))
+    kept = history.state(connection)
+    if keeps_history not in (None, kept and kept.is_on):
+        steps.append(history.switch_statement(bool(keeps_history)))
     return Plan([step.as_string(connection) for step in steps], schemas, captured)
 
 
@@ -90,13 +94,14 @@ def apply(
     mapping: ColumnMapping,
     partitions: int,
     wanted: Installed | None = None,
+    keeps_history: bool | None = None,
 ) -> Plan:
     """Plan and apply in one transaction, one caller at a time."""
     with connection.transaction():
         connection.execute("SELECT pg_advisory_xact_lock(%s)", (_SETUP_LOCK,))
         # ALTER TABLE waits for an exclusive lock, and every writer would queue behind it.
         connection.execute("SET LOCAL lock_timeout = '5s'")
-        planned = plan(connection, settings, mapping, partitions, wanted)
+        planned = plan(connection, settings, mapping, partitions, wanted, keeps_history)
         for statement in planned.statements:
             connection.execute(statement.encode())
     return planned

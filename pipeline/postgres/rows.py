@@ -1,6 +1,6 @@
 """Reads rows as Debezium would give them, a few at a time, so that memory stays flat."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import repeat
 from typing import Any
@@ -17,7 +17,10 @@ from pipeline.postgres.fitting import JSON
 from pipeline.postgres.partitions import with_partitions
 from pipeline.postgres.source import SourceTable
 
+More = Mapping[str, sql.Composable]  # further values to select, by name
+
 VERSION = "xmin"  # differs between any two versions of a row
+_NO_MORE: More = {}
 _DOUBLE = Unreadable("bad-value", "is the same in several rows")
 _HUGE = Unreadable("too-large", f"is over the limit of {ROW_CHARACTERS:,} characters")
 _ROWS_SEEN, _VALUES_SEEN = 10_000, 30
@@ -25,9 +28,9 @@ _ROWS_AT_ONCE = 50 if psycopg.capabilities.has_stream_chunked() else 1
 
 
 def scan(
-    connection: Connection, source: SourceTable, tenant: str | None = None
+    connection: Connection, source: SourceTable, tenant: str | None = None, more: More = _NO_MORE
 ) -> Generator[Row, None, None]:
-    return _select(connection, source, list(source.their_types), _of_tenant(source, tenant))
+    return _select(connection, source, [*source.their_types], _of_tenant(source, tenant), (), more)
 
 
 def scan_keys(
@@ -50,7 +53,7 @@ def whole(
     """Each row's key, and all its columns as JSON."""
     key = source.as_text(source.table.key[0])
     query = sql.SQL("SELECT {}, to_jsonb(whole_row)::text FROM {} whole_row WHERE {}")
-    return _stream(connection, query.format(key, source.identifier, where))
+    return stream(connection, query.format(key, source.identifier, where))
 
 
 def values_of(
@@ -71,19 +74,22 @@ def values_of(
 
 def delete(
     connection: Connection, source: SourceTable, keys: list[str], where: sql.Composable
-) -> int:
-    """The rows with these keys that meet the condition. Returns how many."""
+) -> list[str]:
+    """The rows with these keys that meet the condition. Returns each key's last column."""
     keyed, given = _keyed(source, keys)
-    query = sql.SQL("DELETE FROM {} WHERE {} AND {}").format(source.identifier, keyed, where)
+    query = sql.SQL("DELETE FROM {} WHERE {} AND {} RETURNING {}").format(
+        source.identifier, keyed, where, source.as_text(source.table.key[-1])
+    )
     with psycopg.RawCursor(connection) as cursor:
-        return cursor.execute(query, given).rowcount
+        return [key for (key,) in cursor.execute(query, given)]
 
 
 def read(
-    connection: Connection, source: SourceTable, keys: Iterable[str]
+    connection: Connection, source: SourceTable, keys: Iterable[str], more: More = _NO_MORE
 ) -> Generator[Row, None, None]:
     """The rows with these keys, each with its VERSION."""
-    found = _select(connection, source, [*source.their_types, VERSION], *_keyed(source, keys))
+    columns = [*source.their_types, VERSION]
+    found = _select(connection, source, columns, *_keyed(source, keys), more)
     return found if source.unique else _marking_doubles(source, found)
 
 
@@ -147,14 +153,15 @@ def _select(
     columns: list[str],
     where: sql.Composable,
     parameters: Sequence[object] = (),
+    more: More = _NO_MORE,
 ) -> Generator[Row, None, None]:
     lists = [name for name in columns if source.their_types.get(name, "").startswith("_")]
-    selected = (_bounded(source, name) for name in columns)
+    selected = [*(_bounded(source, name) for name in columns), *more.values()]
     query = sql.SQL("SELECT {} FROM {} WHERE {}").format(
         sql.SQL(", ").join(selected), source.identifier, where
     )
-    with closing(_stream(connection, query, parameters)) as values:
-        found: Iterator[Row] = map(dict, map(zip, repeat(columns), values))
+    with closing(stream(connection, query, parameters)) as values:
+        found: Iterator[Row] = map(dict, map(zip, repeat([*columns, *more]), values))
         if source.mapping.plain and not lists:
             yield from found
             return
@@ -177,9 +184,9 @@ def _bounded(source: SourceTable, name: str) -> sql.Composable:
     return sql.SQL("{}::text").format(column)
 
 
-def _stream(
+def stream(
     connection: Connection,
-    query: sql.Composed,
+    query: sql.Composed | sql.SQL,
     parameters: Sequence[object] = (),
 ) -> Generator[tuple[Any, ...], None, None]:
     with psycopg.RawCursor(connection) as cursor:

@@ -61,9 +61,9 @@ def revoke(connection: Connection, pipeline: str, id_or_secret: str) -> Token | 
     )
 
 
-def remove_all(connection: Connection, pipeline: str, tenant: str) -> int:
-    query = "DELETE FROM lineage.tokens WHERE pipeline = %s AND tenant_id = %s"
-    return connection.execute(query, (pipeline, tenant)).rowcount
+def remove_all(connection: Connection, pipeline: str, tenant: str) -> list[str]:
+    query = "DELETE FROM lineage.tokens WHERE pipeline = %s AND tenant_id = %s RETURNING id"
+    return [id_ for (id_,) in connection.execute(query, (pipeline, tenant))]
 
 
 def find_active(connection: Connection, pipeline: str, secret: str) -> Token | None:

@@ -16,6 +16,7 @@ from limits.strategies import MovingWindowRateLimiter
 from pipeline.postgres import tokens
 from pipeline.postgres.connection import Connection
 from pipeline.postgres.tokens import Token
+from pipeline.serve.guard import CALLER
 from pipeline.settings import Settings
 from pipeline.settings.roles import Role
 
@@ -38,7 +39,10 @@ class Access:
 
     def bearer(self, request: Request) -> Token:
         address = request.client.host if request.client else ""
-        return self.authorized(request.headers.get("authorization", ""), address)
+        setattr(request.state, CALLER, (None, None))
+        token = self.authorized(request.headers.get("authorization", ""), address)
+        setattr(request.state, CALLER, (token.tenant_id, token.id))
+        return token
 
     def authorized(self, header: str, address: str) -> Token:
         scheme, _, secret = header.partition(" ")

@@ -158,6 +158,8 @@ class Settings(BaseSettings):
     webhooks: Webhooks = Field((), repr=False)
     settling_time: Span = timedelta(seconds=30)
     waiting_time: Span = timedelta(hours=1)  # after which an escalation has waited too long
+    checkpoint_key_file: File = None  # signs the checkpoints that webhooks deliver
+    checkpoint_time: Span = timedelta(hours=1)  # between two of them
 
     mcp_tool_policy: Names = frozenset()
     mcp_tenant: str | None = None

@@ -15,6 +15,7 @@ from pipeline.settings.secret_files import read_secret
 from pipeline.text import read_span
 
 Event = Literal["violation", "failure", "waiting"]
+Sent = Literal[Event, "checkpoint"]
 ALL_TENANTS = "*"
 _KEY_BYTES = 24  # the least that Standard Webhooks allows
 
@@ -48,7 +49,7 @@ class Webhook(BaseModel):
     secret: SecretStr | None = None
     secret_file: str | None = None
     tenants: Annotated[tuple[str, ...], BeforeValidator(as_list), Field(min_length=1)]
-    events: Annotated[tuple[Event, ...], BeforeValidator(as_list), Field(min_length=1)] = get_args(
+    events: Annotated[tuple[Sent, ...], BeforeValidator(as_list), Field(min_length=1)] = get_args(
         Event
     )
 

@@ -35,7 +35,10 @@ class Follower:
         first = cluster.offsets_at(numbers, int(since.timestamp() * 1000))
         self.offsets: dict[str, int] = {}
         self.skipped = 0  # records that left Kafka unread
+        # Whether it reads from `since` although it had a place: in another topic, or past the end.
+        self.rewound = bool(known) and known.keys().isdisjoint(self._names.values())
         for number, name in enumerate(self._names.values()):
+            self.rewound |= known.get(name, 0) > ends[number]
             offset = known[name] if 0 <= known.get(name, -1) <= ends[number] else first[number]
             self.skipped += max(starts[number] - offset, 0)
             self.offsets[name] = max(offset, starts[number])

@@ -136,6 +136,9 @@ VIOLATIONS = Gauge(
 WATCHED_THROUGH = Reading(
     "lineage_watched_through_timestamp_seconds", "The log has been watched up to this time"
 )
+SEALED_THROUGH = Reading(
+    "lineage_sealed_through_timestamp_seconds", "All that was committed before is in history"
+)
 WEBHOOK_BACKLOG = Gauge(
     "lineage_webhook_backlog", "Messages that are not yet accepted", ["webhook"], registry=COMMAND
 )

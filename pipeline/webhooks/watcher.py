@@ -15,27 +15,24 @@ from psycopg.types.json import Jsonb
 
 from pipeline.bookkeeping.freshness import read_freshness
 from pipeline.bookkeeping.waiting import wait_until_projected
-from pipeline.errors import CannotRun, PipelineError
+from pipeline.errors import CannotRun
 from pipeline.graph.connection import Graph
-from pipeline.postgres.connection import Connection, connect, pooled, scalar, sorted_errors
+from pipeline.postgres import duties
+from pipeline.postgres.connection import Connection, connect, pooled, scalar
 from pipeline.projections.configuration import mapping_of
 from pipeline.settings import Settings
 from pipeline.settings.rules import GOVERNED
 from pipeline.stream.following import Follower, following
 from pipeline.stream.schema_registry import decoder_for
 from pipeline.telemetry import metrics
-from pipeline.telemetry.logs import crash, log
+from pipeline.telemetry.logs import log
 from pipeline.webhooks import findings, outbox, touched
 from pipeline.webhooks.findings import Round
 from pipeline.webhooks.looking import look
 from pipeline.webhooks.sending import Receiver, deliver
 
-_LOCKS = 0x77617463
 _ROUND_SECONDS = 0.2
-_PAUSE = _COUNT_SECONDS = 2
-# Or Postgres would keep the lock of a machine that is gone for two hours.
-_KEEPALIVE = """SET tcp_keepalives_idle = 20; SET tcp_keepalives_interval = 5;
-    SET tcp_keepalives_count = 4; SET tcp_user_timeout = 40000"""
+_COUNT_SECONDS = 2
 _BEGIN = """INSERT INTO lineage.watching (pipeline, began) VALUES (%s, now() - interval '15 min')
     ON CONFLICT DO NOTHING"""
 
@@ -59,40 +56,17 @@ def watching(settings: Settings) -> Iterator[None]:
 
 
 def _watch(settings: Settings, receivers: list[Receiver], stop: threading.Event) -> None:
-    """No trouble of its own stops the workers."""
-    trouble = _Trouble()
+    trouble = duties.Trouble("watching waits", stop)
     while not stop.is_set():
-        with trouble.outlasted(stop), connect(settings) as postgres:
-            postgres.execute(_KEEPALIVE)
-            lock = "SELECT pg_try_advisory_lock(%s, hashtext(%s))"
-            while not scalar(postgres, lock, _LOCKS, settings.name):
+        with trouble.outlasted(), connect(settings) as postgres:
+            while not duties.take(postgres, duties.Duty.WATCHING, settings.name):
                 if stop.wait(1):
                     return
             with _sending(settings, receivers) as news, Graph(settings) as graph:
                 # The outbox is emptied even while Kafka or Neo4j is away.
                 while not stop.is_set() and not postgres.closed:
-                    with trouble.outlasted(stop):
+                    with trouble.outlasted():
                         _Watcher(settings, postgres, graph, news, stop).run()
-
-
-class _Trouble:
-    """Logs each once."""
-
-    def __init__(self) -> None:
-        self._said, self._at = "", 0.0
-
-    @contextmanager
-    def outlasted(self, stop: threading.Event) -> Iterator[None]:
-        try:
-            with sorted_errors():
-                yield
-        except Exception as error:
-            known = isinstance(error, PipelineError)
-            said = str(error) if known else type(error).__name__
-            if said != self._said or time.monotonic() - self._at > 300:
-                self._said, self._at = said, time.monotonic()
-                log.warning("watching waits", **({"why": said} if known else crash(error)))
-            stop.wait(_PAUSE)
 
 
 @contextmanager

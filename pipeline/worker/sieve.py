@@ -5,14 +5,10 @@ writes its rows as Postgres has them now. What changes after that follows in the
 """
 
 import time
-import weakref
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from confluent_kafka import Message
-from psycopg.conninfo import make_conninfo
-from pydantic import SecretStr
 
 from pipeline.bookkeeping import replays
 from pipeline.bookkeeping.checkpoints import Identity
@@ -20,11 +16,12 @@ from pipeline.bookkeeping.letters import Letter
 from pipeline.changes.envelope import Change, Decoder
 from pipeline.changes.mapping import ColumnMapping, Row, extras_of
 from pipeline.changes.marks import Repair
-from pipeline.errors import CannotRun, PipelineError, TryLater
+from pipeline.errors import CannotRun, TryLater
 from pipeline.graph.connection import Graph
 from pipeline.postgres import catalog, erasures, marks, rows
-from pipeline.postgres.connection import Connection, connect, parameters_of
+from pipeline.postgres.connection import Connection
 from pipeline.postgres.source import SourceTable
+from pipeline.postgres.standby import Standby
 from pipeline.projections import ALL_TABLES
 from pipeline.projections.checks import tenant_of
 from pipeline.projections.edits import Edits, Rejection
@@ -56,10 +53,7 @@ class Sieve:
         self._identity = identity
         self._decoder = decoder
         self._erased_at: int | None = None
-        self._trouble: tuple[float, PipelineError] | None = None  # with when to try again
-        self._connection: Connection | None = None
-        self._closing = ExitStack()
-        weakref.finalize(self, self._closing.close)
+        self._postgres = Standby(settings)
 
     def doubt(self) -> None:
         """A partition goes on from elsewhere, perhaps from before an erasure a moment ago."""
@@ -97,24 +91,26 @@ class Sieve:
         if oldest is None or any(operation == "snapshot" for _, operation, _ in batch.counts):
             oldest = min(oldest or 2**63, _written_at(batch.records[0]) - _UNDATED)
         if self._erased_at is None or time.time_ns() // 1000 - oldest > _LIVE:
-            with self._postgres() as postgres:
-                self._erased_at = erasures.latest(postgres)
+            self._erased_at = self._postgres.read(erasures.latest)
         return self._erased_at > 0 and oldest <= self._erased_at
 
     def _read(self, batch: Batch, keys: dict[str, set[str]]) -> Present:
         young = time.time_ns() // 1000 - _written_at(batch.records[-1]) < _VISIBLE
-        present: Present = {}
-        with self._postgres() as postgres:
-            tables = self._tables(postgres)
-        for name in keys.keys() & tables.keys():
+        tables = self._postgres.read(self._tables)
+
+        def rows_of(name: str, postgres: Connection) -> dict[str, Row] | None:
             source = tables[name]
-            with self._postgres() as postgres:
-                writers = rows.committing(postgres, source) if young else set()
-                writers = rows.outlast(postgres, source, writers, _COMMIT_SECONDS)
-                found = () if writers else rows.read(postgres, source, keys[name])
-                present[name] = {source.table.key_of(row) or "": row for row in found}
-            if writers:
-                raise TryLater(f"A statement is writing to {source.label}.")
+            writers = rows.committing(postgres, source) if young else set()
+            if rows.outlast(postgres, source, writers, _COMMIT_SECONDS):
+                return None
+            found = rows.read(postgres, source, keys[name])
+            return {source.table.key_of(row) or "": row for row in found}
+
+        present: Present = {}
+        for name in keys.keys() & tables.keys():
+            if (found := self._postgres.read(partial(rows_of, name))) is None:
+                raise TryLater(f"A statement is writing to {tables[name].label}.")
+            present[name] = found
         return present
 
     def _tables(self, postgres: Connection) -> dict[str, SourceTable]:
@@ -124,27 +120,6 @@ class Sieve:
         if self._identity.source not in (None, source):
             raise CannotRun("LINEAGE_POSTGRES_URL names another database than the log is from.")
         return catalog.source_tables(postgres, self._mapping)
-
-    @contextmanager
-    def _postgres(self) -> Iterator[Connection]:
-        """One connection is kept. Failures take at most a tenth of the worker's time."""
-        began = time.monotonic()
-        if self._trouble and began < self._trouble[0]:
-            raise TryLater(str(self._trouble[1]))
-        try:
-            try:
-                if self._connection is None:
-                    opening = connect(_impatient(self._settings))
-                    self._connection = self._closing.enter_context(opening)
-                    self._connection.execute("SET lock_timeout = '1s'")
-                yield self._connection
-            except Exception:
-                with self._closing:  # closes it, and sorts the error
-                    raise
-        except PipelineError as error:
-            now = time.monotonic()
-            self._connection, self._trouble = None, (now + 9 * (now - began), error)
-            raise
 
     def _still_fails(
         self, record: Message, rejection: Rejection, edits: Edits, present: Present
@@ -157,12 +132,6 @@ class Sieve:
             return False
         change, table = self._decoder.read(record), ALL_TABLES[name]
         return isinstance(change, Change) and _alike(table, change.after or {}, present[name][key])
-
-
-def _impatient(settings: Settings) -> Settings:
-    """TCP takes a quarter of an hour to give up on a lost server, and the stream would wait."""
-    given = {"tcp_user_timeout": 5_000} | parameters_of(settings, "postgres_url")
-    return settings.model_copy(update={"postgres_url": SecretStr(make_conninfo("", **given))})
 
 
 def _written_at(record: Message) -> int:

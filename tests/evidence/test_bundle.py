@@ -89,10 +89,10 @@ def test_any_changed_byte_fails_the_check_and_so_does_another_key(files):
     for at in range(len(data)):
         changed = data[:at] + bytes([data[at] ^ (32 if at % 2 else 1)]) + data[at + 1 :]
         with pytest.raises(archive.Forged):
-            archive.unpack(changed, public)
+            archive.unpack(io.BytesIO(changed), public)
     for changed in b"", data[:-1], data + b"0", b"0" + data:
         with pytest.raises(archive.Forged):
-            archive.unpack(changed, public)
+            archive.unpack(io.BytesIO(changed), public)
 
     contents = files.contents()
     for name in contents:
@@ -100,7 +100,7 @@ def test_any_changed_byte_fails_the_check_and_so_does_another_key(files):
             for other, part in contents.items():
                 opened.writestr(other, part + b" " * (other == name))
         with pytest.raises(archive.Forged, match="manifest was" if "manifest" in name else name):
-            archive.unpack(repacked.getvalue(), public)
+            archive.unpack(repacked, public)
 
     own = KEY.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
     files.public.write_bytes(b"\xef\xbb\xbf  " + own + b" me\r\n")

@@ -19,10 +19,12 @@ from pipeline.bookkeeping.checkpoints import Growing, Identity
 from pipeline.bookkeeping.freshness import read_freshness
 from pipeline.changes.marks import Repair
 from pipeline.errors import CannotRun, PipelineError
+from pipeline.evidence.history import waiting
 from pipeline.graph.connection import Graph
 from pipeline.limits import within
 from pipeline.postgres import marks, migrations
 from pipeline.postgres.connection import connect
+from pipeline.postgres.history import State
 from pipeline.postgres.slot import read_slot, slot_trouble
 from pipeline.projections.configuration import mapping_of
 from pipeline.settings import Settings
@@ -106,10 +108,12 @@ def _stop_and_drain(
 ) -> None:
     progress("Waiting for the workers to catch up")
     _drain(settings, graph, cluster, identity)  # most of it, while changes still flow
+    waiting.catch_up(settings)
     progress("Stopping the connector")
     try:
         connector.stop()
         _drain(settings, graph, cluster, identity)
+        _drain_history(settings, graph, cluster)
     except BaseException:
         with suppress(PipelineError):
             connector.resume()
@@ -143,6 +147,20 @@ def _drain(settings: Settings, graph: Graph, cluster: Cluster, identity: Identit
             f"No worker is applying the {unapplied:,} records that have to go first. "
             "Start `lineage run`, or see `lineage status`, and run this again."
         )
+
+
+def _drain_history(settings: Settings, graph: Graph, cluster: Cluster) -> None:
+    """It has to get as far as the workers, or it could meet a row's changes out of order."""
+    topic = cluster.changes().id
+    ends = {f"{topic}:{c.partition}": c.next_offset for _, c in checkpoints.read_all(graph)}
+
+    def reached(state: State) -> bool:
+        is_ours = state.pipeline == settings.name
+        return not is_ours or all(state.offsets.get(at, 0) >= end for at, end in ends.items())
+
+    with connect(settings) as postgres:
+        if why := waiting.until(settings, postgres, reached):
+            raise CannotRun(f"History has to be sealed first. {why}")
 
 
 def _expect(tx: Transaction, cluster: Cluster, old: Identity, partitions: int) -> None:

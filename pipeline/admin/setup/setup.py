@@ -42,11 +42,12 @@ def plan(
     partitions: int | None = None,
     memory: bool = False,
     dimensions: int | None = None,
+    history: bool | None = None,
 ) -> Setup:
     """What `setup` would do. For our own connector it needs no service but Postgres."""
     mapping = mapping_of(settings)
     if not settings.log.ours:
-        _refuse_memory(memory, dimensions)
+        _refuse_ours(memory or dimensions, history)
         identity, labels = external.check(
             settings, mapping, external.cluster_for(settings, partitions)
         )
@@ -54,7 +55,7 @@ def plan(
     with connect(settings) as postgres:
         count = _partitions(_layout(postgres, settings), None, partitions, mapping)
         wanted = families(postgres, memory, dimensions)
-        planned = migrations.plan(postgres, settings, mapping, count, wanted)
+        planned = migrations.plan(postgres, settings, mapping, count, wanted, history)
         config = connector_config(settings, postgres, mapping, planned.schemas, count)
         admitted = credentials.plan(settings, postgres, config, planned.captured)
     return _describe(settings, mapping, count, planned, admitted)
@@ -66,10 +67,11 @@ def setup(
     partitions: int | None = None,
     memory: bool = False,
     dimensions: int | None = None,
+    history: bool | None = None,
 ) -> Setup:
     mapping = mapping_of(settings)
     if not settings.log.ours:
-        _refuse_memory(memory, dimensions)
+        _refuse_ours(memory or dimensions, history)
         cluster = external.cluster_for(settings, partitions)
         identity, labels = external.check(settings, mapping, cluster)
         external.prepare(settings, cluster, identity)
@@ -90,13 +92,13 @@ def setup(
             gone = f"slot {settings.slot}" if topic else f"topic {settings.changes_topic}"
             raise CannotRun(f"The {gone} is gone, and changes with it. Run `lineage recover`.")
         wanted = families(postgres, memory, dimensions)
-        planned = migrations.plan(postgres, settings, mapping, count, wanted)
+        planned = migrations.plan(postgres, settings, mapping, count, wanted, history)
         room, failed = find_room(settings, cluster, connector, count), has_failed(connector)
         config = connector_config(settings, postgres, mapping, planned.schemas, count, room)
         require_dimensions(graph, wanted)
 
         existed = topic is not None and any(cluster.ends(range(count)).values())
-        applied = migrations.apply(postgres, settings, mapping, count, wanted)
+        applied = migrations.apply(postgres, settings, mapping, count, wanted, history)
         # Only this comes later, since a DBA who is asked for grants needs the tables to exist.
         admitted = credentials.admit(settings, postgres, connector, config, applied.captured)
         config = admitted.config
@@ -123,9 +125,11 @@ def setup(
     return _describe(settings, mapping, count, applied, admitted)
 
 
-def _refuse_memory(memory: bool, dimensions: int | None) -> None:
-    if memory or dimensions:
-        raise CannotRun("Memory needs a connector of our own, so it cannot go with LINEAGE_TOPICS.")
+def _refuse_ours(memory: object, history: object) -> None:
+    if what := "Memory" if memory else history and "History":
+        raise CannotRun(
+            f"{what} needs a connector of our own, so it cannot go with LINEAGE_TOPICS."
+        )
 
 
 def _layout(postgres: Connection, settings: Settings) -> marks.Layout | None:

@@ -71,6 +71,7 @@ class _Side:
         members = store.members(Scope(flow), _STEPS)
         if not members:
             reading.note_letters(flow=flow)
+            reading.note_amendments([flow])
             raise reading.missing(f"outcomes in the flow {flow}")
         grounds = Grounds(store, batches.LIMIT)
         grounds.add_flows(members[:_STEPS], are_whole=True)
@@ -103,7 +104,9 @@ def compare(reading: Reading, asked: Pair) -> Comparison:
     ours = _Side(reading, asked.flow)
     other = asked.other or _nearest_good(reading, asked.flow, ours.members)
     theirs = _Side(reading, other)
-    reading.note_letters(flow=asked.flow, outcomes=[*ours.store.nodes, *theirs.store.nodes])
+    nodes = ours.store.nodes | theirs.store.nodes
+    reading.note_letters(flow=asked.flow, outcomes=[*nodes])
+    reading.note_amendments({node.correlation_id for node in nodes.values()}, nodes)
     pairs = [_difference(ours, theirs, *pair) for pair in _paired(ours.steps, theirs.steps)]
     found = [one for one in pairs if one.change != "same"]
 

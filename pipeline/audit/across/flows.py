@@ -96,6 +96,8 @@ def find_flows(reading: Reading, asked: FlowFilter) -> Flows:
         for flow in flows:
             if flow.correlation_id and flow.correlation_id == node.correlation_id:
                 flow.outcome_id = searched
+    lone = [flow.outcome_id for flow in flows if not flow.correlation_id and flow.outcome_id]
+    reading.note_amendments((flow.correlation_id for flow in flows), lone)
     if asked.verdicts:
         rulings.add_verdicts(reading, flows)
     return Flows(**dict(reading.honest), flows=flows, next_cursor=cursor)

@@ -89,6 +89,7 @@ def impact(reading: Reading, asked: Origin) -> Impact:
         affected.append(Affected(**dict(nodes[id_]) | told, agent=agents[id_]))
         reading.cut("paths", path.links >= MAX_PATH)
     reading.cut("text", reading.store.shortened)
+    reading.note_amendments(ids=reached)
     days = Counter(time // _DAY for time, _ in places if time != UNDATED)
     return Impact(
         **page_of(reading, cursor),
@@ -105,6 +106,7 @@ def impact(reading: Reading, asked: Origin) -> Impact:
 def _starts(reading: Reading, asked: Origin) -> Iterator[list[str]]:
     if asked.outcome:
         if (node := reading.store.find(asked.outcome)) is None:
+            reading.note_amendments(ids=[asked.outcome])
             raise reading.missing(f"outcome {asked.outcome}")
         whole = asked.is_all_time  # a placeholder has no time
         yield [node.outcome_id] if whole else _in_period(reading, [node.outcome_id], asked)

@@ -105,6 +105,8 @@ class Page(Honest):
     def extend(self, following: Self) -> None:
         getattr(self, self.listed).extend(getattr(following, self.listed))
         self.next_cursor = following.next_cursor
+        if self.amendments is not None:
+            self.amendments += [a for a in following.amendments or () if a not in self.amendments]
         cuts = [limit for limit in self.truncated_by if limit not in ("page", "flows")]
         self.truncated_by = [*dict.fromkeys(cuts + following.truncated_by)]
 

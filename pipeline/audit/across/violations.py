@@ -77,6 +77,7 @@ class Violations(Page):
 def violations(reading: Reading, asked: Checking) -> Violations:
     reading.settings = settings = _with_only(reading.settings, asked.rule)
     reading.note_all_letters()
+    reading.note_amendments_in(asked.since, asked.until)
     court = Court(reading, governed=asked.rule in (None, GOVERNED))
     parts = scanning.by_time(reading, asked, start=asked.after and asked.after[0])
     found, cursor = asked.page(one for part in parts for one in court.judge(part))

@@ -38,7 +38,7 @@ _COLUMNS = (
 
 
 def to_csv(answer: Answer) -> str:
-    """A line for each outcome, link and dead letter, and then for each sentence."""
+    """A line for each outcome, link, dead letter and amendment, and then for each sentence."""
     said = answer.findings()
     lines: list[dict[str, Any]] = [
         dict(node)
@@ -57,6 +57,10 @@ def to_csv(answer: Answer) -> str:
     lines += [
         {"kind": "dead letter", "id": letter.key, "findings": letter.reason}
         for letter in answer.dead_letters
+    ]
+    lines += [
+        {"kind": "amendment", "id": one.key, "created_at": one.at, "findings": one.reason}
+        for one in answer.amendments or ()
     ]
     lines += [{"kind": "sentence", "findings": sentence} for sentence in answer.told()]
     return _table(answer, _COLUMNS, lines)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from pipeline.audit.contract import Answer, Direction, Node, Options, QueryType
+from pipeline.audit.contract import Answer, Direction, Node, Options, QueryType, TimeRange
 from pipeline.audit.flow import grounds
 from pipeline.audit.flow.explanation import Explanation, explain
 from pipeline.audit.flow.grounds import Grounds
@@ -80,6 +80,7 @@ class Queries:
         node = reading.store.find(id_)
         if node is None:
             reading.note_letters(outcomes=[id_])
+            reading.note_amendments(ids=[id_])
             raise reading.missing(f"outcome {id_}{_within(followed)}")
         if bound := followed.excludes(node):
             raise NotFound(
@@ -99,6 +100,7 @@ class Queries:
         found = self.reading.store.members(self.scope, limit or self.options.max_edges)
         if not found:
             self.reading.note_letters(flow=self.scope.flow)
+            self.reading.note_amendments([self.scope.flow])
             raise self.reading.missing(f"outcomes{_within(self.scope)}")
         return found
 
@@ -137,6 +139,11 @@ class Queries:
         tables = [OUTCOMES.name] if judged and scope.flow is None else []
         outcomes = [*(reading.store.nodes if judged else graph.nodes)]
         reading.note_letters(flow=scope.flow, outcomes=outcomes, tables=tables)
+        if tables:  # nor is it known of a flow that was deleted whole
+            times = scope.time_range or TimeRange()
+            reading.note_amendments_in(times.start, times.end)
+        else:
+            reading.note_amendments({scope.flow, *(n.correlation_id for n in nodes)}, outcomes)
         honest = dict(reading.honest)
         return Answer(
             **honest | {"truncated_by": graph.limits() + honest["truncated_by"]},

@@ -140,6 +140,7 @@ def story(reading: Reading, asked: Viewing, max_edges: int = MAX_EDGES) -> Story
             "relied_on": _relied_on(why),
             "truncated_by": sorted(limits - {"branches"}),
             "dead_letters": audit.dead_letters,
+            "amendments": graph.amendments if asked.all_flows else audit.amendments,
         },
         flow=_about(flow, reading.store, summary, audit),
         verdict=audit.verdict,

@@ -28,6 +28,7 @@ Code = Literal[
     "no_outcomes",
     "placeholder",
     "dead_letter",
+    "amended",
     "cut",
     "freshness",
 ]
@@ -97,6 +98,11 @@ _TEXTS: dict[Code, tuple[str, str]] = {
     "dead_letter": (
         "Rows that may belong here have a dead letter.",
         "Mend the rows that `lineage dlq list` shows.",
+    ),
+    "amended": (
+        "Rows were changed or deleted after they were recorded.",
+        "Read what they said before. If it was right to amend them, say why with "
+        "`lineage history acknowledge`.",
     ),
     "cut": (
         "A limit or the time range cut a flow.",
@@ -171,10 +177,13 @@ def doubts_of(answer: Honest, asked_at: datetime, *, cut: bool, **more: bool) ->
     """Those that hold for an answer as a whole."""
     through = answer.complete_through
     stale = through is None or asked_at - through > STALE
+    amendments, unlisted = answer.amendments or [], "amendments" in answer.truncated_by
+    more_open = not any(one.acknowledged for one in amendments)  # those come last
     holding: dict[Code, bool] = {
         **{cast(Code, code): holds for code, holds in more.items()},
         "dead_letter": bool(answer.dead_letters),
-        "cut": cut or bool({*answer.truncated_by} - {"text", "page", "paths"}),
+        "amended": any(one.casts_doubt for one in amendments) or (more_open and unlisted),
+        "cut": cut or bool({*answer.truncated_by} - {"text", "page", "paths", "amendments"}),
         "freshness": stale or answer.caught_up is False,
     }
     for code, holds in holding.items():

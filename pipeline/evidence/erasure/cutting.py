@@ -9,10 +9,13 @@ from pydantic import BaseModel
 from pipeline.bookkeeping import checkpoints, letters
 from pipeline.bookkeeping.waiting import pass_mark
 from pipeline.changes.envelope import Change
+from pipeline.changes.times import to_microseconds
 from pipeline.errors import BadRecord, CannotRun, TryLater
 from pipeline.evidence.erasure.erased import Erased
+from pipeline.evidence.history import waiting
+from pipeline.evidence.history.erasing import Tombstones
 from pipeline.limits import within
-from pipeline.postgres import marks
+from pipeline.postgres import history, marks
 from pipeline.postgres.slot import confirmed_through, wal_end
 from pipeline.projections.configuration import mapping_of
 from pipeline.reconcile.sides import Progress, Sides
@@ -86,7 +89,15 @@ class Topics:
         if pass_mark(self._settings, self._sides.graph) is None:
             raise TryLater("No worker is catching up.")
         topic = self._settings.changes_topic
-        if before := self._needed(topic, self._holds):
+        before, postgres = self._needed(topic, self._holds), self._sides.postgres
+        tombstones = Tombstones(postgres, self._settings.slot)
+        # A cut ahead of the sealer would be a gap in other tenants' history.
+        if why := waiting.catch_up(self._settings):
+            raise TryLater(f"History has not caught up. {why}")
+        state = history.kept(postgres)
+        if state and state.sealed_through and state.slot == self._settings.slot:
+            tombstones.drop_spent(to_microseconds(state.sealed_through))
+        if before:
             self._await_workers(before)
             self._cutter.cut(topic, before)
         return before

@@ -14,9 +14,14 @@ from pipeline.bookkeeping.letters import Letter
 from pipeline.bookkeeping.waiting import pass_mark
 from pipeline.changes.marks import Repair
 from pipeline.errors import CannotRun
+from pipeline.evidence import retention
 from pipeline.evidence.erasure import findings, spans
 from pipeline.evidence.erasure.cutting import Copies, Topics
 from pipeline.evidence.erasure.erased import Erased, existing
+from pipeline.evidence.erasure.holding import Holding
+from pipeline.evidence.history import waiting
+from pipeline.evidence.history.erasing import Eraser
+from pipeline.evidence.history.versions import Sealed
 from pipeline.evidence.scopes import Scope, among
 from pipeline.graph import stored
 from pipeline.graph.connection import Graph
@@ -32,8 +37,9 @@ from pipeline.reconcile.comparison import chunks
 from pipeline.reconcile.draining import drained
 from pipeline.reconcile.repair import run_repair
 from pipeline.reconcile.rewrite import rewrite
-from pipeline.reconcile.sides import Progress, Sides, no_progress, open_sides
+from pipeline.reconcile.sides import Progress, Sides, Source, no_progress, open_sides, open_source
 from pipeline.settings import Settings
+from pipeline.telemetry.access import log_access
 
 
 class Forgetting(BaseModel):
@@ -59,7 +65,13 @@ class Forgetting(BaseModel):
 def preview(settings: Settings, scope: Scope) -> Forgetting:
     """What would go."""
     with Graph(settings) as graph, open_sides(settings, mapping_of(settings), graph) as sides:
-        return _counted(sides, scope)
+        return _counted(sides, Holding(sides, scope).scope)
+
+
+def count_rows(settings: Settings, scope: Scope) -> int:
+    """Whatever holds them. It needs only Postgres."""
+    with open_source(settings, mapping_of(settings)) as source:
+        return sum(_counted(source, scope).rows.values())
 
 
 def forget(settings: Settings, scope: Scope, progress: Progress = no_progress) -> Forgetting:
@@ -71,8 +83,14 @@ def forget(settings: Settings, scope: Scope, progress: Progress = no_progress) -
                 "This needs the table lineage.erasures. Run `lineage setup`, or apply the SQL "
                 "that `lineage setup --dry-run` prints."
             )
-        result = _counted(sides, scope)
-        erasure = _Erasure(sides, scope, progress)
+        # What is not sealed yet would go unnoticed, whatever was done to it.
+        progress("waiting until all is sealed", 0)
+        waiting.catch_up(settings)
+        holding = Holding(sides, scope)
+        scope, result = holding.scope, _counted(sides, holding.scope)
+        erasure = _Erasure(sides, holding, progress)
+        of, before = erasure.history.of, scope.before and scope.before.isoformat()
+        log_access("erasure", scope.tenant, of=of, flow=scope.flow, before=before, rows=result.rows)
         topics = Topics(sides, erasure.erased, progress)
         erasure.from_postgres()
         caught_up = erasure.from_graph()
@@ -80,6 +98,7 @@ def forget(settings: Settings, scope: Scope, progress: Progress = no_progress) -
             topics.learn()
             if erasure.loose_links():
                 caught_up = erasure.from_graph()
+        erasure.from_history()
         erasure.erased.spare_what_exists(sides)
         findings.erase(sides.postgres, scope, erasure.erased.keys[OUTCOMES.name])
         result.left_in_graph = erasure.left_in_graph
@@ -97,11 +116,12 @@ def forget(settings: Settings, scope: Scope, progress: Progress = no_progress) -
 
 
 class _Erasure:
-    def __init__(self, sides: Sides, scope: Scope, progress: Progress) -> None:
+    def __init__(self, sides: Sides, holding: Holding, progress: Progress) -> None:
         self._sides, self._postgres, self._name = sides, sides.postgres, sides.settings.name
-        self._scope = scope
+        self._holding, self._scope = holding, holding.scope
         self._progress = progress
-        self.erased = Erased(scope)
+        self.erased = Erased(holding.scope)
+        self.history = Eraser(sides.postgres, holding.scope)
         self.loosened: Counter[str] = Counter()
         self.left_in_graph = 0
         self._unlinked: set[str] = set()  # the outcomes whose links have been deleted
@@ -113,10 +133,13 @@ class _Erasure:
         spans.require_rights(postgres, scope)
         findings.require_rights(postgres, scope)
         outcomes = self._sides.tables.get(OUTCOMES.name)
-        spans.erase_user(postgres, scope, outcomes)
+        with postgres.transaction():
+            if (blanked := spans.erase_user(postgres, scope, outcomes)) and outcomes:
+                self.history.payloads(Sealed.of(postgres, outcomes), blanked)
         erasures.note(postgres)
         if scope.whole:  # first, so that no more rows come in
-            tokens.remove_all(postgres, self._name, scope.tenant)
+            for id_ in tokens.remove_all(postgres, self._name, scope.tenant):
+                log_access("token removed", scope.tenant, id_)
             _remove_bridges(self._sides, scope.tenant)
         for source, conditions in _chosen(self._sides, scope):
             # A message refers to the one before, so it can only go with its conversation.
@@ -131,12 +154,21 @@ class _Erasure:
         found = rows.keys_where(postgres, source, where)
         for keys in drained(chunks(table.key_of(row) or "" for row in found)):
             with postgres.transaction():
+                self._holding.require_unchanged()
                 deleted = rows.delete(postgres, source, keys, where)
+                self.history.rows(table.name, deleted)
                 erasures.note(postgres)
             self.erased.keys[table.name].update(keys)
-            self._progress(f"deleting {table.name}", deleted)
-            total += deleted
+            self._progress(f"deleting {table.name}", len(deleted))
+            total += len(deleted)
         return total
+
+    def from_history(self) -> None:
+        self._holding.require_unchanged()
+        self.history.remains(self.erased, self._sides.tables)
+        if self._scope.whole:
+            retention.remove(self._postgres, self._scope.tenant)
+        self.history.finish()
 
     def loose_links(self) -> int:
         """Delete the links of outcomes that Postgres had lost already, and return how many."""
@@ -249,7 +281,7 @@ def _remove_bridges(sides: Sides, tenant: str) -> None:
             sides.postgres.execute(sql.SQL("DELETE {}").format(where))
 
 
-def _chosen(sides: Sides, scope: Scope) -> list[tuple[SourceTable, list[sql.Composable]]]:
+def _chosen(sides: Source, scope: Scope) -> list[tuple[SourceTable, list[sql.Composable]]]:
     """What refers to other rows comes first: links are found by their outcomes."""
     if scope.whole:
         return [(source, [scope.of_tenant(source)]) for source in reversed(sides.tables.values())]
@@ -265,7 +297,7 @@ def _chosen(sides: Sides, scope: Scope) -> list[tuple[SourceTable, list[sql.Comp
     ]
 
 
-def _counted(sides: Sides, scope: Scope) -> Forgetting:
+def _counted(sides: Source, scope: Scope) -> Forgetting:
     found: Counter[str] = Counter()
     for source, conditions in reversed(_chosen(sides, scope)):
         select = sql.SQL("SELECT tableoid, ctid FROM {} WHERE {}")

@@ -27,30 +27,37 @@ def erase(postgres: Connection, scope: Scope, outcomes: SourceTable | None) -> N
             postgres.execute(delete.format(table, sql.SQL(" AND ").join(where)))
 
 
-def count_of_user(postgres: Connection, scope: Scope, outcomes: SourceTable | None) -> int:
-    where = outcomes and _of_user(postgres, scope, outcomes)
-    return _count(postgres, outcomes, where) if outcomes and where else 0
+def count_of_user(
+    postgres: Connection, scope: Scope, outcomes: SourceTable | None, *more: sql.Composable
+) -> int:
+    if outcomes and (where := _of_user(postgres, scope, outcomes)):
+        return _count(postgres, outcomes, sql.SQL(" AND ").join([where, *more]))
+    return 0
 
 
-def erase_user(postgres: Connection, scope: Scope, outcomes: SourceTable | None) -> None:
-    """What the agents did stays on record, but nothing that tells for whom."""
+def erase_user(postgres: Connection, scope: Scope, outcomes: SourceTable | None) -> list[str]:
+    """What the agents did stays on record, but nothing that tells for whom. Returns their ids."""
     where = outcomes and _of_user(postgres, scope, outcomes)
     if outcomes and where and _count(postgres, outcomes, where):  # or it needs no right to update
         query = sql.SQL(
             """WITH blanked AS (UPDATE {table} SET payload = payload::jsonb - {keys}::text[]
-                WHERE {where} RETURNING {flow} AS flow)
-            DELETE FROM lineage.traces
-            WHERE tenant_id = {tenant} AND flow IN (SELECT replace(flow, '-', '') FROM blanked)"""
+                WHERE {where} RETURNING {flow} AS flow, {id} AS id),
+            gone AS (DELETE FROM lineage.traces WHERE tenant_id = {tenant}
+                AND flow IN (SELECT replace(flow, '-', '') FROM blanked))
+            SELECT id FROM blanked"""
         )
-        postgres.execute(
+        blanked = postgres.execute(
             query.format(
                 table=outcomes.identifier,
                 keys=_PERSONAL,
                 where=where,
                 flow=outcomes.as_text("correlation_id"),
+                id=outcomes.as_text("outcome_id"),
                 tenant=scope.tenant,
             )
         )
+        return [id_ for (id_,) in blanked]
+    return []
 
 
 def _count(postgres: Connection, outcomes: SourceTable, where: sql.Composable) -> int:

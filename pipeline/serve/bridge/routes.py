@@ -18,6 +18,7 @@ from pipeline.memory.reader.answers import Item, Noun
 from pipeline.serve.bridge import hits, storing
 from pipeline.serve.bridge.listener import Listener
 from pipeline.serve.bridge.storing import Envelope, Label
+from pipeline.serve.guard import CALLER
 from pipeline.settings.roles import AGENTS, Role
 
 _LOOPBACK = re.compile(r"(?i)(localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?")
@@ -44,6 +45,7 @@ def _admitted(request: Request) -> Iterator[_Call]:
     if request.headers.get("origin", f"http://{host}") != f"http://{host}":
         raise HTTPException(403, "Origin: the bridge takes no request from a web page.")
     call = _Call(request)
+    setattr(request.state, CALLER, (call.listener.tenant, None))
     with request.state.access.admit_without_token(call.listener.tenant):
         yield call
 

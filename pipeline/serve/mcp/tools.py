@@ -28,6 +28,7 @@ from pipeline.serve.access import AT_ONCE
 from pipeline.serve.mcp import auditing, replies
 from pipeline.serve.routes import served
 from pipeline.settings.roles import Role
+from pipeline.telemetry.access import log_request
 
 
 class Offer(NamedTuple):
@@ -118,10 +119,14 @@ class Toolbox:
         assert tenant
 
         def answer() -> ToolResult:
+            result = "refused"
             try:
-                found = offer.call(tenant, arguments)
+                found, result = offer.call(tenant, arguments), "answered"
                 return replies.result_of(found, of_graph=offer.effect == "reads")
             except PipelineError as error:
                 return replies.refusal(failures.told(error)[1])
+            finally:
+                id_ = token.client_id if token else None
+                log_request(f"MCP {offer.name}", tenant, id_, arguments, result=result)
 
         return await anyio.to_thread.run_sync(answer, limiter=self._turns[tenant])

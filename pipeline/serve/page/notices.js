@@ -20,6 +20,7 @@ const LIMITS = {
   text: "A long text is cut. The row in Postgres has all of it.",
   paths: "A very long path is shown without its middle.",
   dead_letters: "Not all dead letters are listed. “lineage dlq list” has the others.",
+  amendments: "Not all amendments are listed. “lineage history verify” has the others.",
 };
 
 /** @param {string} tone @param {Child[]} said */
@@ -44,6 +45,7 @@ export function notices(state) {
       .slice(0, LETTERS)
       .map(({ key, reason }) => `A row is missing, and has a dead letter: ${key}. ${reason}`),
     letters.length > LETTERS && `Also missing: ${plural(letters.length - LETTERS, "more row")}.`,
+    ...amended(state),
   ];
   const mayPass = slots.some(({ error }) => error && error.status !== 422);
   const again = mayPass && el("button", { onclick: askAgain }, "Try again");
@@ -62,6 +64,19 @@ export function notices(state) {
       warnings.filter(Boolean).map((text) => notice("denial", text)),
     ),
   );
+}
+
+/** A flow's story and a list of flows show their own. @param {State} state */
+function amended({ slots }) {
+  const { story, flows, ...others } = slots;
+  const found = Object.values(others).flatMap((slot) => slot?.answer?.amendments ?? []);
+  const open = [...new Set(found.filter((one) => !one.acknowledged).map((one) => one.reason))];
+  return [
+    ...open.slice(0, LETTERS).map((reason) => `Amended afterwards: ${reason}`),
+    open.length > LETTERS && `Also amended: ${plural(open.length - LETTERS, "more row")}.`,
+    [story, flows, ...Object.values(others)].some((slot) => slot?.answer?.amendments === null) &&
+      "Whether rows were amended is unknown: history could not be read.",
+  ];
 }
 
 /** @param {number} depth */

@@ -67,6 +67,12 @@ def unpacked(blob: bytes) -> tuple[dict[str, Clue], list[str]]:
     return {one[0]: Clue(*one) for one in clues}, links
 
 
+def derived_links(connection: Connection, tenant: str, flow: str) -> frozenset[str] | None:
+    """The ids of those that a trace has now, or None if there is no such trace."""
+    found = connection.execute(_READ, (tenant, [flow]), binary=True).fetchone()
+    return frozenset(unpacked(found[1])[1]) if found else None
+
+
 @dataclass(slots=True)
 class _Stored:
     blob: bytes = b""

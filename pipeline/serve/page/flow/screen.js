@@ -2,6 +2,7 @@
 
 import { el } from "../dom.js";
 import { DEPTH } from "../notices.js";
+import { amendedPill } from "../parts/amendments.js";
 import { canvas, omissions } from "../parts/canvas.js";
 import {
   answered,
@@ -75,7 +76,7 @@ export const flow = {
 };
 
 /** @param {A.Story} told */
-function glance({ flow: about, verdict }) {
+function glance({ flow: about, verdict, amendments }) {
   const said = [
     about.started_at && [time(about.started_at), " UTC"],
     duration(about.duration_seconds),
@@ -83,7 +84,12 @@ function glance({ flow: about, verdict }) {
     about.correlation_id ? el("code", {}, about.correlation_id) : "in no flow",
   ];
   const parts = said.filter(Boolean).map((part) => el("span.part", {}, part));
-  return [about.result && resultPill(about.result), verdictPill(verdict), ...parts];
+  return [
+    about.result && resultPill(about.result),
+    verdictPill(verdict),
+    amendedPill(amendments ?? []),
+    ...parts,
+  ];
 }
 
 /** With an outcome selected, the export is its explanation. @param {State} state @param {A.Story} told @returns {Exported} */

@@ -2,6 +2,7 @@
 
 import { el } from "../dom.js";
 import { soFar } from "../freshness.js";
+import { amendment } from "../parts/amendments.js";
 import {
   evidenceMark,
   facts,
@@ -45,6 +46,7 @@ export function story(state, told) {
   const { outcome } = told;
   const link = outcomeLinks(place, told);
   const [headline, ...why] = told.sentences;
+  const amendments = told.amendments ?? [];
   const error = told.details?.error_type;
   const own = saying(outcome);
   const said = [error && !own.includes(error) && error, own].filter(Boolean).join(": ");
@@ -81,6 +83,7 @@ export function story(state, told) {
         el("div.sentences", {}, listed(why, 5)),
         el("p.actions.control", {}, impactLinks(outcome)),
       ),
+      amendments.length > 0 && section("Amended afterwards", listed(amendments.map(amendment), 3)),
       verdict(state, told, link),
       told.relied_on.length > 0 && section("It relied on", listed(inputs(told, link), 6)),
       section("This flow", around(state, told, link)),

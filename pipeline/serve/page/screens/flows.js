@@ -3,6 +3,7 @@
 import { askAgain } from "../asking.js";
 import { el } from "../dom.js";
 import { soFar } from "../freshness.js";
+import { amendedPill } from "../parts/amendments.js";
 import { dated, describe, periodPicker } from "../parts/period.js";
 import {
   answered,
@@ -169,6 +170,10 @@ function moreFilters(place, properties) {
 export const titleOf = (flow) =>
   flow.summary ?? flow.workflow_id ?? flow.correlation_id ?? flow.outcome_id ?? "";
 
+/** @param {A.Flow} flow @param {A.Amendment} one */
+const isOf = ({ correlation_id: id, outcome_id: lone }, one) =>
+  id ? one.correlation_id === id : one.outcome_id === lone;
+
 /** @param {State} state @param {A.Flows} found */
 function list(state, found) {
   const { place } = state;
@@ -195,8 +200,11 @@ function list(state, found) {
       ["Result", (flow) => resultPill(flow.result), "bare"],
       [
         "Verdict",
-        (flow) =>
+        (flow) => [
           flow.verdict ? verdictPill(flow.verdict) : el("span.faint", {}, "open it to see"),
+          " ",
+          amendedPill((found.amendments ?? []).filter((one) => isOf(flow, one))),
+        ],
         "bare",
       ],
       ["Started (UTC)", (flow) => time(flow.started_at), "bare"],

@@ -1,0 +1,1 @@
+"""Each tenant's log of every version of its rows, as a Merkle tree that others can check."""
