@@ -65,13 +65,16 @@ class Workload:
             liveness_check_timeout=1,
         )
 
-    def set_up(self, partitions: int = PARTITIONS, *, memory: bool = False) -> None:
+    def set_up(
+        self, partitions: int = PARTITIONS, *, memory: bool = False, history: bool = False
+    ) -> None:
+        """Many benchmarks amend rows or put the log back, so history is off unless asked for."""
         self.memory = memory
         if self.settings.name != "lineage":
             with psycopg.connect(self.url, dbname="lineage", autocommit=True) as postgres:
                 postgres.execute(f"CREATE DATABASE {self.settings.name}".encode())
         self.wipe()
-        setup(self.settings, partitions=partitions, memory=memory)
+        setup(self.settings, partitions=partitions, memory=memory, history=history)
         self.await_debezium()
 
     def grow_to(self, events: int) -> None:
@@ -113,16 +116,15 @@ class Workload:
         return self.cluster.ends(range(self.cluster.changes().partitions))
 
     @contextmanager
-    def writing(self, events_per_second: float) -> Iterator[None]:
-        """Commit a flow at a time."""
+    def writing(self, events_per_second: float, flows_at_once: int = 1) -> Iterator[None]:
         stop = threading.Event()
 
         def write() -> None:
             due = time.monotonic()
             with psycopg.connect(self.url, autocommit=True, prepare_threshold=None) as postgres:
                 while not stop.wait(max(due - time.monotonic(), 0)):
-                    due += self.shape.events_per_flow / events_per_second
-                    self._commit(postgres, 1)
+                    due += flows_at_once * self.shape.events_per_flow / events_per_second
+                    self._commit(postgres, flows_at_once)
 
         with ThreadPoolExecutor(1) as pool:
             writer = pool.submit(write)
@@ -245,9 +247,11 @@ def services(note: Callable[[str], None] = print) -> Iterator[Stack]:
 
 
 @contextmanager
-def workload(note: Callable[[str], None] = print, shape: Shape = APPEND) -> Iterator[Workload]:
+def workload(
+    note: Callable[[str], None] = print, shape: Shape = APPEND, *, history: bool = False
+) -> Iterator[Workload]:
     with services(note) as stack:
         made = Workload(stack, shape=shape)
         with made.driver:
-            made.set_up()
+            made.set_up(history=history)
             yield made

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from pipeline.limits import RECORD_BYTES
+from tests.chaos.witness import Witness
 from tests.support.load import Load
 from tests.support.proxy import Proxy
 from tests.support.stores import QUICK_GROUP
@@ -52,11 +53,13 @@ class Round:
 
         rig.create_loose_tables()
         rig.fill(ROWS)
+        Witness.install(rig)
         if self.phase == "snapshot":
             self._postgres.throttle(400_000, cap=480_000)
-        flags = ["--memory"] * self.has_memory
+        flags = ["--history", *["--memory"] * self.has_memory]
         rig.setup(*flags, **self._slow if self.phase == "snapshot" else {})
-        self.load = enter(Load(rig, self.seed, ROWS, memory=self.has_memory))
+        self.witness = Witness(rig)
+        self.load = enter(Load(rig, self.seed, ROWS, memory=self.has_memory, honest=True))
         return self
 
     def __exit__(self, *_):
@@ -133,6 +136,7 @@ class Round:
     def strike(self, action):
         """Run the action while the phase is known to last, and then let the phase go on."""
         in_phase = self.in_phase()
+        self.witness.take_checkpoints()
         try:
             return action()
         finally:

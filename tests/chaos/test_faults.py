@@ -30,7 +30,7 @@ def has_memory(fault, phase, seed):
 
 
 @pytest.mark.parametrize(("fault", "phase", "seed"), ROUNDS)
-def test_the_graph_equals_postgres_after(bare, fault, phase, seed):
+def test_the_graph_and_history_equal_postgres_after(bare, fault, phase, seed):
     with Round(bare, phase, seed, has_memory(fault, phase, seed)) as round:
         FAULTS[fault](round)
         assert round.struck_in_phase
@@ -45,6 +45,7 @@ def test_the_graph_equals_postgres_after(bare, fault, phase, seed):
                 assert round.rebuild.returncode in (0, 2, -9), round.rebuild.log
             assert "Traceback" not in round.rebuild.log
         bare.converges()
+        round.witness.assert_history_agrees()
         live = bare.digests()
         assert bool(bare.cypher("MATCH (n:LineageMemory) RETURN n LIMIT 1")) == round.has_memory
 

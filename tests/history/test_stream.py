@@ -37,6 +37,7 @@ def test_repeats_replays_and_crashes_seal_nothing_twice_and_bring_back_nothing_e
 
     worker = bare.start_worker()
     shop.outcome("again", "old", summary="marker", created_at="2020-01-01Z")
+    bare.wait()
     shop.ok("forget", "--before", "1d", "--yes")
     shop.outcome("again", "new")
     size = shop.checkpoint()

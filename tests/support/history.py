@@ -40,6 +40,7 @@ def keeping(stack, toml=RULE):
         rig.use(toml)
         own_tables(rig)
         rig.start_worker()
+        rig.wait()
         yield rig
 
 

@@ -36,6 +36,15 @@ _STATEMENTS = {
     "UPDATE outcomes SET tenant_id = %(stranger)s WHERE outcome_id = %(key)s": 1,
     f"UPDATE agent_lineage_links SET tenant_id = %(stranger)s WHERE id = {_A_LINK}": 1,
 }
+# Of a tenant that amends nothing.
+HONEST = "honest"
+_HONEST = {
+    f"""INSERT INTO outcomes (outcome_id, tenant_id, status, payload)
+    VALUES ('h' || %(key)s, '{HONEST}', 'started', '1') ON CONFLICT DO NOTHING""": 10,
+    f"""UPDATE outcomes SET status = 'success', payload = to_jsonb(%(text)s::text)
+    WHERE outcome_id = (SELECT max(outcome_id) FROM outcomes
+        WHERE tenant_id = '{HONEST}' AND status = 'started')""": 10,
+}
 _ONE, _OTHER, _STEP = (
     f"md5(%(tenant)s::text || %({name})s::text)::uuid" for name in ("agent", "boss", "relation")
 )
@@ -68,8 +77,8 @@ _MEMORY = {
 class Load:
     """Writes to the keys that `Rig.fill` makes, and goes on when Postgres comes back."""
 
-    def __init__(self, rig, seed, keys, per_second=100, memory=False):
-        self._statements = _STATEMENTS | (_MEMORY if memory else {})
+    def __init__(self, rig, seed, keys, per_second=100, memory=False, honest=False):
+        self._statements = _STATEMENTS | (_MEMORY if memory else {}) | (_HONEST if honest else {})
         self.commits = 0
         self._url, self._keys, self._pause = rig.url, keys, 1 / per_second
         self._random = random.Random(seed)
