@@ -28,6 +28,8 @@ _SEALED = "SELECT coalesce(sum(size), 0)::bigint FROM lineage.history_logs"
 _FROM_NOTHING = """TRUNCATE lineage.history_logs, lineage.history_leaves;
     UPDATE lineage.history SET is_on = true, offsets = '{}', marks = '{}', pipeline = NULL,
         survey = NULL, sealed_through = NULL"""
+# Past the connector's snapshot, which would count as a gap when it is read again.
+_BEGIN = "UPDATE lineage.history SET since = clock_timestamp()"
 
 
 def sealer_of(run: psutil.Popen) -> psutil.Process:
@@ -137,6 +139,8 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=5)
     given = parser.parse_args()
     with workload(history=True) as load:
+        with connect(load.settings) as postgres:
+            postgres.execute(_BEGIN)
         with load.running() as run:
             for tenant in _TENANTS:
                 write(load, tenant, given.rows // len(_TENANTS))

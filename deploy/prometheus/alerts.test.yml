@@ -286,10 +286,11 @@ tests:
               summary: More than 5% of API requests fail on the server's side.
               runbook: docs/runbook.md#lineageapierrors
 
-  - name: watching and a receiver stand still
+  - name: watching, sealing and a receiver stand still
     interval: 1m
     input_series:
       - {series: lineage_watched_through_timestamp_seconds, values: 0+60x20 1200x30}
+      - {series: lineage_sealed_through_timestamp_seconds, values: 0+60x20 1200x30}
       - {series: 'lineage_webhook_backlog{webhook="chat"}', values: 1x9 0 2x40}
     alert_rule_test:
       - {alertname: LineageWatchingStalled, eval_time: 29m, exp_alerts: []}
@@ -300,6 +301,14 @@ tests:
             exp_annotations:
               summary: New rows are not watched for findings.
               runbook: docs/runbook.md#lineagewatchingstalled
+      - {alertname: LineageSealingStalled, eval_time: 29m, exp_alerts: []}
+      - alertname: LineageSealingStalled
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: New rows are not sealed into history.
+              runbook: docs/runbook.md#lineagesealingstalled
       - {alertname: LineageWebhookBacklog, eval_time: 35m, exp_alerts: []}
       - alertname: LineageWebhookBacklog
         eval_time: 45m

@@ -180,3 +180,31 @@ def test_a_webhook_gets_its_tenants_checkpoints_on_a_schedule(bare):
     shop.on_leaves("DELETE FROM lineage.history_leaves", "position = 5")
     shop.recompute()
     assert ("cut_short", "") in shop.findings()
+
+
+def test_a_restored_database_contradicts_later_checkpoints_and_goes_on_under_a_new_origin(bare):
+    own_tables(bare)
+    shop, tables = (
+        Tenant(bare),
+        ("outcomes", "agent_lineage_links", "history", "history_logs", "history_leaves"),
+    )
+    shop.refund("f")
+    shop.checkpoint()
+    before_backup = shop.held.read_text()
+    for table in tables:
+        bare.sql(f"CREATE TABLE public.old_{table} AS TABLE {table}")
+    shop.refund("lost")
+    shop.checkpoint()
+    bare.stop_connector()
+    bare.drop_slot()
+    for table in tables:
+        bare.sql(
+            f"DELETE FROM {table}; INSERT INTO {table} OVERRIDING SYSTEM VALUE TABLE old_{table}"
+        )
+    bare.ok("recover")
+
+    origin = shop.ok("history", "restart", "--reason", "restored", "--yes", "--json").json["origin"]
+    lost = [("deleted", name, "bypassed") for name in ("link", "lost/check", "lost/pay")]
+    assert shop.findings() == [*lost, ("rewritten", "")]
+    shop.held.write_text(before_backup)
+    assert (shop.findings(), origin.startswith(f"{before_backup.split()[0]}/")) == (lost, True)

@@ -262,6 +262,13 @@ def test_over_the_network_a_token_gives_the_tenant_and_the_role(rig, transport, 
     with connect(url, token(rig, transport, "auditor")) as agent:
         assert agent.tools().keys() == QUESTIONS
         assert "Unknown tool" in agent.refused("navigate_genesis")
+    logged = (json.loads(line) for line in rig.processes[-1].log.splitlines() if '"access"' in line)
+    assert {
+        (one["action"], one["tenant"], one["token"]) for one in logged if one["token"] in ours
+    } == {
+        (f"MCP {name}", transport, ours.split("_")[1])
+        for name in ("navigate_genesis", "get_neo4j_schema")
+    }
 
     bearer = {"Authorization": f"Bearer {ours}"}
     for headers, status in [

@@ -181,11 +181,18 @@ def test_every_command_works_with_only_its_documented_rights(rig):
     (letter,) = ok("dlq list --json", "dlq_show").json["dead_letters"]
     assert "not a change" in ok(f"dlq show {letter['id']}", "dlq_show").out
     ok(f"dlq dismiss {letter['id']}", "dlq_dismiss")
+    ok("retention set --tenant d --keep-at-least 184d")
+    ok("retention hold --tenant d --reason case")
+    ok("history verify --tenant d", "wait")
+    assert ok("trace o4 --tenant d --json", "serve").json["amendments"] == []
     ok("rebuild")
     ok("replay --from earliest")
     ok("grow --partitions 5")
     worker.stop()
     ok("recover --partitions 6")
+    rig.sql("DELETE FROM outcomes WHERE outcome_id = 'o4'")
+    assert "1 finding" in ok("history acknowledge --tenant d --all --reason test").out
+    assert "waits" not in worker.log
     assert "s3cret" not in worker.log
 
 

@@ -154,6 +154,34 @@ def test_every_lineage_route_only_reads_and_needs_an_auditors_active_token(serve
             assert status == (200 if path == "/v1/token" else 403)
 
 
+def test_each_read_and_each_change_of_a_token_is_one_log_line_without_content(served, tmp_path):
+    def lines(text):
+        return [json.loads(line) for line in text.splitlines() if '"access"' in line]
+
+    made = served.rig.ok("token", "create", "--tenant", "a", "--json")
+    id_, secret = made.json["id"], made.json["token"]
+    with served.client(secret) as client:
+        client.post("/v1/audit", json={"query_type": "run_summary", "correlation_id": "none"})
+        client.get("/v1/flows", params={"search": "swordfish", "format": "csv"})
+        client.get("/readyz")
+        revoked = served.rig.ok("token", "revoke", id_)
+        client.get("/v1/token")
+    assert [
+        (one["action"], one["tenant"], one["token"], one["status"], one["asked"])
+        for one in lines(served.process.log)[-3:]
+    ] == [
+        ("POST /v1/audit", "a", id_, 404, {"query_type": "run_summary", "correlation_id": "none"}),
+        ("GET /v1/flows", "a", id_, 200, {"search": "…", "format": "csv"}),
+        ("GET /v1/token", None, None, 401, {}),
+    ]
+    exported = served.rig.ok("audit", "flows", "--tenant", "a", "-o", tmp_path / "flows.csv")
+    assert [
+        (one["action"], one["tenant"], one["token"])
+        for one in lines(made.err + revoked.err + exported.err)
+    ] == [("token created", "a", id_), ("token revoked", "a", id_), ("export", "a", None)]
+    assert secret not in served.process.log + made.err
+
+
 def test_a_token_is_stored_only_as_a_hash_and_only_three_agents_get_one(served):
     secret = served.token("listed").split("_", 2)[2]
     assert secret not in str(served.rig.sql("SELECT * FROM lineage.tokens"))

@@ -108,12 +108,10 @@ def _stop_and_drain(
 ) -> None:
     progress("Waiting for the workers to catch up")
     _drain(settings, graph, cluster, identity)  # most of it, while changes still flow
-    waiting.catch_up(settings)
     progress("Stopping the connector")
     try:
         connector.stop()
         _drain(settings, graph, cluster, identity)
-        _drain_history(settings, graph, cluster)
     except BaseException:
         with suppress(PipelineError):
             connector.resume()
@@ -147,6 +145,7 @@ def _drain(settings: Settings, graph: Graph, cluster: Cluster, identity: Identit
             f"No worker is applying the {unapplied:,} records that have to go first. "
             "Start `lineage run`, or see `lineage status`, and run this again."
         )
+    _drain_history(settings, graph, cluster)
 
 
 def _drain_history(settings: Settings, graph: Graph, cluster: Cluster) -> None:

@@ -10,13 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from pipeline.errors import CannotRun
+from pipeline.evidence.history.pacing import Pace
+from pipeline.evidence.history.sealer import sealer
 from pipeline.postgres import duties
 from pipeline.settings import Settings
 from pipeline.settings.interpreter import tune_for_bulk
 from pipeline.telemetry.logs import configure_logs, log
-
-# On a machine that is full, the graph comes first. Kafka keeps what is not sealed yet.
-_NICENESS = 10
 
 
 @contextmanager
@@ -37,9 +36,6 @@ def _main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     settings: Settings = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_input, daemon=True).start()
-    from pipeline.evidence.history.sealer import sealer
-
-    os.nice(_NICENESS)
     configure_logs(settings.log_level)
     tune_for_bulk()
     never = threading.Event()
@@ -50,8 +46,10 @@ def _main() -> None:
                 with sealer(settings) as own:
                     if own:
                         log.info("sealing history")
-                    while own:
-                        own.step()
+                        pace = Pace(settings)
+                        while True:
+                            own.step()
+                            pace.rest()
             except CannotRun:
                 refused = True  # another command may have what this one lacks
                 raise

@@ -63,7 +63,7 @@ def time_text(microseconds: int) -> str:
 
 def text_of(time: datetime) -> str:
     """Of a time in UTC. All have one length, so they sort as texts."""
-    return time.isoformat(timespec="microseconds")
+    return time.isoformat(timespec="microseconds")[:26] + "Z"
 
 
 def dates_of(entry: Entry) -> str:

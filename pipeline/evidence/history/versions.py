@@ -1,5 +1,6 @@
 """A row as history has it: the same, whether it came through Kafka or from Postgres."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -22,7 +23,9 @@ from pipeline.projections.lineage import LINKS, OUTCOMES
 
 PROPERTY = "properties."  # before the name of one that the mapping adds
 _UNREADABLE = "unreadable"
-_TIMES = "created_at", "ended_at"
+_TIMES = {"created_at", "ended_at"}
+# As Debezium and Postgres write most. Parsing them would be a fifth of the sealer's work.
+_USUAL_TIME = re.compile(r"([1-9][-0-9]{9})[T ]([:0-9]{8}\.[0-9]{6})(?:Z|\+00)")
 _DIGEST = "lineage_payload_sha256"
 
 
@@ -53,6 +56,8 @@ class Sealed:
 
     def whose(self, row: Row | None) -> tuple[str, str] | None:
         """Its tenant and key. A row without them is nobody's, and is in no log."""
+        if row is None:
+            return None
         tenant, key = identifier(row, "tenant_id"), identifier(row, self.source.table.key[0])
         if tenant and key and max(len(tenant), len(key)) <= ID_CHARACTERS and "\0" not in tenant:
             return tenant, key
@@ -60,10 +65,12 @@ class Sealed:
 
     def values(self, row: Row) -> Values:
         found = {
-            name: value if type(value) is str and name not in _TIMES else _text(name, value)
-            for name in self.source.table.columns
+            name: value if type(value) is str else _text(value)
+            for name in self.source.types
             if (value := row.get(name)) is not None
         }
+        for name in found.keys() & _TIMES:
+            found[name] = _time(row[name])
         if extras := extras_of(row):
             plain = orjson.dumps(extras, lambda _: _UNREADABLE, orjson.OPT_PASSTHROUGH_DATACLASS)
             found |= {PROPERTY + name: value for name, value in orjson.loads(plain).items()}
@@ -112,9 +119,13 @@ class Sealed:
         return {_DIGEST: digest} if self.has_payload else {}
 
 
-def _text(name: str, value: Any) -> str:
-    if name not in _TIMES:
-        return str(value) if type(value) is int else _UNREADABLE
+def _text(value: Any) -> str:
+    return str(value) if type(value) is int else _UNREADABLE
+
+
+def _time(value: Any) -> str:
+    if type(value) is str and (usual := _USUAL_TIME.fullmatch(value)):
+        return f"{usual[1]}T{usual[2]}Z"
     try:
         return time_text(to_microseconds(value))
     except ValueError:

@@ -174,6 +174,14 @@ spec:
             summary: New rows are not watched for findings.
             runbook: docs/runbook.md#lineagewatchingstalled
 
+        - alert: LineageSealingStalled
+          expr: time() - max by (namespace) (lineage_sealed_through_timestamp_seconds) > 600
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: New rows are not sealed into history.
+            runbook: docs/runbook.md#lineagesealingstalled
+
         - alert: LineageWebhookBacklog
           expr: max by (namespace, webhook) (lineage_webhook_backlog) > 0
           for: 30m
