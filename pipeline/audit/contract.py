@@ -214,6 +214,7 @@ class Honest(BaseModel):
         description="Its rows that were changed or deleted afterwards, where history is kept. "
         "Null if Postgres could not be asked.",
     )
+    history_behind: bool = Field(False, description="Then recent amendments may be missing.")
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -236,6 +237,8 @@ class Honest(BaseModel):
             said.append(f"Missing: {plural(len(self.dead_letters), 'row')} with a dead letter.")
         if self.amendments is None:
             said.append("Whether rows were amended is unknown: Postgres could not be asked.")
+        if self.history_behind:
+            said.append("History is behind, so recent amendments may be missing.")
         for one in self.amendments or ():
             known = ", and acknowledged" * one.acknowledged
             said.append(f"Amended at {moment(one.at)}{known}: {one.reason}")

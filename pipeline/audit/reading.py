@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property, partial
 from typing import Any, LiteralString
 from weakref import WeakKeyDictionary
@@ -31,6 +31,7 @@ from pipeline.settings import Settings
 from pipeline.text import moment
 
 _LETTERS_READ = 10_000
+_SEALING_LAG = timedelta(seconds=60)
 _STANDBYS: WeakKeyDictionary[Graph, dict[object, Standby]] = WeakKeyDictionary()
 
 
@@ -111,7 +112,7 @@ class Reading:
         if not (self.settings.log.ours and self.settings.postgres_url):
             return
         try:
-            found = self._past.read(
+            through, found = self._past.read(
                 lambda postgres: history.amendments(
                     postgres, self.tenant, where, MAX_AMENDMENTS + 1
                 )
@@ -119,6 +120,8 @@ class Reading:
         except PipelineError:
             self.honest.amendments = None
             return
+        ahead = self.honest.complete_through
+        self.honest.history_behind = bool(through and ahead and ahead - through > _SEALING_LAG)
         self.honest.amendments = [
             Amendment.model_validate_json(body).model_copy(update={"acknowledged": acknowledged})
             for body, acknowledged in found[:MAX_AMENDMENTS]

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline.cli import asking, history, options
-from pipeline.cli.output import FINDING, progress, say, say_json, say_table
+from pipeline.cli.output import FINDING, note, progress, say, say_json, say_table
 from pipeline.errors import CannotRun
 from pipeline.text import moment, period, plural
 
@@ -50,6 +50,8 @@ def bundle(
         else:
             check = Check(settings, tenant, progress=advance)
             manifest = of_period.make(check, dates, signer, file, wait or 0)
+    if not any(manifest.rows.values()):
+        note("warning: It has no rows. Check the tenant's name and the period.")
     log_access("export", tenant, of="bundle", flow=correlation_id, since=since, until=until)
     if as_json:
         say_json(manifest)
@@ -90,6 +92,8 @@ def _show_check(found: "Checked") -> None:
     if found.history:
         say()
         history.show_account(found.history)
+    if found.checkpoint_signed is False:
+        say("That checkpoint has no signature by this key, so it is only as good as its source.")
     if found.history_now:
         say()
         say("In Postgres now:")

@@ -75,6 +75,10 @@ def verify(
         show_report(found)
     if held and not key:
         note("The checkpoint's signature was not checked. --public-key does that.")
+    if key and not held:
+        note("--public-key was not used, since no --checkpoint was given.")
+    if not (found.size or held):
+        note(f"The log of {tenant} is empty, and so proves nothing. Is that the tenant's name?")
     if not found.ok:
         raise typer.Exit(FINDING)
 
@@ -104,7 +108,7 @@ def acknowledge(
         check = Check(options.settings(), tenant, None, patience, advance)
         count, first = answering.acknowledge(check, reason, ids or (), flow)
     if count:
-        log_access("acknowledgement", tenant, findings=count)
+        log_access("acknowledgement", tenant, findings=count, first=[one.id for one in first])
     if as_json:
         say_json({"acknowledged": count, "findings": first})
         return
@@ -189,8 +193,10 @@ def show_account(found: "Account") -> None:
         say(f"  … and more, from --cursor {found.next_cursor}.")
     since = " since the checkpoint" * (found.checkpoint_size is not None)
     erasures = [
-        f"{moment(one.at)}  {one.of}: {plural(one.rows, 'row')}, {plural(one.versions, 'version')}"
-        + f", {one.versions_in_checkpoint:,} of them in the checkpoint" * bool(since)
+        f"{moment(one.at)}  {one.of}: {plural(one.rows, 'payload' if one.of == 'user' else 'row')}"
+        + f", {plural(one.versions, 'version')}" * bool(one.versions)
+        + f", {one.versions_in_checkpoint:,} of them in the checkpoint"
+        * bool(since and one.versions)
         for one in found.erasures
     ]
     notes = [
@@ -200,7 +206,7 @@ def show_account(found: "Account") -> None:
     ]
     _list("Acknowledged", [one.reason for one in found.acknowledged], found.acknowledged_count)
     _list(f"Erasures{since}", erasures)
-    _list(f"Gaps and notes{since}", notes)
+    _list(f"Notes{since}", notes)
     _list("Derived links of the checkpoint that were taken back", found.withdrawn_links)
     say(f"The log's size is {found.size:,}.")
     if found.checkpoint_size is None:

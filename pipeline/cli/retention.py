@@ -141,8 +141,8 @@ def _show(postgres: "Connection", tenant: str, as_json: bool) -> None:
         say_json(kept)
         return
     if kept.expire_after:
-        last = f"last at {moment(kept.expired_at)}" if kept.expired_at else "not done yet"
-        say(f"The flows of {tenant} expire after {spelled(kept.expire_after)}: {last}.")
+        last = f"last ran at {moment(kept.expired_at)}" if kept.expired_at else "has not run yet"
+        say(f"The flows of {tenant} expire after {spelled(kept.expire_after)}. Expiry {last}.")
     else:
         say(f"Nothing of {tenant} expires.")
     if kept.keep_at_least:

@@ -33,6 +33,7 @@ class Checked(BaseModel):
     changes: list[Change] | None = None  # of a flow's bundle, if Postgres was asked
     history: Account | None = None  # of a period's bundle, by its own log
     history_now: Report | None = None  # and since its checkpoint, if Postgres was asked
+    checkpoint_signed: bool | None = None  # whether the same key has signed the one that was given
 
     @property
     def is_finding(self) -> bool:
@@ -95,17 +96,25 @@ def _of_period(
             latest = _checkpoint(opened, tenant, key)
             if earlier and earlier.origin == latest.origin and earlier.size > latest.size:
                 raise CannotRun(
-                    f"--checkpoint has {earlier.size:,} leaves, and the bundle {latest.size:,}. "
-                    "Give one from before the bundle was made. If it is, the log was cut short."
+                    f"--checkpoint has {earlier.size:,} leaves, and the bundle {latest.size:,}. A "
+                    "bundle can only be held against an earlier checkpoint. If this one is "
+                    "earlier, the log was cut short."
                 )
             disclosure.read_log(examination, _lines(opened, period.LOG), dates)
             examination.conclude(latest)
-            disclosure.read_rows(examination, ((t, _lines(opened, file_of(t))) for t in TABLES))
+            files = ((table, _lines(opened, file_of(table))) for table in TABLES)
+            disclosure.read_rows(examination, files, manifest.payloads_left_out)
         except (ValueError, KeyError, TypeError, AttributeError):
             raise Forged("It is signed, but is not what a period's bundle holds.") from None
         account = examination.account(latest)
     now = Check(settings, tenant, latest).verify() if settings else None
-    return Checked(authentic=True, manifest=manifest, history=account, history_now=now)
+    return Checked(
+        authentic=True,
+        manifest=manifest,
+        history=account,
+        history_now=now,
+        checkpoint_signed=earlier.is_signed_by(key) if earlier else None,
+    )
 
 
 def _checkpoint(opened: ZipFile, tenant: str, key: Ed25519PublicKey) -> Checkpoint:

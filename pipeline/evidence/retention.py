@@ -106,12 +106,12 @@ def _note(
 ) -> None:
     if history.kept(postgres):
         store.note(postgres, tenant, kind, words, **facts)
-    log_access(kind, tenant, **facts)
+    log_access(kind, tenant, flow=words and words["flow"], **facts)
 
 
 def amended_since(postgres: Connection, tenant: str, time: datetime) -> set[str | None]:
     """The flows with a row that was this young, before it was changed or deleted."""
-    if not _has_history(postgres):
+    if not has_history(postgres):
         return set()
     query = f"SELECT DISTINCT flow {_AMENDED} AND dated >= %s"
     return {flow for (flow,) in postgres.execute(query, (history.tenant_key(tenant), time))}
@@ -121,10 +121,10 @@ def has_remains(postgres: Connection, scope: Scope) -> bool:
     """Whether history may hold old rows that Postgres has lost already."""
     query = f"SELECT true {_AMENDED} AND dated < %s LIMIT 1"
     key = history.tenant_key(scope.tenant)
-    return _has_history(postgres) and bool(scalar(postgres, query, key, scope.before))
+    return has_history(postgres) and bool(scalar(postgres, query, key, scope.before))
 
 
-def _has_history(postgres: Connection) -> bool:
+def has_history(postgres: Connection) -> bool:
     state = history.state(postgres)
     return bool(state and state.pipeline)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pipeline.errors import CannotRun
+from pipeline.evidence.history import waiting
 from pipeline.limits import within
 from pipeline.local import ports, story
 from pipeline.local.stack import Stack
@@ -57,3 +58,4 @@ def settings_of(stack: Stack) -> Settings:
 def catch_up(settings: Settings) -> None:
     if not run(settings, until_caught_up=True, timeout=_CATCH_UP_SECONDS):
         raise CannotRun("The demo stopped before its rows had reached the graph.")
+    waiting.catch_up(settings)

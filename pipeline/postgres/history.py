@@ -21,6 +21,8 @@ from pipeline.postgres.standby import Standby
 Reason = Literal["unseen", "gap", "begun"]
 
 _WAIT_SECONDS = 5
+_THROUGH = """SELECT CASE WHEN is_on THEN greatest(sealed_through, since) END, pipeline IS NOT NULL
+    FROM lineage.history"""
 _AMENDED_LOG = """SELECT id FROM lineage.history_logs WHERE tenant_sha256 = %s
     AND EXISTS (SELECT FROM lineage.history_amendments WHERE log = id)"""
 _AMENDMENTS = sql.SQL(
@@ -100,17 +102,18 @@ def about(flows: Iterable[str | None], outcomes: Iterable[str]) -> list[int]:
 
 def amendments(
     connection: Connection, tenant: str, where: Callable[[], sql.Composable], limit: int
-) -> list[tuple[str, bool]]:
-    """Each as JSON, and whether it is acknowledged. Those come last."""
+) -> tuple[datetime | None, list[tuple[str, bool]]]:
+    """How far they are known, if history is on. Then each as JSON, and whether it is
+    acknowledged; those come last."""
     try:
-        # A role of a pipeline that has never kept history needs no right to read it.
-        if not scalar(connection, "SELECT pipeline FROM lineage.history"):
-            return []
+        through, has_begun = connection.execute(_THROUGH).fetchone() or (None, False)
     except errors.UndefinedTable:
-        return []
-    if (log := scalar(connection, _AMENDED_LOG, tenant_key(tenant))) is None:
-        return []
-    return connection.execute(_AMENDMENTS.format(log, where(), limit), prepare=False).fetchall()
+        return None, []
+    # Where none was ever kept, a role needs no right to read it.
+    if not (log := has_begun and scalar(connection, _AMENDED_LOG, tenant_key(tenant))):
+        return through, []
+    query = _AMENDMENTS.format(log, where(), limit)
+    return through, connection.execute(query, prepare=False).fetchall()
 
 
 def concerning(flows: Iterable[str | None], outcomes: Iterable[str]) -> sql.Composable:

@@ -123,6 +123,7 @@ def test_probes_alerts_and_dashboard_fit_a_running_pipeline(fresh, tmp_path):
     projector, api, api_metrics = free_port(), free_port(), free_port()
     fresh.fill(12)
     fresh.link("o0", "o4", relation="no-such-relation", tenant="d")
+    fresh.setup("--history")
     fresh.catch_up()  # so that the first figures of the whole pipeline are all known
     assert fresh.cli("verify").code == 1
     fresh.use(Receiver(f"http://127.0.0.1:{api}").setting("unused", '"nobody"'))

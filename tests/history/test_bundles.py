@@ -130,6 +130,7 @@ def test_a_signer_cannot_leave_out_or_alter_a_row_of_the_period(march):
     for changed in (
         {},
         {"rows/outcomes.jsonl": without},
+        {"rows/outcomes.jsonl": rows.replace(b'"payload":', b'"other":')},
         {"rows/outcomes.jsonl": rows.replace(b"denied", b"allowed")},
         {"rows/outcomes.jsonl": rows.replace(b": 90", b": 9")},
         *(

@@ -61,8 +61,9 @@ def test_an_erasure_takes_rows_that_were_deleted_before_but_not_the_fact_that_th
     shop.ok("forget", "--flow", "by-hand", "--yes")
     assert places(kept, "by-hand") == set()
     assert {kind for kind, _ in shop.findings()} == {"erased"}
+    assert shop.cli("audit", "violations", "--json").json["doubts"][-1]["code"] == "amended"
     shop.ok("history", "acknowledge", "--all", "--reason", "asked for")
-    assert shop.findings() == []
+    assert (shop.findings(), shop.cli("audit", "violations", "--json").json["doubts"]) == ([], [])
 
 
 def test_an_erased_tenant_leaves_no_name_and_its_checkpoint_still_holds(kept, shop):
@@ -118,8 +119,7 @@ def test_old_flows_expire_by_themselves_around_holds_and_back_dated_rows(kept, s
     shop.ok("retention", "release", hold["id"], "--reason", "closed")
     shop.ok("retention", "set", "--expire-after", "201d", "--yes")
     until(lambda: shop.ok("retention", "show", "--json").json["expired_at"])
-    assert flows(shop) == ["f"]
-    assert shop.findings() == [("changed", "f/check"), ("changed", "f/pay"), ("erased", "")]
+    assert (flows(shop), len(shop.findings())) == (["f", "g"], 4)
     assert [one["kind"] for one in shop.verify()["notes"]] == ["retention", "release", "retention"]
 
 
@@ -133,10 +133,17 @@ def test_forget_breaks_no_hold(kept, shop):
             refused = shop.cli("forget", *flags, how)
             assert (refused.code, "case 7" in refused.err) == (2, True), flags
     shop.ok("forget", "--flow", "f", "--dry-run")
+    shop.checkpoint()
+    with unpublished(kept):
+        shop.update("span", "correlation_id = 'relabelled'")
+    assert "By their history" in shop.cli("forget", "--flow", "relabelled", "--yes").err
+    shop.update("span", "correlation_id = 'old'")
+    shop.ok("forget", "--flow", "g", "--before", "0s", "--yes")
+    assert "case 7" in shop.cli("forget", "--flow", "g", "--yes").err  # for its link into `old`
     assert "covers no row" in shop.ok("retention", "hold", "--flow", "typo", "--reason", "x").err
     shop.ok("retention", "hold", "--reason", "case 8")
     assert "case 8" in shop.cli("forget", "--flow", "f", "--yes").err
-    assert flows(shop) == ["f", "g", "old"]
+    assert flows(shop) == ["f", "old"]
 
 
 def test_forget_takes_nothing_younger_than_the_least_period_even_if_its_time_is_set_back(shop):

@@ -1,6 +1,7 @@
 """The tree, checkpoints and the judging of versions, none of which needs a service."""
 
 import hashlib
+import json
 import uuid
 from textwrap import indent
 
@@ -59,6 +60,8 @@ def test_the_hash_of_a_leaf_stays_what_stored_logs_have():
         lambda note: note.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda note: note.encode("utf-16"),
         lambda note: f"\n{indent(note, '    ')}\n\n".encode(),
+        lambda note: f"Hello,\n{indent(note, '> ', lambda _: True)}Regards".encode(),
+        lambda note: json.dumps({"data": {"note": note}}).encode(),
         lambda note: f"{note}— witness AAAAAAAA".encode(),
     ],
 )
@@ -110,6 +113,7 @@ DECLARED = {"table": "agent_lineage_links"}
         (version(status="ok", payload="1"), version(status="ok", payload="unseen"), "changed"),
         (version(status="ok", payload="1"), version("erasure", status="ok", payload="2"), None),
         (version(status="ok"), version(status="ok", **{"properties.new": 1}), None),
+        (version(status="ok", **{"properties.old": 1}), version(status="ok"), "changed"),
         (version(**DERIVED), version("withdrawn", deleted=True, **DERIVED), None),
         (version(**DECLARED), version("withdrawn", deleted=True, **DERIVED), "deleted"),
         (version(**DECLARED), version(relation="invoked", **DECLARED), "changed"),

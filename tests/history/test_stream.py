@@ -115,7 +115,8 @@ def test_adopted_tables_have_none_until_asked_and_it_begins_with_the_rows_as_the
     bare.sql("ALTER TABLE outcomes ADD amount numeric, ADD tags text[]")
     bare.use("""[tables.outcomes.properties]
         amount = { column = "amount", type = "decimal" }
-        tags = { column = "tags", type = "list" }""")
+        tags = { column = "tags", type = "list" }
+        user = { column = "payload", path = "user" }""")
     shop = Tenant(bare)
     shop.refund("f", amount=1.5)
     bare.setup()
@@ -134,6 +135,20 @@ def test_adopted_tables_have_none_until_asked_and_it_begins_with_the_rows_as_the
     (finding,) = shop.verify()["findings"]
     assert finding["before"] == {"properties.amount": "1.5", "properties.tags": None}
     assert bare.idle_status()["history"]["sealed_through"]
+
+    shop.outcome("span", "s", payload={"span_id": "1", "user": "mira"})
+    shop.cli("forget", "--user", "mira", "--yes")
+    assert (len(shop.findings()), "mira" in str(shop.leaves())) == (1, False)
+
+    bare.use(bare.toml.read_text().replace("amount =", "# amount ="))
+    shop.update("f/check", "status = status")
+    assert (len(shop.findings()), shop.entries()[-1]["row"]["properties.amount"]) == (1, "1.5")
+    bare.sql(
+        "UPDATE lineage.history SET sealed_through = now() - interval '1 h', since = '2020-01-01'"
+    )
+    worker = bare.start_worker(LINEAGE_POSTGRES_URL="postgresql://127.0.0.1:1/none")
+    until(lambda: shop.cli("audit", "violations", "--json").json["history_behind"])
+    worker.stop()
 
     bare.setup("--no-history")
     shop.refund("meanwhile")

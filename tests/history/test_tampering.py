@@ -89,7 +89,8 @@ def test_answers_say_what_was_amended_and_are_not_clean_until_it_is_acknowledged
         in shop.cli("audit", "run-summary", "--correlation-id", "g").err
     )
     away = {"LINEAGE_POSTGRES_URL": "postgresql://127.0.0.1:1/none"}
-    assert shop.ok("trace", shop.id("f/pay"), "--json", **away).json["amendments"] is None
+    blind = shop.ok("audit", "policy-audit", "--correlation-id", "f", "--json", **away).json
+    assert (blind["amendments"], blind["verdict"]) == (None, "cannot_tell")
 
     shop.ok("history", "acknowledge", "--flow", "f", "--reason", "a typo")
     assert shop.findings() == DELETED
@@ -188,10 +189,32 @@ def test_leaves_that_are_added_to_cover_up_are_findings_or_are_listed(kept, shop
     assert [one["versions_in_checkpoint"] for one in shop.verify()["erasures"]] == [3]
 
 
+def test_a_leaf_outside_the_log_hides_nothing_and_no_erasure_can_be_planted(kept, shop):
+    with shop.appending() as (log, head_of, _):
+        key, _ = head_of("f/check")
+        log.note("erasure", of="flow", leaves=[[3, 4]])
+    with unpublished(kept):
+        shop.update("f/check", "status = 'allowed'")
+        kept.insert("lineage.history_leaves", "log", position=99, log=-1, hash=b"", row_key=key)
+    assert shop.findings() == [("changed", "f/check", "bypassed"), ("rewritten", "")]
+
+
+def test_a_payload_that_is_swapped_behind_a_summary_is_named(kept, shop):
+    kept.sql("BEGIN")
+    shop.update("f/pay", "summary = 'x', payload = '{}'")
+    shop.update("f/pay", "summary = NULL")
+    kept.sql("COMMIT")
+    assert [[*one["before"]] for one in shop.verify()["findings"]] == [
+        ["summary", "payload"],
+        ["summary"],
+    ]
+
+
 def test_a_checkpoint_that_was_altered_or_is_anothers_does_not_pass(kept, shop):
     note = shop.held.read_text()
     shop.held.write_text(note.replace("\n6\n", "\n0\n"))
     assert ("forged", "") in shop.findings()
+    assert Tenant(kept).cli("history", "verify").code == 1
     refused = Tenant(kept).cli("history", "verify", "--checkpoint", shop.held)
     assert (refused.code, "another tenant" in refused.err) == (2, True)
 
@@ -206,7 +229,9 @@ def test_links_that_the_intake_takes_back_are_no_finding_but_one_that_is_deleted
             json.dumps({"resourceSpans": [resource | {"scopeSpans": some}]})
         )
         tenant.ok("import", path)
-        tenant.held.exists() or tenant.checkpoint()
+        if not tenant.held.exists():
+            tenant.checkpoint()
+            kept.sql("UPDATE agent_lineage_links SET id = id WHERE tenant_id = %s", tenant.name)
     report = tenant.verify()
     assert (report["findings"], bool(report["withdrawn_links"])) == ([], True)
     kept.sql(

@@ -149,7 +149,7 @@ class Tenant:
 
             def head(name):
                 key = leaves.row_key(self.name, "outcomes", self.id(name))
-                return key, store.heads_of(postgres, [key])[key]
+                return key, store.heads_of(postgres, [self.log], [key])[key]
 
             yield logs[self.name], head, store.now(postgres)
 

@@ -29,6 +29,7 @@ Code = Literal[
     "placeholder",
     "dead_letter",
     "amended",
+    "history",
     "cut",
     "freshness",
 ]
@@ -103,6 +104,10 @@ _TEXTS: dict[Code, tuple[str, str]] = {
         "Rows were changed or deleted after they were recorded.",
         "Read what they said before. If it was right to amend them, say why with "
         "`lineage history acknowledge`.",
+    ),
+    "history": (
+        "Rows may have been amended: history is behind, or could not be read.",
+        "See `lineage status`, and whether this role may read the schema lineage.",
     ),
     "cut": (
         "A limit or the time range cut a flow.",
@@ -183,6 +188,7 @@ def doubts_of(answer: Honest, asked_at: datetime, *, cut: bool, **more: bool) ->
         **{cast(Code, code): holds for code, holds in more.items()},
         "dead_letter": bool(answer.dead_letters),
         "amended": any(one.casts_doubt for one in amendments) or (more_open and unlisted),
+        "history": answer.amendments is None or answer.history_behind,
         "cut": cut or bool({*answer.truncated_by} - {"text", "page", "paths", "amendments"}),
         "freshness": stale or answer.caught_up is False,
     }

@@ -136,6 +136,7 @@ class _Erasure:
         with postgres.transaction():
             if (blanked := spans.erase_user(postgres, scope, outcomes)) and outcomes:
                 self.history.payloads(Sealed.of(postgres, outcomes), blanked)
+            self._holding.require_unchanged()
         erasures.note(postgres)
         if scope.whole:  # first, so that no more rows come in
             for id_ in tokens.remove_all(postgres, self._name, scope.tenant):
@@ -151,12 +152,14 @@ class _Erasure:
 
     def _delete(self, source: SourceTable, where: sql.Composable) -> int:
         postgres, table, total = self._postgres, source.table, 0
+        if table is LINKS:
+            self._holding.require_unheld(where)
         found = rows.keys_where(postgres, source, where)
         for keys in drained(chunks(table.key_of(row) or "" for row in found)):
             with postgres.transaction():
-                self._holding.require_unchanged()
                 deleted = rows.delete(postgres, source, keys, where)
                 self.history.rows(table.name, deleted)
+                self._holding.require_unchanged()
                 erasures.note(postgres)
             self.erased.keys[table.name].update(keys)
             self._progress(f"deleting {table.name}", len(deleted))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 from uuid import UUID
 
+import orjson
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from pipeline.errors import CannotRun
@@ -17,7 +18,7 @@ from pipeline.settings.secret_files import read_secret
 _SOFTWARE = "lineage-pipeline"
 _ED25519 = b"\1"
 _BODY = re.compile(
-    rf"({_SOFTWARE}/[0-9a-f]{{32}}/[^\s/]+(?:/\w+)?)\n(0|[1-9][0-9]{{0,17}})\n([\w+/]{{43}}=)\n",
+    rf"(?m)^({_SOFTWARE}/[0-9a-f]{{32}}/[^\s/]+(?:/\w+)?)\n(0|[1-9][0-9]{{0,17}})\n([\w+/]{{43}}=)\n",
     re.ASCII,
 )
 _SIGNATURE = re.compile(r"(?m)^— (\S+) (\S+)$")
@@ -66,9 +67,12 @@ class Checkpoint:
 
 
 def parse(note: str) -> Checkpoint | None:
-    """One that went through a mail or a chat may be indented, or have other line ends."""
-    text = "".join(f"{line.strip()}\n" for line in note.splitlines() if line.strip())
-    if not (body := _BODY.match(text)) or "_" in body[3] or _BODY.search(text, body.end()):
+    """It may be quoted within a mail, or be in the JSON of the command or of a webhook."""
+    with suppress(ValueError, KeyError, TypeError, AttributeError):
+        given = orjson.loads(note)
+        note = str(given.get("data", given)["note"])
+    text = "".join(f"{bare}\n" for line in note.splitlines() if (bare := line.strip("> \t\xa0")))
+    if not (body := _BODY.search(text)) or "_" in body[3] or _BODY.search(text, body.end()):
         return None
     return Checkpoint(body[1], int(body[2]), b64decode(body[3]), (*_SIGNATURE.findall(text),))
 

@@ -1,7 +1,7 @@
 """Compares the rows with their latest versions. Both go through a temporary file."""
 
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
@@ -9,8 +9,9 @@ import orjson
 
 from pipeline.errors import CannotRun
 from pipeline.evidence.history import leaves, store
+from pipeline.evidence.history.judging import is_final
 from pipeline.evidence.history.leaves import Entry, Head
-from pipeline.evidence.history.versions import Present, Sealed, differing
+from pipeline.evidence.history.versions import Present, Sealed, differing, properties_lost
 from pipeline.postgres.connection import Connection
 from pipeline.reconcile.comparison import chunks
 from pipeline.reconcile.sides import Progress, no_progress
@@ -153,15 +154,21 @@ def as_entry(difference: Difference, at: str) -> Entry:
     entry: Entry = {"table": difference.table, "at": at, "row": difference.values, "how": "unseen"}
     if present is None:
         return entry | {"deleted": True}
+    if head and head.values and is_final(difference.table, head.values):
+        entry["row"] = present.values | properties_lost(head.values, present.values)
     payload = leaves.payload_hash(head.secret if head else None, present.digest)
     return entry | ({"payload": payload} if payload else {})
 
 
 def standing(
-    postgres: Connection, tables: Mapping[str, Sealed], differences: list[Difference], since: str
+    postgres: Connection,
+    logs: Iterable[int | None],
+    tables: Mapping[str, Sealed],
+    differences: list[Difference],
+    since: str,
 ) -> list[Difference]:
     """Those of a snapshot at this time that have got no version since, and were not erased."""
-    now = store.heads_of(postgres, [one.row_key for one in differences])
+    now = store.heads_of(postgres, logs, [one.row_key for one in differences])
     found, unsealed = [], []
     for one in differences:
         head = now.get(one.row_key)

@@ -134,7 +134,10 @@ def read_log(examination: Examination, lines: Iterable[bytes], dates: Dates) -> 
         examination.flag("forged", f"The bundle hides {plural(withheld, 'version')} of its period.")
 
 
-def read_rows(examination: Examination, files: Iterable[tuple[str, Iterable[bytes]]]) -> None:
+def read_rows(
+    examination: Examination, files: Iterable[tuple[str, Iterable[bytes]]], left_out: int
+) -> None:
+    """`left_out` is how many payloads the manifest admits to lack."""
     shown, wrong = Positions(), 0
     for table, lines in files:
         for line in map(orjson.loads, lines):
@@ -145,6 +148,9 @@ def read_rows(examination: Examination, files: Iterable[tuple[str, Iterable[byte
             shown.add(head.position or 0)
             if "payload" in line:
                 wrong += not _fits(head.entry, bytes.fromhex(line["payload_salt"]), line["payload"])
+            else:
+                left_out -= "payload" in head.entry
+    wrong += abs(left_out)
     wrong += sum(bool(h.values) and (h.position or 0) not in shown for _, h in examination.heads)
     if wrong:
         examination.flag("forged", f"The bundle and its log differ in {plural(wrong, 'row')}.")

@@ -57,12 +57,12 @@ class Eraser:
             postgres.execute(_RIGHTS)  # so that it fails before anything is deleted
             self._facts["by"] = scalar(postgres, "SELECT current_user")
 
-    def rows(self, table: str, keys: Collection[str]) -> None:
+    def rows(self, table: str, keys: Collection[str], *, were_gone: bool = False) -> None:
         """In the transaction that has deleted them."""
         if self._is_needed and keys and table in (OUTCOMES.name, LINKS.name):
             with store.locked(self._postgres, [self._scope.tenant]) as logs:
                 own = [leaves.row_key(self._scope.tenant, table, key) for key in keys]
-                self._erase(logs[self._scope.tenant], own)
+                self._erase(logs[self._scope.tenant], own, 0 if were_gone else len(own))
 
     def payloads(self, table: Sealed, keys: Collection[str]) -> None:
         """In the transaction that has blanked them. What the agents did keeps its history."""
@@ -71,21 +71,22 @@ class Eraser:
             with store.locked(postgres, [tenant]) as logs:
                 own = {key: leaves.row_key(tenant, OUTCOMES.name, key) for key in some}
                 if "payload" in table.source.their_types:  # then versions have values out of it
-                    self._erase(logs[tenant], [*own.values()])
+                    self._erase(logs[tenant], [*own.values()], 0)
                 postgres.execute(
                     "UPDATE lineage.history_leaves SET secret = NULL WHERE row_key = ANY (%b)",
                     ([*own.values()],),
                 )
-                heads, when = store.heads_of(postgres, own.values()), store.now(postgres)
+                heads = store.heads_of(postgres, [logs[tenant].id], own.values())
+                when = store.now(postgres)
                 for values, digest in [*table.read(postgres, some)]:
                     key = own[values["outcome_id"]]
                     logs[tenant].version(
                         key, heads.get(key), OUTCOMES.name, values, when, "erasure", digest=digest
                     )
 
-    def _erase(self, log: Log, keys: list[bytes]) -> None:
+    def _erase(self, log: Log, keys: list[bytes], rows: int) -> None:
         postgres, before = self._postgres, self._scope.before
-        heads = store.heads_of(postgres, keys).values() if before else ()
+        heads = store.heads_of(postgres, [log.id], keys).values() if before else ()
         # Their time was set back unseen, or they would not be old enough.
         early = sum(_is_outcome_since(head, to_microseconds(before)) for head in heads)
         given = {"keys": keys, "log": log.id}
@@ -93,7 +94,7 @@ class Eraser:
         if self._is_on:
             postgres.execute(_BURY, (keys, *store.now(postgres)))
         found = {"leaves": leaves.runs(positions), "findings": amended + early}
-        log.note("erasure", rows=len(keys), **self._facts, **found)
+        log.note("erasure", rows=rows, **self._facts, **found)
         self._log = log.id
         self._drop_words({*positions})
 
@@ -114,7 +115,7 @@ class Eraser:
             for keys in chunks(covered - held):
                 present = (one.values for one in sealed.read(postgres, keys))
                 there = {row[table.key[0]] for row in present if row["tenant_id"] == scope.tenant}
-                self.rows(table.name, gone := {*keys} - there)
+                self.rows(table.name, gone := {*keys} - there, were_gone=True)
                 erased.keys[table.name].update(gone)
 
     def _versions(self, table: str) -> Iterator[Entry]:

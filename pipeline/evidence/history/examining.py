@@ -12,7 +12,7 @@ from pipeline.audit.amendments import Amendment
 from pipeline.evidence.history import leaves
 from pipeline.evidence.history.checkpoints import Checkpoint
 from pipeline.evidence.history.comparing import Heads, Positions
-from pipeline.evidence.history.judging import judge
+from pipeline.evidence.history.judging import judge, judge_erasure
 from pipeline.evidence.history.leaves import SALT_BYTES, Entry, Head, Leaf
 from pipeline.evidence.history.report import DAMAGE, Account, Erasure, Finding, Note
 from pipeline.evidence.history.store import version_in
@@ -39,6 +39,7 @@ class Examination:
         self._next = 0  # ahead of the tree's size if leaves are missing
         self._earlier_root = None if self._start else self.tree.root
         self._blank, self._erased = Positions(), Positions()
+        self._continuing = Positions()  # later versions of the checkpoint's rows
         self._erasures: dict[str, Erasure] = {}
         self._notes: list[Note] = []
         self._withdrawn: list[str] = []
@@ -84,11 +85,18 @@ class Examination:
             self._damage(position, f"The version before leaf {position:,}{_of(entry)} is gone.")
         if not (before or how or entry.get("deleted")):
             return
+        last = before.position if before else None
+        if (
+            last is not None
+            and position >= self._start
+            and (last < self._start or last in self._continuing)
+        ):
+            self._continuing.add(position)
         if amendment := judge(before and before.entry, entry):
             self.amended(amendment, before, entry, position)
         elif how == "gap":
             self._in_gap += 1
-        elif how == "withdrawn" and before and (before.position or 0) < self._start <= position:
+        elif how == "withdrawn" and position in self._continuing:
             self._withdrawn += [leaves.key_in(entry)] * (len(self._withdrawn) < LISTED)
         if how == "erasure":
             self._erasure(position, entry["at"], {"at": entry["at"], "of": "user", "rows": 1})
@@ -97,9 +105,8 @@ class Examination:
         position, kind = leaf.position, entry["note"]
         if kind in ("erasure", "restart"):
             self._erasure(position, entry.get("id", position), {"of": kind} | entry)
-            if count := entry.get("findings"):
-                said = f"An erasure took {plural(count, 'finding')} that nobody had acknowledged."
-                self.flag("erased", said, position, entry["at"])
+            if found := judge_erasure(entry):
+                self.flag(found.kind, found.reason, position, found.at)
             if kind == "erasure":
                 return
         says = {name: value for name, value in entry.items() if name not in _NOT_SAID}
@@ -121,6 +128,8 @@ class Examination:
     def _erasure(self, position: int, id_: object, note: Entry) -> None:
         versions = in_checkpoint = 0
         for erased in leaves.positions_in(note, position):
+            if erased not in self._blank:  # it could be used later, from behind a checkpoint
+                self._damage(erased, f"Leaf {erased:,} is there, though an erasure names it.")
             self._erased.add(erased)
             versions, in_checkpoint = versions + 1, in_checkpoint + (erased < self._start)
         if position >= self._start and (versions or note.get("rows")):
@@ -151,15 +160,14 @@ class Examination:
             self.flag("rewritten", "The log's leaves do not give its own root hash.")
         if (earlier := self.earlier) is None or self._earlier_root == earlier.root:
             return
-        other = " It has another origin." * (earlier.origin != latest.origin)
+        why = "or Postgres was restored, or the checkpoint is not as it was signed."
+        why += " The log has another origin." * (earlier.origin != latest.origin)
         if self._earlier_root is None:
-            said = (
-                f"The checkpoint has {earlier.size:,} leaves, and the log only {self.tree.size:,}"
-            )
-            self.flag("cut_short", f"{said}: it was cut short, or Postgres was restored.{other}")
+            said = f"The checkpoint has {earlier.size:,} leaves, and the log {self.tree.size:,}"
+            self.flag("cut_short", f"{said}: it was cut short, {why}")
         else:
             said = f"The log's first {earlier.size:,} leaves are not those of the checkpoint"
-            self.flag("rewritten", f"{said}: it was rewritten, or Postgres was restored.{other}")
+            self.flag("rewritten", f"{said}: it was rewritten, {why}")
 
     def amended(self, one: Amendment, before: Head | None, entry: Entry, leaf: int | None) -> None:
         """Its id is the same before and after it is sealed."""

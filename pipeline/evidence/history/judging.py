@@ -7,11 +7,11 @@ from typing import Any
 from pipeline.audit.amendments import Amendment
 from pipeline.audit.contract import MAX_TEXT
 from pipeline.evidence.history.leaves import UNSEEN, Entry, Values, key_in
-from pipeline.evidence.history.versions import differing
+from pipeline.evidence.history.versions import differing, properties_lost
 from pipeline.projections import TABLES
 from pipeline.projections.lineage import LINKS, OUTCOMES
 from pipeline.record.statuses import result_of
-from pipeline.text import clip
+from pipeline.text import clip, plural
 
 _QUOTED = 80
 
@@ -27,7 +27,8 @@ def judge(previous: Entry | None, entry: Entry) -> Amendment | None:
         is_normal = how == "withdrawn" and entry["table"] == LINKS.name and is_derived(old)
         return None if is_normal else _amendment("deleted", entry, old, old, {})
 
-    before, after = ({name: row.get(name) for name in differing(old, new)} for row in (old, new))
+    names = [*differing(old, new), *properties_lost(old, new)]
+    before, after = ({name: row.get(name) for name in names} for row in (old, new))
     payloads = previous.get("payload"), entry.get("payload")
     # A payload goes unseen only beside another change. By itself that would hide a swap.
     is_unknown = payloads[0] == UNSEEN or (payloads[1] == UNSEEN and before)
@@ -35,16 +36,25 @@ def judge(previous: Entry | None, entry: Entry) -> Amendment | None:
         before["payload"], after["payload"] = payloads
     if not before:
         return None
-    if entry["table"] == OUTCOMES.name and _is_unfinished(old):
+    if not is_final(entry["table"], old):
         return _amendment("finished", entry, old, before, after) if how == "unseen" else None
     return _amendment("changed", entry, old, before, after)
 
 
-def _is_unfinished(outcome: Values) -> bool:
+def judge_erasure(note: Entry) -> Amendment | None:
+    if not (count := note.get("findings")):
+        return None
+    said = f"An erasure took {plural(count, 'finding')} that nobody had acknowledged."
+    return Amendment(kind="erased", at=note["at"], reason=said)
+
+
+def is_final(table: str, row: Values) -> bool:
     """By the usual words alone, so that no setting can excuse a change."""
-    if "status" not in outcome:
-        return "ended_at" not in outcome
-    return result_of(outcome["status"]) in ("unfinished", "paused")
+    if table != OUTCOMES.name:
+        return True
+    if "status" not in row:
+        return "ended_at" in row
+    return result_of(row["status"]) not in ("unfinished", "paused")
 
 
 def is_derived(link: Values) -> bool:

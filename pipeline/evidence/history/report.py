@@ -84,4 +84,6 @@ class Report(Account):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def ok(self) -> bool:
-        return self.caught_up and not self.finding_count
+        """An empty log proves nothing, and its tenant's name may be mistyped."""
+        is_known = bool(self.size) or self.checkpoint_size is not None
+        return self.caught_up and is_known and not self.finding_count

@@ -8,7 +8,7 @@ from pipeline.changes.envelope import Change
 from pipeline.changes.mapping import Row
 from pipeline.errors import TryLater
 from pipeline.evidence.history import store
-from pipeline.evidence.history.judging import is_derived
+from pipeline.evidence.history.judging import is_derived, is_final
 from pipeline.evidence.history.leaves import UNSEEN, Head, How, Values, row_key, time_text
 from pipeline.evidence.history.store import Log
 from pipeline.evidence.history.versions import Present, Sealed, differing
@@ -64,7 +64,8 @@ class Withdrawals:
         self._derived: dict[tuple[str, str], frozenset[str] | None] = {}
 
     def has(self, table: str, link: Values, present: Present | None = None) -> bool:
-        if table != LINKS.name or not is_derived(link) or not (flow := LINKS.place(link).flow):
+        flow = table == LINKS.name and is_derived(link) and LINKS.place(link).flow
+        if not flow or "\0" in flow:
             return False
         if present and all(present.values.get(end) == link.get(end) for end in _ENDS):
             return True  # and derived again since
@@ -84,13 +85,14 @@ class Sealing:
         self._withdrawals = Withdrawals(postgres)
 
     def seal(self, steps: list[Step]) -> None:
-        heads = store.heads_of(self._postgres, {step.row_key for step in steps})
+        logs = [log.id for log in self._logs.values()]
+        heads = store.heads_of(self._postgres, logs, {step.row_key for step in steps})
         present = self._present(steps)
         for step in steps:
             change, head = step.change, heads.get(step.row_key)
             when = change.lsn or 0, time_text(change.committed_at or 0)
             # Each can go back by itself: the LSN after a restore, and the time with the clock.
-            if head and when[0] <= head.lsn and when[1] <= head.entry["at"]:
+            if head and when[0] <= head.lsn and (when[1] <= head.entry["at"] or _made(step, head)):
                 continue
             if head := self._take(step, head, when, present.get(step.row_key)):
                 heads[step.row_key] = head
@@ -115,6 +117,8 @@ class Sealing:
         log, table, change, key = self._logs[step.tenant], step.table, step.change, step.row_key
         name, known = change.table, head.values if head else None
         unknown = UNSEEN if table.has_payload else None
+        if present and known and is_final(name, known):
+            unknown = present.digest  # better shown a version early than not at all
         # A move reaches the partition of the new tenant only, so it can pass the old one's rows.
         missed: How = "moved" if step.moves and change.before else self._survey or "unseen"
         if step.before is None:
@@ -139,3 +143,12 @@ class Sealing:
         if digest == UNSEEN and head and head.values and not differing(head.values, after):
             return head  # nothing is known of it
         return log.version(key, head, name, after, when, digest=digest)
+
+
+def _made(step: Step, head: Head) -> bool:
+    """Whether it is the update of an erasure, which has sealed the result before its commit."""
+    if head.entry.get("how") != "erasure" or not (step.after and head.values):
+        return False
+    return not differing(
+        head.values, step.table.completed(step.after, step.change.cut, head.values)
+    )

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -14,9 +14,10 @@ from psycopg import sql
 from pipeline.audit.amendments import Amendment
 from pipeline.evidence.history import leaves
 from pipeline.evidence.history.checkpoints import Checkpoint, origin_of
-from pipeline.evidence.history.judging import judge
+from pipeline.evidence.history.judging import is_final, judge, judge_erasure
 from pipeline.evidence.history.leaves import SALT_BYTES, UNSEEN, Entry, Head, How, Leaf, Values
 from pipeline.evidence.history.tree import Tree
+from pipeline.evidence.history.versions import properties_lost
 from pipeline.postgres import history, rows
 from pipeline.postgres.connection import Connection, scalar
 from pipeline.projections import TABLES
@@ -31,10 +32,12 @@ _LOCK = """SELECT tenant_sha256, id, size, peaks FROM lineage.history_logs
 # Or a size that someone has lowered would stop every tenant's log.
 _ENDS = """SELECT id, (SELECT max(position) + 1 FROM lineage.history_leaves WHERE log = id)
     FROM unnest(%s::int[]) id"""
+# The sum keeps Postgres from going through a whole log by its primary key.
 _HEADS = """SELECT row_key, NULL::bigint, lsn, erased_at, NULL, NULL::bytea
     FROM lineage.history_tombstones WHERE row_key = ANY (%(keys)b::bytea[])
     UNION ALL (SELECT DISTINCT ON (row_key) row_key, position, lsn, NULL, entry, secret
-        FROM lineage.history_leaves WHERE row_key = ANY (%(keys)b::bytea[])
+        FROM lineage.history_leaves
+        WHERE row_key = ANY (%(keys)b::bytea[]) AND log + 0 = ANY (%(logs)s::int[])
         ORDER BY row_key, position DESC)"""
 _COPY_LEAVES = """COPY lineage.history_leaves
     (position, log, hash, row_key, salt, secret, lsn, entry) FROM STDIN (FORMAT binary)"""
@@ -82,9 +85,13 @@ def now(postgres: Connection) -> tuple[int, str]:
     return int(lsn), leaves.text_of(time.astimezone(UTC))
 
 
-def heads_of(postgres: Connection, keys: Collection[bytes]) -> dict[bytes, Head]:
+def heads_of(
+    postgres: Connection, logs: Iterable[int | None], keys: Collection[bytes]
+) -> dict[bytes, Head]:
     found: dict[bytes, Head] = {}
-    stored = postgres.execute(_HEADS, {"keys": [*keys]}, binary=True, prepare=False)
+    stored = postgres.execute(
+        _HEADS, {"keys": [*keys], "logs": [*logs]}, binary=True, prepare=False
+    )
     for key, position, lsn, erased_at, text, secret in stored:
         if erased_at:
             found.setdefault(
@@ -93,6 +100,12 @@ def heads_of(postgres: Connection, keys: Collection[bytes]) -> dict[bytes, Head]
         elif entry := version_in(text):
             found[key] = Head(position, lsn or 0, entry, secret)
     return found
+
+
+def versions_of(postgres: Connection, keys: Collection[bytes]) -> list[Entry]:
+    query = "SELECT entry FROM lineage.history_leaves WHERE row_key = ANY (%b::bytea[])"
+    stored = postgres.execute(query, ([*keys],), prepare=False)
+    return [entry for (text,) in stored if (entry := version_in(text))]
 
 
 def version_in(text: str | None) -> Entry | None:
@@ -134,6 +147,9 @@ class Log:
         secret = head.secret if head else None
         if head and previous:
             entry["previous"] = head.position
+            # One that the mapping has lost stays, or dropping it would be a way to change it.
+            if head.values and is_final(table, head.values):
+                entry["row"] = values | properties_lost(head.values, values)
             if (was := previous["row"].get("created_at")) not in (None, values.get("created_at")):
                 entry["was_dated"] = was
         if how:
@@ -147,7 +163,7 @@ class Log:
             entry["payload"] = leaves.payload_hash(secret, digest)
         position = self._append(entry, key, secret, when[0])
         if (previous or how or deleted) and (amendment := judge(previous, entry)):
-            self._amend(position, amendment, (previous or entry)["row"], values)
+            self._amend(position, amendment, table, (previous or entry)["row"], values)
         return Head(position, when[0], entry, secret)
 
     def note(self, kind: str, words: dict[str, Any] | None = None, **facts: Any) -> int:
@@ -157,7 +173,10 @@ class Log:
         if words:
             secret = os.urandom(SALT_BYTES) + orjson.dumps(words)
             entry["words"] = hashlib.sha256(secret).hexdigest()
-        return self._append(entry, None, secret, None)
+        position = self._append(entry, None, secret, None)
+        if kind == "erasure" and (found := judge_erasure(entry)):  # it may be of any period
+            self.amendments.append((position, self.id, [], None, None, found.model_dump_json()))
+        return position
 
     def _append(
         self, entry: Entry, key: bytes | None, secret: bytes | None, lsn: int | None
@@ -167,8 +186,10 @@ class Log:
         self.leaves.append((position, self.id, hash_, key, salt, secret, lsn, text))
         return position
 
-    def _amend(self, position: int, amendment: Amendment, old: Values, new: Values) -> None:
-        places = [TABLES[amendment.table].place(row) for row in (old, new)]
+    def _amend(
+        self, position: int, amendment: Amendment, table: str, old: Values, new: Values
+    ) -> None:
+        places = [TABLES[table].place(row) for row in (old, new)]
         about = history.about((p.flow for p in places), (o for p in places for o in p.outcomes))
         dated = None
         with suppress(ValueError):

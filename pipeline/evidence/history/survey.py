@@ -84,9 +84,10 @@ class Survey:
         tenants = {one.values["tenant_id"] for one in differences}
         with logs_of(self._postgres, tenants, self._reason) as logs:
             withdrawals = Withdrawals(self._postgres)
-            for one in comparing.standing(self._postgres, tables, differences, self._when[1]):
+            ids, since = [log.id for log in logs.values()], self._when[1]
+            for one in comparing.standing(self._postgres, ids, tables, differences, since):
                 how: How = self._reason
-                if not one.present and withdrawals.has(one.table, one.values):
+                if how != "unseen" and not one.present and withdrawals.has(one.table, one.values):
                     how = "withdrawn"
                 logs[one.values["tenant_id"]].version(
                     *(one.row_key, one.head, one.table, one.values, self._when, how),

@@ -115,10 +115,10 @@ class Check:
         examination = found.examination
         for some in chunks(examination.heads.differences()):
             withdrawals = Withdrawals(postgres)
-            for one in comparing.standing(postgres, found.tables, some, since):
+            for one in comparing.standing(postgres, [found.stored.id], found.tables, some, since):
                 found.unsealed += 1
                 entry = comparing.as_entry(one, since) | ({"how": None} if found.stalled else {})
-                if not one.present and withdrawals.has(one.table, one.values):
+                if found.stalled and not one.present and withdrawals.has(one.table, one.values):
                     continue
                 if amendment := judge(one.head and one.head.entry, entry):
                     amendment.reason += " The stream has not shown it." * bool(found.stalled)

@@ -142,3 +142,7 @@ def differing(old: Values, new: Values) -> list[str]:
         if old.get(name) != new.get(name)
         and not (name.startswith(PROPERTY) and (name not in old or name not in new))
     ]
+
+
+def properties_lost(old: Values, new: Values) -> Values:
+    return {name: old[name] for name in old if name.startswith(PROPERTY) and name not in new}

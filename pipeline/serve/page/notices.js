@@ -71,10 +71,13 @@ function amended({ slots }) {
   const { story, flows, ...others } = slots;
   const found = Object.values(others).flatMap((slot) => slot?.answer?.amendments ?? []);
   const open = [...new Set(found.filter((one) => !one.acknowledged).map((one) => one.reason))];
+  const answers = Object.values(slots).map((slot) => slot?.answer);
   return [
+    answers.some((answer) => answer?.history_behind) &&
+      "History is behind, so recent amendments may be missing.",
     ...open.slice(0, LETTERS).map((reason) => `Amended afterwards: ${reason}`),
     open.length > LETTERS && `Also amended: ${plural(open.length - LETTERS, "more row")}.`,
-    [story, flows, ...Object.values(others)].some((slot) => slot?.answer?.amendments === null) &&
+    answers.some((answer) => answer?.amendments === null) &&
       "Whether rows were amended is unknown: history could not be read.",
   ];
 }
