@@ -28,10 +28,10 @@ def upkeep(settings: Settings) -> Iterator[None]:
     """In the background. Of several commands, one does each."""
     stop, key = threading.Event(), delivering.key_for(settings)
     jobs: dict[str, Callable[[Connection], None]] = {}
-    if settings.log.ours:
-        jobs["history waits"] = partial(_keep_history, settings, key, stop)
-    if settings.has_postgres:
+    if settings.postgres_url:
         jobs["expiry waits"] = partial(_expire, settings, stop)
+        if settings.log.ours:
+            jobs["history waits"] = partial(_keep_history, settings, key, stop)
 
     def repeat(event: str, job: Callable[[Connection], None]) -> None:
         trouble = duties.Trouble(event, stop)

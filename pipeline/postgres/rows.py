@@ -74,14 +74,12 @@ def values_of(
 
 def delete(
     connection: Connection, source: SourceTable, keys: list[str], where: sql.Composable
-) -> list[str]:
-    """The rows with these keys that meet the condition. Returns each key's last column."""
+) -> int:
+    """The rows with these keys that meet the condition. Returns how many."""
     keyed, given = _keyed(source, keys)
-    query = sql.SQL("DELETE FROM {} WHERE {} AND {} RETURNING {}").format(
-        source.identifier, keyed, where, source.as_text(source.table.key[-1])
-    )
+    query = sql.SQL("DELETE FROM {} WHERE {} AND {}").format(source.identifier, keyed, where)
     with psycopg.RawCursor(connection) as cursor:
-        return [key for (key,) in cursor.execute(query, given)]
+        return cursor.execute(query, given).rowcount
 
 
 def read(

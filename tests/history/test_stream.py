@@ -6,7 +6,9 @@ import psutil
 import pytest
 
 from pipeline.evidence.history import waiting
-from tests.support.history import Tenant, own_tables
+from pipeline.postgres import duties
+from pipeline.postgres.connection import connect
+from tests.support.history import RULE, Tenant, own_tables
 from tests.support.receivers import receiving
 from tests.support.waiting import until
 
@@ -14,7 +16,10 @@ pytestmark = pytest.mark.extra
 
 
 def sealers(process):
-    return [one for one in psutil.Process(process.pid).children() if "keeper" in str(one.cmdline())]
+    found = psutil.process_iter(["ppid", "cmdline"])
+    return [
+        p for p in found if p.info["ppid"] == process.pid and "keeper" in str(p.info["cmdline"])
+    ]
 
 
 def send_again(rig):
@@ -143,12 +148,6 @@ def test_adopted_tables_have_none_until_asked_and_it_begins_with_the_rows_as_the
     bare.use(bare.toml.read_text().replace("amount =", "# amount ="))
     shop.update("f/check", "status = status")
     assert (len(shop.findings()), shop.entries()[-1]["row"]["properties.amount"]) == (1, "1.5")
-    bare.sql(
-        "UPDATE lineage.history SET sealed_through = now() - interval '1 h', since = '2020-01-01'"
-    )
-    worker = bare.start_worker(LINEAGE_POSTGRES_URL="postgresql://127.0.0.1:1/none")
-    until(lambda: shop.cli("audit", "violations", "--json").json["history_behind"])
-    worker.stop()
 
     bare.setup("--no-history")
     shop.refund("meanwhile")
@@ -223,3 +222,22 @@ def test_a_restored_database_contradicts_later_checkpoints_and_goes_on_under_a_n
     assert shop.findings() == [*lost, ("rewritten", "")]
     shop.held.write_text(before_backup)
     assert (shop.findings(), origin.startswith(f"{before_backup.split()[0]}/")) == (lost, True)
+
+
+def test_no_verdict_is_clean_while_history_is_far_behind(bare):
+    bare.use(RULE)
+    own_tables(bare)
+    shop = Tenant(bare)
+    shop.refund("f", "allowed")
+    with connect(bare.settings) as stuck:
+        assert duties.take(stuck, duties.Duty.SEALING)
+        bare.sql("UPDATE history SET since = since - interval '1 h'")
+        bare.start_worker()
+        bare.wait()
+        found = shop.ok("audit", "violations", "--json").json
+    assert (found["history_behind"], [one["code"] for one in found["doubts"]]) == (
+        True,
+        ["history"],
+    )
+    shop.checkpoint()
+    assert shop.ok("audit", "violations", "--json").json["verdict"] == "clean"

@@ -158,12 +158,13 @@ class _Erasure:
         for keys in drained(chunks(table.key_of(row) or "" for row in found)):
             with postgres.transaction():
                 deleted = rows.delete(postgres, source, keys, where)
-                self.history.rows(table.name, deleted)
+                kept = existing(self._sides, table.name, keys) if deleted < len(keys) else set()
+                self.history.rows(table.name, {*keys} - kept)
                 self._holding.require_unchanged()
                 erasures.note(postgres)
             self.erased.keys[table.name].update(keys)
-            self._progress(f"deleting {table.name}", len(deleted))
-            total += len(deleted)
+            self._progress(f"deleting {table.name}", deleted)
+            total += deleted
         return total
 
     def from_history(self) -> None:
