@@ -135,7 +135,7 @@ def write(load: Workload, tenant: str, rows: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=200_000)
-    parser.add_argument("--checked-rows", type=int, default=500_000)
+    parser.add_argument("--checked-rows", type=int, default=500_000, help="0 leaves that out")
     parser.add_argument("--pairs", type=int, default=5)
     given = parser.parse_args()
     with workload(history=True) as load:
@@ -148,7 +148,8 @@ def main() -> None:
         alone(load)
         with load.running():
             live(load)
-            memory(load, given.checked_rows)
+            if given.checked_rows:
+                memory(load, given.checked_rows)
 
 
 if __name__ == "__main__":

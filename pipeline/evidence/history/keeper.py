@@ -48,8 +48,7 @@ def _main() -> None:
                         log.info("sealing history")
                         pace = Pace(settings)
                         while True:
-                            own.step()
-                            pace.rest()
+                            pace.rest(own.step())
             except CannotRun:
                 refused = True  # another command may have what this one lacks
                 raise

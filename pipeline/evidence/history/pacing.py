@@ -11,8 +11,8 @@ from pipeline.stream.cluster import Cluster
 
 _FULL = 80  # percent
 _BACKLOG = 20_000  # records. The workers commit their offsets only once a second.
-_REST = 4  # times as long as it has worked
-_LOOK_SECONDS, _LONGEST_REST = 0.3, 4
+_RATE = 5_200  # records a second, to which it then holds itself
+_LOOK_RECORDS = 2_000
 
 
 class Pace:
@@ -20,15 +20,17 @@ class Pace:
 
     def __init__(self, settings: Settings) -> None:
         self._cluster, self._since = Cluster(settings), time.monotonic()
-        self._applied = 0
+        self._applied = self._records = 0
 
-    def rest(self) -> None:
-        if (worked := time.monotonic() - self._since) < _LOOK_SECONDS:
+    def rest(self, records: int) -> None:
+        self._records += records
+        if self._records < _LOOK_RECORDS:
             return
+        due = self._since + self._records / _RATE
         with suppress(PipelineError):
-            if psutil.cpu_percent() > _FULL and self._workers_catch_up():
-                time.sleep(min(_REST * worked, _LONGEST_REST))
-        self._since = time.monotonic()
+            if due > time.monotonic() and psutil.cpu_percent() > _FULL and self._workers_catch_up():
+                time.sleep(max(due - time.monotonic(), 0))
+        self._since, self._records = time.monotonic(), 0
 
     def _workers_catch_up(self) -> bool:
         offsets = self._cluster.group_offsets()

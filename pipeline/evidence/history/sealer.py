@@ -91,8 +91,8 @@ class Sealer:
             self._survey.close()
         self._survey = None
 
-    def step(self) -> None:
-        """Takes about a round's time, unless it has a survey to make."""
+    def step(self) -> int:
+        """Takes about a round's time, unless it has a survey to make. Returns the records read."""
         if records := self._read():
             self._describe()
             steps = [*self._steps(records)]
@@ -103,6 +103,7 @@ class Sealer:
             self._advance_survey()
         elif records:
             self._tombstones.drop_spent(self._through)
+        return len(records)
 
     def _read(self) -> list[tuple[Message, Change]]:
         """A round ends early at a mark, since someone may be waiting for it."""
