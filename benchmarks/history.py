@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from benchmarks.month import Month
 from benchmarks.streaming import from_the_start
 from benchmarks.workload import Workload, workers_of, workload
+from pipeline.bookkeeping.freshness import read_freshness
 from pipeline.bookkeeping.waiting import wait_until_projected
 from pipeline.evidence.history import waiting
 from pipeline.graph.connection import Graph
@@ -25,6 +26,7 @@ _TENANTS = "abcd"  # one for each partition
 _ROWS_PER_FLOW = 21
 _LIVE_RATE, _LIVE_SECONDS = 5_000, 60
 _SEALED = "SELECT coalesce(sum(size), 0)::bigint FROM lineage.history_logs"
+_AGE = "SELECT extract(epoch FROM now() - sealed_through)::float FROM lineage.history"
 _FROM_NOTHING = """TRUNCATE lineage.history_logs, lineage.history_leaves;
     UPDATE lineage.history SET is_on = true, offsets = '{}', marks = '{}', pipeline = NULL,
         survey = NULL, sealed_through = NULL"""
@@ -82,21 +84,25 @@ def alone(load: Workload) -> None:
     print(f"Bytes per change, with indexes: {size / count:,.0f}; its row has {rows / count:,.0f}")
 
 
-def live(load: Workload) -> None:
-    """With the writer, Debezium, two workers and Neo4j on the same machine."""
-    lags = []
-    with connect(load.settings) as postgres, load.writing(_LIVE_RATE, flows_at_once=10):
+def live(load: Workload, where: str) -> None:
+    """How old the latest claims of history and of the graph are, under a steady load."""
+    lags: dict[str, list[float]] = {"history": [], "the graph": []}
+    with (
+        connect(load.settings) as postgres,
+        Graph(load.settings) as graph,
+        load.writing(_LIVE_RATE, flows_at_once=10),
+    ):
         began, first = time.monotonic(), scalar(postgres, _SEALED)
-        while (now := time.monotonic()) < began + _LIVE_SECONDS:
-            stamp = marks.stamp(postgres, load.settings.name)
-            within(600, lambda stamp=stamp: history.state(postgres).has_sealed(stamp))  # type: ignore[misc, union-attr]
-            lags.append(time.monotonic() - now)
+        while time.monotonic() < began + _LIVE_SECONDS:
+            marks.stamp(postgres, load.settings.name)
             time.sleep(1)
+            lags["history"].append(scalar(postgres, _AGE))
+            with graph.reading() as tx:
+                lags["the graph"].append(time.time() - read_freshness(tx).through / 1e6)
         rate = (scalar(postgres, _SEALED) - first) / (time.monotonic() - began)
-    print(
-        f"Live: {rate:,.0f} changes/s sealed, {statistics.median(lags):.1f} s behind "
-        f"({min(lags):.1f} to {max(lags):.1f}, and {lags[-1]:.1f} at the end)"
-    )
+    print(f"Live, {where}: {rate:,.0f} changes/s sealed")
+    for name, own in lags.items():
+        print(f"  {name}: {statistics.median(own):.1f} s behind, and {own[-1]:.1f} s at the end")
 
 
 def memory(load: Workload, rows: int) -> None:
@@ -136,7 +142,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=200_000)
     parser.add_argument("--checked-rows", type=int, default=500_000, help="0 leaves that out")
-    parser.add_argument("--pairs", type=int, default=5)
+    parser.add_argument("--pairs", type=int, default=5, help="0 leaves that out")
     given = parser.parse_args()
     with workload(history=True) as load:
         with connect(load.settings) as postgres:
@@ -144,10 +150,19 @@ def main() -> None:
         with load.running() as run:
             for tenant in _TENANTS:
                 write(load, tenant, given.rows // len(_TENANTS))
-            fill(load, run, given.pairs)
+            if given.pairs:
+                fill(load, run, given.pairs)
         alone(load)
-        with load.running():
-            live(load)
+        with load.running() as run:
+            live(load, "with everything on this machine")
+            waiting.catch_up(load.settings)
+            for worker in workers_of(run):
+                worker.suspend()
+            try:
+                live(load, "with the workers held")
+            finally:
+                for worker in workers_of(run):
+                    worker.resume()
             if given.checked_rows:
                 memory(load, given.checked_rows)
 
