@@ -20,6 +20,7 @@ from pipeline.settings import Settings
 from pipeline.telemetry import metrics
 
 _LOOK_SECONDS = 1
+_RETRY_SECONDS = 60
 _REST_SECONDS = 15  # after its sealer has ended, in which another command may take over
 
 
@@ -77,10 +78,11 @@ def _keep_history(
 
 
 def _expire(settings: Settings, stop: threading.Event, postgres: Connection) -> None:
-    troubles: dict[str, duties.Trouble] = {}
+    trouble, not_before = duties.Trouble("expiry waits", stop), dict[str, float]()
     while not stop.wait(_LOOK_SECONDS):
-        due = expiry.due(postgres)
+        due = [one for one in expiry.due(postgres) if not_before.get(one, 0) < time.monotonic()]
         for tenant in due if due and duties.take(postgres, Duty.EXPIRING) else ():
-            # One tenant's trouble keeps no other's rows.
-            with troubles.setdefault(tenant, duties.Trouble("expiry waits", stop)).outlasted():
+            not_before[tenant] = time.monotonic() + _RETRY_SECONDS
+            with trouble.outlasted():  # one tenant's trouble keeps no other's rows
                 expiry.expire(settings, postgres, tenant)
+                del not_before[tenant]

@@ -279,6 +279,7 @@ def test_over_the_network_a_token_gives_the_tenant_and_the_role(rig, transport, 
         (bearer | {"Host": "other.example"}, 400),
     ]:
         assert httpx.post(url, json={}, headers=headers, trust_env=False).status_code == status
+    assert rig.processes[-1].log.count('"status": 401') == 2
     asking = {"Origin": "https://app.example", "Access-Control-Request-Method": "POST"}
     assert httpx.options(url, headers=asking, trust_env=False).status_code == 200
 

@@ -32,7 +32,7 @@ spec:
           resources:
             requests: {cpu: 500m, memory: 320Mi}
             # Room for a worker, and for a repair through `kubectl exec` beside it.
-            limits: {memory: 768Mi}
+            limits: {memory: 1Gi}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

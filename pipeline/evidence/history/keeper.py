@@ -33,7 +33,8 @@ def started(settings: Settings) -> Iterator[subprocess.Popen[bytes]]:
 
 
 def _main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    for sent_to_the_group in signal.SIGINT, signal.SIGTERM:
+        signal.signal(sent_to_the_group, signal.SIG_IGN)
     settings: Settings = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_input, daemon=True).start()
     configure_logs(settings.log_level)

@@ -16,8 +16,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from pipeline.errors import PipelineError
 from pipeline.serve import failures
 from pipeline.serve.access import Access
+from pipeline.serve.guard import CALLER
 from pipeline.settings import Settings
 from pipeline.settings.roles import AGENTS, Role
+from pipeline.telemetry.access import log_request
 
 
 def guarded(
@@ -55,6 +57,8 @@ def guarded(
             try:
                 scope["user"] = await run_in_threadpool(admit, Request(scope))
             except HTTPException as error:
+                tenant, id_ = scope.get("state", {}).get(CALLER, (None, None))
+                log_request("MCP", tenant, id_, {}, status=error.status_code)
                 answering = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
             except PipelineError as error:
                 status, detail = failures.told(error)
