@@ -31,7 +31,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: 500m, memory: 320Mi}
-            # Room for a worker, and for a repair through `kubectl exec` beside it.
+            # Room for a worker, the sealer, and a repair through `kubectl exec`.
             limits: {memory: 1Gi}
 ---
 apiVersion: policy/v1
