@@ -37,14 +37,14 @@ CREATE TABLE lineage.history_leaves (
     hash bytea NOT NULL,
     row_key bytea,  -- the same for all versions of a row, and null for a note
     salt bytea,
-    secret bytea,  -- the salt of a payload, or the salt and the words of a note
+    erasable bytea,  -- the salt of a payload, or the salt and the words of a note
     lsn bigint,
     entry text,
     PRIMARY KEY (log, position)
 );
 CREATE INDEX history_leaves_row ON lineage.history_leaves (row_key) WHERE row_key IS NOT NULL;
 CREATE INDEX history_leaves_words ON lineage.history_leaves (log)
-WHERE row_key IS NULL AND secret IS NOT NULL;
+WHERE row_key IS NULL AND erasable IS NOT NULL;
 
 -- What answers show. `history verify` does not rely on it, and judges the leaves anew.
 CREATE TABLE lineage.history_amendments (

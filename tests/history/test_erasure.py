@@ -33,7 +33,7 @@ def test_an_erased_flow_leaves_only_hashes_and_all_else_stays_proven(kept, shop)
     )
 
     assert places(kept, "marker") == set()
-    assert b"marker" not in b"".join(leaf["secret"] or b"" for leaf in shop.leaves())
+    assert b"marker" not in b"".join(leaf["erasable"] or b"" for leaf in shop.leaves())
     blank = [leaf for leaf in shop.leaves() if not leaf["entry"]]
     assert [{name for name, value in leaf.items() if value is not None} for leaf in blank] == [
         {"position", "log", "hash"}
@@ -79,7 +79,7 @@ def test_a_forgotten_users_payload_cannot_be_guessed_and_what_was_done_stays_pro
     digest = hashlib.sha256(was["payload"].encode()).hexdigest()
 
     def is_guessed():
-        salts = {leaf["secret"] for leaf in shop.leaves()} | {
+        salts = {leaf["erasable"] for leaf in shop.leaves()} | {
             leaf["salt"] for leaf in shop.leaves()
         }
         return any(leaves.payload_hash(salt, digest) in str(shop.entries()) for salt in salts)

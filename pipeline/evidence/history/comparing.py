@@ -17,7 +17,7 @@ from pipeline.reconcile.comparison import chunks
 from pipeline.reconcile.sides import Progress, no_progress
 
 _TABLES = """PRAGMA journal_mode = OFF; PRAGMA cache_size = -4000;
-    CREATE TABLE heads (row_key BLOB UNIQUE, position, entry, secret, is_live);
+    CREATE TABLE heads (row_key BLOB UNIQUE, position, entry, erasable, is_live);
     CREATE TABLE differences (row_key, tbl, present)"""
 
 
@@ -80,14 +80,14 @@ class Heads:
 
     def put(self, key: bytes, head: Head, text: str) -> Head | None:
         """Returns the one before."""
-        given = head.position, text, head.secret, not head.entry.get("deleted"), key
-        insert = """INSERT OR IGNORE INTO heads (position, entry, secret, is_live, row_key)
+        given = head.position, text, head.erasable, not head.entry.get("deleted"), key
+        insert = """INSERT OR IGNORE INTO heads (position, entry, erasable, is_live, row_key)
             VALUES (?, ?, ?, ?, ?)"""
         if self._file.execute(insert, given).rowcount:
             return None
         before = self.get(key)
         self._file.execute(
-            "UPDATE heads SET position = ?, entry = ?, secret = ?, is_live = ? WHERE row_key = ?",
+            "UPDATE heads SET position = ?, entry = ?, erasable = ?, is_live = ? WHERE row_key = ?",
             given,
         )
         return before
@@ -101,15 +101,15 @@ class Heads:
         return int(next(found, [-1])[0])
 
     def _numbered(self, key: bytes) -> tuple[int, Head | None]:
-        query = "SELECT rowid, position, entry, secret FROM heads WHERE row_key = ?"
+        query = "SELECT rowid, position, entry, erasable FROM heads WHERE row_key = ?"
         if found := self._file.execute(query, (key,)).fetchone():
             return found[0], Head(found[1], 0, orjson.loads(found[2]), found[3])
         return 0, None
 
     def __iter__(self) -> Iterator[tuple[bytes, Head]]:
-        query = "SELECT row_key, position, entry, secret FROM heads ORDER BY rowid"
-        for key, position, text, secret in self._file.execute(query):
-            yield key, Head(position, 0, orjson.loads(text), secret)
+        query = "SELECT row_key, position, entry, erasable FROM heads ORDER BY rowid"
+        for key, position, text, erasable in self._file.execute(query):
+            yield key, Head(position, 0, orjson.loads(text), erasable)
 
     def compare(
         self,
@@ -144,7 +144,7 @@ def _shows(head: Head, present: Present) -> bool:
     return (
         head.values is not None
         and not differing(head.values, present.values)
-        and head.entry.get("payload") == leaves.payload_hash(head.secret, present.digest)
+        and head.entry.get("payload") == leaves.payload_hash(head.erasable, present.digest)
     )
 
 
@@ -156,7 +156,7 @@ def as_entry(difference: Difference, at: str) -> Entry:
         return entry | {"deleted": True}
     if head and head.values and is_final(difference.table, head.values):
         entry["row"] = present.values | properties_lost(head.values, present.values)
-    payload = leaves.payload_hash(head.secret if head else None, present.digest)
+    payload = leaves.payload_hash(head.erasable if head else None, present.digest)
     return entry | ({"payload": payload} if payload else {})
 
 

@@ -76,8 +76,8 @@ class Disclosure:
                     date_salt=leaves.date_salt(leaf.salt).hex(),
                     entry_hash=leaves.entry_hash(leaf.salt, leaf.entry.encode()).hex(),
                 )
-            elif leaf.secret and not leaf.row_key:
-                salt, words = leaf.secret[:SALT_BYTES].hex(), leaf.secret[SALT_BYTES:].decode()
+            elif leaf.erasable and not leaf.row_key:
+                salt, words = leaf.erasable[:SALT_BYTES].hex(), leaf.erasable[SALT_BYTES:].decode()
                 yield _line(salt=leaf.salt.hex(), entry=leaf.entry, words_salt=salt, words=words)
             else:
                 yield _line(salt=leaf.salt.hex(), entry=leaf.entry)
@@ -89,8 +89,8 @@ class Disclosure:
             payloads = self._payloads([head for head in some if "payload" in head.entry])
             for head in some:
                 key, more = leaves.key_in(head.entry), {}
-                if (text := payloads.get(key)) and _fits(head.entry, head.secret, text):
-                    more = {"payload_salt": (head.secret or b"").hex(), "payload": text}
+                if (text := payloads.get(key)) and _fits(head.entry, head.erasable, text):
+                    more = {"payload_salt": (head.erasable or b"").hex(), "payload": text}
                 self.rows[table] += 1
                 self.payloads_left_out += "payload" in head.entry and not more
                 yield _line(key=key, leaf=head.position, row=head.values, **more)

@@ -22,7 +22,7 @@ from pipeline.postgres.source import SourceTable
 from pipeline.projections.lineage import LINKS, OUTCOMES
 from pipeline.reconcile.comparison import chunks
 
-BLANK = "row_key = NULL, salt = NULL, secret = NULL, lsn = NULL, entry = NULL"
+BLANK = "row_key = NULL, salt = NULL, erasable = NULL, lsn = NULL, entry = NULL"
 _ERASE = f"""WITH gone AS (UPDATE lineage.history_leaves SET {BLANK}
         WHERE row_key = ANY (%(keys)b::bytea[]) AND log = %(log)s RETURNING position),
     amended AS (DELETE FROM lineage.history_amendments
@@ -30,8 +30,8 @@ _ERASE = f"""WITH gone AS (UPDATE lineage.history_leaves SET {BLANK}
     SELECT ARRAY(TABLE gone), (SELECT count(*) FROM amended WHERE NOT acknowledged)"""
 _BURY = """INSERT INTO lineage.history_tombstones SELECT unnest(%b::bytea[]), %s, %s
     ON CONFLICT (row_key) DO UPDATE SET lsn = excluded.lsn, erased_at = excluded.erased_at"""
-_WORDS = """SELECT position, entry, secret FROM lineage.history_leaves
-    WHERE log = %s AND row_key IS NULL AND secret IS NOT NULL"""
+_WORDS = """SELECT position, entry, erasable FROM lineage.history_leaves
+    WHERE log = %s AND row_key IS NULL AND erasable IS NOT NULL"""
 _RIGHTS = """UPDATE lineage.history_leaves SET salt = NULL WHERE false;
     UPDATE lineage.history_logs SET size = 0 WHERE false;
     INSERT INTO lineage.history_leaves SELECT * FROM lineage.history_leaves WHERE false;
@@ -73,7 +73,7 @@ class Eraser:
                 if "payload" in table.source.their_types:  # then versions have values out of it
                     self._erase(logs[tenant], [*own.values()], 0)
                 postgres.execute(
-                    "UPDATE lineage.history_leaves SET secret = NULL WHERE row_key = ANY (%b)",
+                    "UPDATE lineage.history_leaves SET erasable = NULL WHERE row_key = ANY (%b)",
                     ([*own.values()],),
                 )
                 heads = store.heads_of(postgres, [logs[tenant].id], own.values())
@@ -135,15 +135,15 @@ class Eraser:
     def _drop_words(self, erased: set[int]) -> None:
         """A reason can quote a row, and a hold names its flow."""
         scope, gone = self._scope, []
-        for position, text, secret in self._postgres.execute(_WORDS, (self._log,)).fetchall():
-            note, flow = orjson.loads(text), orjson.loads(secret[SALT_BYTES:]).get("flow")
+        for position, text, erasable in self._postgres.execute(_WORDS, (self._log,)).fetchall():
+            note, flow = orjson.loads(text), orjson.loads(erasable[SALT_BYTES:]).get("flow")
             old = scope.before and to_microseconds(note["at"]) < to_microseconds(scope.before)
             named = flow and flow not in scope.spared and (flow == scope.flow or old)
             if scope.whole or named or not erased.isdisjoint(leaves.positions_in(note, position)):
                 gone.append(position)
         if gone:
             self._postgres.execute(
-                "UPDATE lineage.history_leaves SET secret = NULL "
+                "UPDATE lineage.history_leaves SET erasable = NULL "
                 "WHERE log = %s AND position = ANY (%s)",
                 (self._log, gone),
             )

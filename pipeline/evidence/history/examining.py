@@ -80,7 +80,7 @@ class Examination:
         position, key, how = leaf.position, leaves.row_key_in(entry), entry.get("how")
         if entry["row"]["tenant_id"] != self.tenant or key != leaf.row_key:
             raise ValueError
-        before = self.heads.put(key, Head(position, 0, entry, leaf.secret), leaf.entry or "")
+        before = self.heads.put(key, Head(position, 0, entry, leaf.erasable), leaf.entry or "")
         if entry.get("previous") != (before and before.position):
             self._damage(position, f"The version before leaf {position:,}{_of(entry)} is gone.")
         if not (before or how or entry.get("deleted")):
@@ -110,8 +110,8 @@ class Examination:
             if kind == "erasure":
                 return
         says = {name: value for name, value in entry.items() if name not in _NOT_SAID}
-        if leaf.secret and hashlib.sha256(leaf.secret).hexdigest() == entry.get("words"):
-            says |= orjson.loads(leaf.secret[SALT_BYTES:])
+        if leaf.erasable and hashlib.sha256(leaf.erasable).hexdigest() == entry.get("words"):
+            says |= orjson.loads(leaf.erasable[SALT_BYTES:])
         note = Note(leaf=position, kind=kind, at=entry["at"], by=entry.get("by"), says=says)
         if kind in ("gap", "acknowledgement"):
             self._end_gap()

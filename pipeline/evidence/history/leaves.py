@@ -26,7 +26,7 @@ class Leaf(NamedTuple):
     hash: bytes
     salt: bytes | None
     entry: str | None  # None once it is erased
-    secret: bytes | None
+    erasable: bytes | None
     row_key: bytes | None
 
 
@@ -36,7 +36,7 @@ class Head(NamedTuple):
     position: int | None
     lsn: int
     entry: Entry
-    secret: bytes | None = None
+    erasable: bytes | None = None
 
     @property
     def values(self) -> Values | None:

@@ -35,12 +35,12 @@ _ENDS = """SELECT id, (SELECT max(position) + 1 FROM lineage.history_leaves WHER
 # The sum keeps Postgres from going through a whole log by its primary key.
 _HEADS = """SELECT row_key, NULL::bigint, lsn, erased_at, NULL, NULL::bytea
     FROM lineage.history_tombstones WHERE row_key = ANY (%(keys)b::bytea[])
-    UNION ALL (SELECT DISTINCT ON (row_key) row_key, position, lsn, NULL, entry, secret
+    UNION ALL (SELECT DISTINCT ON (row_key) row_key, position, lsn, NULL, entry, erasable
         FROM lineage.history_leaves
         WHERE row_key = ANY (%(keys)b::bytea[]) AND log + 0 = ANY (%(logs)s::int[])
         ORDER BY row_key, position DESC)"""
 _COPY_LEAVES = """COPY lineage.history_leaves
-    (position, log, hash, row_key, salt, secret, lsn, entry) FROM STDIN (FORMAT binary)"""
+    (position, log, hash, row_key, salt, erasable, lsn, entry) FROM STDIN (FORMAT binary)"""
 # The entry is UTF-8 already, which is all that a text is on the wire.
 _LEAF_TYPES = "int8", "int4", "bytea", "bytea", "bytea", "bytea", "int8", "bytea"
 _COPY_AMENDMENTS = """COPY lineage.history_amendments (position, log, about, flow, dated, body)
@@ -65,7 +65,7 @@ class Stored:
 
     def leaves(self, postgres: Connection) -> Generator[Leaf, None, None]:
         query = sql.SQL(
-            "SELECT position, hash, salt, entry, secret, row_key FROM lineage.history_leaves "
+            "SELECT position, hash, salt, entry, erasable, row_key FROM lineage.history_leaves "
             "WHERE log = {} ORDER BY position"
         )
         for one in rows.stream(postgres, query.format(self.id)):
@@ -92,13 +92,13 @@ def heads_of(
     stored = postgres.execute(
         _HEADS, {"keys": [*keys], "logs": [*logs]}, binary=True, prepare=False
     )
-    for key, position, lsn, erased_at, text, secret in stored:
+    for key, position, lsn, erased_at, text, erasable in stored:
         if erased_at:
             found.setdefault(
                 key, Head(None, lsn, {"at": leaves.text_of(erased_at.astimezone(UTC))})
             )
         elif entry := version_in(text):
-            found[key] = Head(position, lsn or 0, entry, secret)
+            found[key] = Head(position, lsn or 0, entry, erasable)
     return found
 
 
@@ -144,7 +144,7 @@ class Log:
         entry: Entry = {"table": table, "at": when[1], "row": values}
         previous = head.entry if head and head.position is not None else None
         # One salt serves all versions of a payload, so that they can be compared.
-        secret = head.secret if head else None
+        erasable = head.erasable if head else None
         if head and previous:
             entry["previous"] = head.position
             # One that the mapping has lost stays, or dropping it would be a way to change it.
@@ -159,31 +159,31 @@ class Log:
         elif digest == UNSEEN:
             entry["payload"] = UNSEEN
         elif digest:
-            secret = secret or os.urandom(SALT_BYTES)
-            entry["payload"] = leaves.payload_hash(secret, digest)
-        position = self._append(entry, key, secret, when[0])
+            erasable = erasable or os.urandom(SALT_BYTES)
+            entry["payload"] = leaves.payload_hash(erasable, digest)
+        position = self._append(entry, key, erasable, when[0])
         if (previous or how or deleted) and (amendment := judge(previous, entry)):
             self._amend(position, amendment, table, (previous or entry)["row"], values)
-        return Head(position, when[0], entry, secret)
+        return Head(position, when[0], entry, erasable)
 
     def note(self, kind: str, words: dict[str, Any] | None = None, **facts: Any) -> int:
         """A note is never erased, but its `words` can be: they are what a person typed."""
         entry = {"note": kind, "at": leaves.text_of(datetime.now(UTC))} | facts
-        secret = None
+        erasable = None
         if words:
-            secret = os.urandom(SALT_BYTES) + orjson.dumps(words)
-            entry["words"] = hashlib.sha256(secret).hexdigest()
-        position = self._append(entry, None, secret, None)
+            erasable = os.urandom(SALT_BYTES) + orjson.dumps(words)
+            entry["words"] = hashlib.sha256(erasable).hexdigest()
+        position = self._append(entry, None, erasable, None)
         if kind == "erasure" and (found := judge_erasure(entry)):  # it may be of any period
             self.amendments.append((position, self.id, [], None, None, found.model_dump_json()))
         return position
 
     def _append(
-        self, entry: Entry, key: bytes | None, secret: bytes | None, lsn: int | None
+        self, entry: Entry, key: bytes | None, erasable: bytes | None, lsn: int | None
     ) -> int:
         position, salt, text = self.tree.size, os.urandom(SALT_BYTES), orjson.dumps(entry)
         self.tree.add(hash_ := leaves.hash_of(salt, entry, text))
-        self.leaves.append((position, self.id, hash_, key, salt, secret, lsn, text))
+        self.leaves.append((position, self.id, hash_, key, salt, erasable, lsn, text))
         return position
 
     def _amend(

@@ -22,7 +22,7 @@ from pipeline.reconcile.comparison import chunks
 from pipeline.settings import Settings
 
 _VERSIONS = sql.SQL(
-    """SELECT position, entry, secret FROM lineage.history_leaves WHERE row_key IS NOT NULL
+    """SELECT position, entry, erasable FROM lineage.history_leaves WHERE row_key IS NOT NULL
     ORDER BY log, position"""
 )
 
@@ -73,9 +73,9 @@ class Survey:
         with snapshot(self._settings) as postgres:
             with closing(rows.stream(postgres, _VERSIONS)) as stored:
                 for some in chunks(stored, 500):
-                    for position, text, secret in some:
+                    for position, text, erasable in some:
                         if entry := store.version_in(text):
-                            head = Head(position, 0, entry, secret)
+                            head = Head(position, 0, entry, erasable)
                             heads.put(leaves.row_key_in(entry), head, text)
                     beat()
             heads.compare(postgres, tables, None, lambda *_: beat())
