@@ -35,7 +35,7 @@ chaos: $(INSTALLED)
 	CHAOS_ROUNDS=$(ROUNDS) CHAOS_SEED=$(SEED) $(BIN)/pytest -v tests/chaos
 
 bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks.throughput $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(INSTALLED) lint-page
 	$(BIN)/ruff check .

@@ -64,17 +64,24 @@ CASES = {
 }
 
 
+def record(postgres: psycopg.Connection, name: str, shape: Shape, flows: int) -> None:
+    recorder = Recorder(postgres)
+    for flow, (step, causes) in product((f"{name}/{n}" for n in range(flows)), shape.items()):
+        row = Outcome(f"{flow}/{step}", TENANT, flow, None, "agent", step, "success")
+        recorder.record(row, [Cause(f"{flow}/{cause}") for cause in causes])
+        postgres.commit()
+
+
+def by_paths(graph: Graph, flow: str, id_: str) -> int:
+    with graph.reading(timeout=60) as tx:
+        return len(tx.run(_BY_PATHS, id=id_, flow=flow, tenant=TENANT).single(strict=True)[0])
+
+
 def measure(load: Workload) -> None:
     """The cases are added to the rows that are in the graph already."""
     with psycopg.connect(load.settings.require("postgres_url")) as postgres:
-        recorder = Recorder(postgres)
         for name, (shape, flows, _) in CASES.items():
-            for flow, (step, causes) in product(
-                (f"{name}/{n}" for n in range(flows)), shape.items()
-            ):
-                row = Outcome(f"{flow}/{step}", TENANT, flow, None, "agent", step, "success")
-                recorder.record(row, [Cause(f"{flow}/{cause}") for cause in causes])
-                postgres.commit()
+            record(postgres, name, shape, flows)
         postgres.execute("ANALYZE")
         postgres.execute("SET statement_timeout = '60s'")
         postgres.commit()
@@ -92,10 +99,6 @@ def _compare(name: str, auditor: Auditor, graph: Graph, postgres: psycopg.Connec
         request = AuditRequest(query_type="lineage_trace", correlation_id=flow, entity_id=id_)
         return len(auditor.answer(request).subgraph_nodes)
 
-    def by_paths(flow: str, id_: str) -> int:
-        with graph.reading(timeout=60) as tx:
-            return len(tx.run(_BY_PATHS, id=id_, flow=flow, tenant=TENANT).single(strict=True)[0])
-
     def by_sql(flow: str, id_: str) -> int:
         given = {"id": id_, "flow": flow, "tenant": TENANT}
         return len(postgres.execute(_BY_SQL, given).fetchall())
@@ -103,29 +106,31 @@ def _compare(name: str, auditor: Auditor, graph: Graph, postgres: psycopg.Connec
     def once(way: Callable[[str, str], int], run: int) -> None:
         flow = f"{name}/{run % flows}"
         if (found := way(flow, f"{flow}/{[*shape][-1]}")) != len(shape):
-            raise SystemExit(f"{way.__name__} found {found} of {len(shape)} nodes")
+            raise SystemExit(f"{way} found {found} of {len(shape)} nodes")
 
     print(name)
-    for label, way in ("lineage_trace", ours), ("MATCH", by_paths), ("recursive SQL", by_sql):
+    ways = {"lineage_trace": ours, "MATCH": partial(by_paths, graph), "recursive SQL": by_sql}
+    for label, way in ways.items():
         try:
             _show(label, _time(partial(once, way), runs))
         except (TooMuch, psycopg.errors.QueryCanceled):
             print(f"  {label:<20} ran out of time or memory")
 
 
+def repeat(once: Callable[[int], object], runs: int, seconds: float) -> list[float]:
+    """Milliseconds for each run. A slow way gets fewer."""
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < runs and time.perf_counter() < deadline:
+        began = time.perf_counter()
+        once(len(times))
+        times.append(1000 * (time.perf_counter() - began))
+    return times
+
+
 def _time(once: Callable[[int], object], runs: int) -> list[float]:
-    """Milliseconds, after a warm-up of half as many runs. A slow way gets fewer runs."""
-
-    def repeat(count: int, seconds: float) -> list[float]:
-        times, deadline = [], time.perf_counter() + seconds
-        while len(times) < count and time.perf_counter() < deadline:
-            began = time.perf_counter()
-            once(len(times))
-            times.append(1000 * (time.perf_counter() - began))
-        return times
-
-    repeat(runs // 2, 10)
-    return sorted(repeat(runs, 30))
+    repeat(once, runs // 2, 10)  # to warm up
+    return sorted(repeat(once, runs, 30))
 
 
 def _show(label: str, times: list[float]) -> None:

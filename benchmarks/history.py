@@ -12,8 +12,9 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from benchmarks.month import Month
+from benchmarks.stages import held, sealers_of, workers_of
 from benchmarks.streaming import from_the_start
-from benchmarks.workload import Workload, workers_of, workload
+from benchmarks.workload import Workload, workload
 from pipeline.bookkeeping.freshness import read_freshness
 from pipeline.bookkeeping.waiting import wait_until_projected
 from pipeline.evidence.history import waiting
@@ -34,11 +35,6 @@ _FROM_NOTHING = """TRUNCATE lineage.history_logs, lineage.history_leaves;
 _BEGIN = "UPDATE lineage.history SET since = clock_timestamp()"
 
 
-def sealer_of(run: psutil.Popen) -> psutil.Process:
-    found = within(60, lambda: [one for one in run.children() if "keeper" in str(one.cmdline())])
-    return found[0]
-
-
 def turn(load: Workload, run: psutil.Popen, *, sealing: bool) -> float:
     """The graph's rate. With `sealing`, the sealer starts on the same backlog at the same time."""
     with connect(load.settings) as postgres:
@@ -48,7 +44,7 @@ def turn(load: Workload, run: psutil.Popen, *, sealing: bool) -> float:
         if sealing:
             postgres.execute(_FROM_NOTHING)
             within(60, lambda: duties.is_taken(postgres, duties.Duty.SEALING), 0.01)
-            beside = [sealer_of(run)]
+            beside = within(60, lambda: sealers_of(run))
             beside[0].suspend()
         seconds = from_the_start(load, workers_of(run) + beside, wipe=True).seconds
         if sealing:
@@ -156,13 +152,8 @@ def main() -> None:
         with load.running() as run:
             live(load, "with everything on this machine")
             waiting.catch_up(load.settings)
-            for worker in workers_of(run):
-                worker.suspend()
-            try:
+            with held(workers_of(run)):
                 live(load, "with the workers held")
-            finally:
-                for worker in workers_of(run):
-                    worker.resume()
             if given.checked_rows:
                 memory(load, given.checked_rows)
 

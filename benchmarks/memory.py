@@ -9,8 +9,7 @@ from collections.abc import Callable, Sequence
 import psycopg
 
 from benchmarks.shapes import APPEND
-from benchmarks.streaming import from_the_start, warm_workers
-from benchmarks.throughput import filled
+from benchmarks.streaming import filled, timed
 from benchmarks.workload import Workload, services, workload
 from pipeline.admin.setup.setup import setup
 from pipeline.local.stack import Stack
@@ -101,8 +100,8 @@ def lineage_ratio(stack: Stack) -> float:
     rates: list[list[float]] = [[], []]
     for _ in range(4):
         for load, own in zip(loads, rates, strict=True):
-            with warm_workers(load) as workers:
-                own.append(load.rows / from_the_start(load, workers, wipe=True).seconds)
+            load.wipe(schema=True)
+            own.append(timed(load).rate)
             print(f"{load.settings.name}: {own[-1]:,.0f} rows/s", flush=True)
     without, with_memory = (statistics.median(own[1:]) for own in rates)
     return with_memory / without

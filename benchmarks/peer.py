@@ -7,7 +7,7 @@ from unittest import mock
 import httpx
 
 from benchmarks.workload import WRITTEN, Workload
-from benchmarks.yardsticks import least_schema
+from benchmarks.yardsticks import empty_graph
 from pipeline.local import connect
 from pipeline.local.stack import Stack
 from pipeline.projections.lineage import RELATIONS
@@ -27,23 +27,20 @@ _QUERY = f"""WITH __value.after AS row
 
 
 def install(stack: Stack, folder: Path) -> None:
-    """Restarts Connect with Java's optimising compiler, which the local stack does without."""
+    """Restarts Connect, which then also finds a plugin that has no manifest."""
     if not any(folder.rglob("*.jar")):
         raise SystemExit(f"--peer-plugin: {folder} holds no jar.")
     (stack.home / "connect" / "plugins" / "peer").symlink_to(folder.resolve())
     own = connect.settings
     stack.stop("connect")
-    with mock.patch.multiple(
-        connect,
-        QUICK_START=("-XX:+UseParallelGC", "-Xmx2g"),
-        settings=lambda access: own(access) | {"plugin.discovery": "hybrid_warn"},
-    ):
+    scanning = {"plugin.discovery": "hybrid_warn"}
+    with mock.patch.object(connect, "settings", lambda access: own(access) | scanning):
         stack.start("connect")
 
 
 def rate(load: Workload) -> float:
     """Rows per second from its first commit on, so its start-up is free."""
-    least_schema(load)
+    empty_graph(load)
     settings, name = load.settings, f"peer-{time.time_ns()}"  # a new group starts at offset 0
     connector = Connector(settings, name)
     connector.configure(

@@ -8,8 +8,9 @@ from collections import defaultdict
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.stages import workers_of
 from benchmarks.streaming import from_the_start
-from benchmarks.workload import Workload, workers_of, workload
+from benchmarks.workload import Workload, workload
 from pipeline.bookkeeping.waiting import wait_until_projected
 from pipeline.graph.connection import Graph
 from pipeline.local import ports

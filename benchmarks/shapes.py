@@ -55,6 +55,7 @@ def _of_links(per_flow: float) -> str:
 class Shape:
     statements: list[str]  # one transaction, given the `first` and `last` of its flows
     events_per_flow: float = ROWS_PER_FLOW
+    tables: tuple[str, ...] = ("outcomes", "agent_lineage_links")
 
 
 def _plain(tenant: str) -> list[str]:
@@ -93,4 +94,27 @@ CHURN = Shape(
         WHERE %(last)s %% 50 = 0 AND outcome_id = md5(%(last)s - 60 || '/7')::uuid::text""",
     ],
     MIXED.events_per_flow,
+)
+_ENTITY, _STEP = "md5(flow || '/' || step)::uuid", "md5('step' || flow)::uuid"
+_WORDS = """(SELECT string_agg(left(md5((flow * step + i) %% 20000 || ''), 7), ' ')
+    FROM generate_series(1, 8) i)"""
+# A reasoning step that touches ten new entities, each related to the one before it.
+MEMORY = Shape(
+    [
+        f"""INSERT INTO lineage.memory_entities
+            (tenant_id, id, type, name, folded_name, description)
+        SELECT tenant, {_ENTITY}, 'PERSON', name, name, {_WORDS}
+        FROM {_steps(_SPREAD)}, concat('person ', left(md5(flow || '/' || step), 12)) name""",
+        f"""INSERT INTO lineage.memory_traces (tenant_id, id, session_id, task)
+        SELECT tenant, {_STEP}, 's', 'import' FROM {_steps(_SPREAD)} WHERE step = 0""",
+        f"""INSERT INTO lineage.memory_steps (tenant_id, id, trace_id, step_number)
+        SELECT tenant, {_STEP}, {_STEP}, 1 FROM {_steps(_SPREAD)} WHERE step = 0""",
+        f"""INSERT INTO lineage.memory_touches (tenant_id, step_id, entity_id)
+        SELECT tenant, {_STEP}, {_ENTITY} FROM {_steps(_SPREAD)}""",
+        f"""INSERT INTO lineage.memory_relations (tenant_id, source_id, target_id, type)
+        SELECT tenant, {_ENTITY}, md5(flow || '/' || step - 1)::uuid, 'KNOWS'
+        FROM {_steps(_SPREAD)} WHERE step > 0""",
+    ],
+    31,
+    tuple(f"memory_{name}" for name in ("entities", "traces", "steps", "touches", "relations")),
 )

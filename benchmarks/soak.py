@@ -8,7 +8,8 @@ from collections import defaultdict
 import httpx
 
 from benchmarks.shapes import CHURN
-from benchmarks.workload import workers_of, workload
+from benchmarks.stages import workers_of
+from benchmarks.workload import workload
 from pipeline.local import ports
 
 _ROWS_PER_SECOND = 300

@@ -6,21 +6,51 @@ from contextlib import contextmanager
 
 import psutil
 
-from benchmarks.workload import Measured, Workload, cpu_seconds, peak_mb, workers_of
+from benchmarks.shapes import Shape
+from benchmarks.stages import cpu_seconds, held, workers_of
+from benchmarks.workload import PARTITIONS, Measured, Workload, peak_mb
 from pipeline.bookkeeping import checkpoints
 from pipeline.bookkeeping.checkpoints import Checkpoint, Identity
 from pipeline.graph import schema
 from pipeline.graph.connection import Graph
+from pipeline.local.stack import Stack
 from pipeline.projections.memory import FAMILY
+from pipeline.stream.connect import Connector
 
-_WARM_UP_RECORDS = 10_500
+_WARM_UP_RECORDS = 3_000
 _LOOK_SECONDS = 1.1  # a worker reads its checkpoints again after a second
+
+
+def filled(
+    stack: Stack,
+    name: str,
+    shape: Shape,
+    events: int,
+    partitions: int = PARTITIONS,
+    *,
+    memory: bool = False,
+) -> Workload:
+    """Its connector is stopped, so that the log stands still and no other run pays for it."""
+    load = Workload(stack, name, shape)
+    load.set_up(partitions, memory=memory)
+    load.grow_to(events)
+    Connector(load.settings).stop()
+    print(f"{name}: {sum(load.ends().values()):,} events", flush=True)
+    return load
+
+
+def timed(load: Workload) -> Measured:
+    """The whole log into an empty graph, which must then equal Postgres."""
+    with warm_workers(load) as workers:
+        measured = from_the_start(load, workers, wipe=True)
+    load.compare("verify")
+    return measured
 
 
 @contextmanager
 def warm_workers(load: Workload) -> Iterator[list[psutil.Process]]:
     """In their group, at the end of the log, on a graph that holds only its last few rows."""
-    load.wipe(schema=True)
+    load.wipe()
     settings, topic, ends = load.settings, load.cluster.changes(), load.ends()
     identity = Identity(settings.name, settings.log.name, topic.partitions, topic.id)
     with Graph(settings) as graph:
@@ -39,22 +69,16 @@ def warm_workers(load: Workload) -> Iterator[list[psutil.Process]]:
 def from_the_start(load: Workload, workers: list[psutil.Process], *, wipe: bool) -> Measured:
     """The clock runs from the moment at which the workers can notice the missing checkpoints."""
     ends = load.ends()
-    for worker in workers:
-        worker.suspend()
-    try:
+    with held(workers):
         if wipe:
             load.wipe()
         load.cypher("MATCH (c:LineageCheckpoint) DELETE c")
         time.sleep(_LOOK_SECONDS)
-        before = cpu_seconds(load.stack, workers)
-    finally:
-        began = time.perf_counter()
-        for worker in workers:
-            worker.resume()
+        before, began = cpu_seconds(load.stack, workers=workers), time.perf_counter()
     _await_end(load, ends, workers[0])
-    seconds = time.perf_counter() - began
-    cpu = {name: now - before[name] for name, now in cpu_seconds(load.stack, workers).items()}
-    return Measured(seconds, peak_mb(workers), cpu=cpu)
+    seconds, after = time.perf_counter() - began, cpu_seconds(load.stack, workers=workers)
+    cpu = {name: after[name] - before[name] for name in after}
+    return Measured(seconds, peak_mb(workers), cpu=cpu, rate=sum(ends.values()) / seconds)
 
 
 def _await_end(load: Workload, ends: dict[int, int], process: psutil.Process) -> None:

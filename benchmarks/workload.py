@@ -13,6 +13,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+from unittest import mock
 
 import neo4j
 import psutil
@@ -40,6 +42,7 @@ class Measured:
     peak_mb: float  # of the largest process
     output: str = ""
     cpu: dict[str, float] = field(default_factory=dict)  # seconds
+    rate: float = 0  # records a second
 
 
 class Workload:
@@ -73,24 +76,38 @@ class Workload:
         if self.settings.name != "lineage":
             with psycopg.connect(self.url, dbname="lineage", autocommit=True) as postgres:
                 postgres.execute(f"CREATE DATABASE {self.settings.name}".encode())
-        self.wipe()
+        self.wipe(schema=True)
         setup(self.settings, partitions=partitions, memory=memory, history=history)
         self.await_debezium()
 
     def grow_to(self, events: int) -> None:
         """Commit rows, and wait until Debezium has put them all into Kafka."""
-        flows = round(events / self.shape.events_per_flow)
+        self.add(events - round(self._flows * self.shape.events_per_flow))
+        with psycopg.connect(self.url, autocommit=True) as postgres:
+            postgres.execute("VACUUM ANALYZE")
+        self.await_debezium()
+
+    def add(self, events: int) -> int:
+        """Commit about that many. Returns the rows by which the tables have grown."""
+        flows = self._flows + round(events / self.shape.events_per_flow)
         with psycopg.connect(self.url, autocommit=True) as postgres:
             postgres.execute("SELECT setseed(0.5)")
+            before = self._count(postgres)
             while self._flows < flows:
                 count = min(_FLOWS_PER_COMMIT, flows - self._flows)
                 self._commit(postgres, count, final=self._flows + count == flows)
-            postgres.execute("VACUUM ANALYZE")
-            self.rows = postgres.execute(
-                "SELECT (SELECT count(*) FROM lineage.outcomes) + count(*) "
-                "FROM lineage.agent_lineage_links"
-            ).fetchall()[0][0]
-        self.await_debezium()
+            self.rows = self._count(postgres)
+        return self.rows - before
+
+    def _count(self, postgres: psycopg.Connection) -> int:
+        counts = (f"(SELECT count(*) FROM lineage.{table})" for table in self.shape.tables)
+        return int(postgres.execute(f"SELECT {' + '.join(counts)}".encode()).fetchall()[0][0])
+
+    @contextmanager
+    def mapping(self, tables: dict[str, Any]) -> Iterator[None]:
+        """For the commands that start meanwhile."""
+        with mock.patch.dict(self.env, LINEAGE_TABLES=json.dumps(tables)):
+            yield
 
     def _commit(self, postgres: psycopg.Connection, flows: int, *, final: bool = False) -> None:
         given = {"first": self._flows, "last": self._flows + flows - 1, "final": final}
@@ -208,20 +225,6 @@ class Workload:
         if compared < self.rows:  # derived edges come on top
             raise SystemExit(f"{command} saw {compared} of {self.rows} rows")
         return measured
-
-
-def workers_of(run: psutil.Popen) -> list[psutil.Process]:
-    return [child for child in run.children() if "spawn_main" in " ".join(child.cmdline())]
-
-
-def cpu_seconds(stack: Stack, workers: list[psutil.Process]) -> dict[str, float]:
-    neo4j = [
-        process
-        for process in psutil.process_iter(["cmdline"])
-        if f"--home-dir={stack.home / 'neo4j'}" in (process.info["cmdline"] or ())
-    ]
-    groups = {"workers": workers, "Neo4j": neo4j}
-    return {name: sum(sum(one.cpu_times()[:2]) for one in own) for name, own in groups.items()}
 
 
 def peak_mb(processes: list[psutil.Process]) -> float:

@@ -8,30 +8,25 @@ import psycopg
 from psycopg.rows import dict_row
 
 from benchmarks.workload import Workload
+from pipeline.graph import schema
+from pipeline.graph.connection import Graph
 from pipeline.projections.lineage import RELATIONS
 
 Batches = list[tuple[str, list[dict[str, Any]]]]
 
 _BATCH = 2_000
 _SAMPLE = 1_000
-_SCHEMA = [
-    "CREATE CONSTRAINT FOR (n:Outcome) REQUIRE n.outcome_id IS UNIQUE",
-    "CREATE INDEX FOR (n:Outcome) ON (n.correlation_id)",
-    "CREATE INDEX FOR (n:Outcome) ON (n.causation_id)",
-    "CREATE INDEX FOR (n:Agent) ON (n.agent_id)",
-    "CALL db.awaitIndexes()",
-]
 _NODES = "UNWIND $rows AS row MERGE (n:Outcome {outcome_id: row.outcome_id}) SET n += row"
 _EDGES = """UNWIND $rows AS row
     MERGE (a:Outcome {outcome_id: row.source}) MERGE (b:Outcome {outcome_id: row.target})
     MERGE (a)-[r:`%s`]->(b) SET r += row.properties"""
 
 
-def least_schema(load: Workload) -> None:
-    """An empty graph with one constraint and three indexes, and none of our others."""
-    load.wipe(schema=True)
-    for statement in _SCHEMA:
-        load.cypher(statement)
+def empty_graph(load: Workload) -> None:
+    """With the constraints and indexes that our own writer has to keep up."""
+    load.wipe()
+    with Graph(load.settings) as graph:
+        schema.ensure(graph)
 
 
 def ready_made(load: Workload, half: int) -> Batches:
@@ -79,7 +74,7 @@ def _rate(load: Workload, connections: list[Batches]) -> float:
             for query, rows in batches:
                 session.execute_write(lambda tx, q, r: tx.run(q, rows=r).consume(), query, rows)
 
-    least_schema(load)
+    empty_graph(load)
     write(list(dict(connections[0]).items()))  # so that each query has been planned
     load.wipe()
     began = time.perf_counter()

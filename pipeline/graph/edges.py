@@ -149,11 +149,16 @@ def _create(tx: Transaction, kind: EdgeKind, puts: Mapping[str, Element]) -> Non
                 tx, f"{STEADY} {_merging(one)} RETURN collect(elementId(n))", ends=keys
             )
         ]
-    query = f"{STEADY} {merging} WITH collect(n) AS ends {creates} RETURN size(ends)"
-    merged = scalar(tx, query, ends=Rows(given), edges=by_type)
+    bare = (
+        f"[n IN ends WHERE n.placeholder = true | n.{kind.ends.key}]"
+        if kind.ends.identify
+        else "[]"
+    )
+    query = f"{STEADY} {merging} WITH collect(n) AS ends {creates} RETURN [size(ends), {bare}]"
+    merged, placeholders = scalar(tx, query, ends=Rows(given), edges=by_type)
     if merged != len(ends):
         raise TryLater("The graph holds duplicate nodes. Run `lineage verify --repair`.")
-    nodes.dress(tx, kind.ends, ends)
+    nodes.dress(tx, kind.ends, placeholders)
 
 
 def _merging(kind: NodeKind) -> LiteralString:

@@ -5,6 +5,7 @@ to its bytes costs more than all else that a row does.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, LiteralString
 
 from pipeline.projections.kinds import Kind
@@ -44,29 +45,33 @@ def _datetime(microseconds: LiteralString) -> LiteralString:
 class Columns:
     """New elements as a list per property, which costs both sides less than a map for each.
 
-    The names then stand in the query, so that is only for those which the kind declares.
+    The names then stand in the query, so those that the kind does not declare go in maps.
     """
 
     def __init__(self, kind: Kind, rows: Iterable[dict[str, Any]]) -> None:
         self._kind = kind
-        self._names: set[str] = set().union(*rows)
-        self._usual = self._names.issubset(kind.usual)
+        names: set[str] = set().union(*rows)
+        self._usual, self._others = names.intersection(kind.usual), names.difference(kind.usual)
 
     def creating(self, before: LiteralString, after: LiteralString) -> LiteralString:
         """The clause that creates `new`, inside this pattern, from row `i` of the map `given`."""
         kind = self._kind
-        if not self._usual:
-            filling = f"WITH new, given.maps[i] AS row SET new = {typed(kind, 'row')}"
-            return f"CREATE {before}{after} {filling}"
         values = {name: f"given.{name}[i]" for name in kind.usual}
         values |= {name: _datetime(values[name]) for name in kind.times if name in values}
         properties = ", ".join(f"{name}: {value}" for name, value in values.items())
-        return f"CREATE {before} {{{properties}}}{after}"
+        created = f"CREATE {before} {{{properties}}}{after}"
+        if not self._others:
+            return created
+        rest = replace(kind, times=tuple(name for name in kind.times if name not in values))
+        return f"{created} WITH new, given.maps[i] AS row SET new += {typed(rest, 'row')}"
 
     def given(self, rows: list[dict[str, Any]]) -> dict[str, Rows]:
-        if not self._usual:
-            return {"maps": Rows(rows)}
-        return {name: Rows([row.get(name) for row in rows]) for name in self._names}
+        given = {name: Rows([row.get(name) for row in rows]) for name in self._usual}
+        if others := self._others:
+            given["maps"] = Rows(
+                [{name: row[name] for name in others & row.keys()} for row in rows]
+            )
+        return given
 
 
 def comparable(kind: Kind, row: dict[str, Any]) -> bool:

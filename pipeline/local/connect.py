@@ -6,7 +6,7 @@ import httpx
 
 from pipeline.local import kafka, ports
 from pipeline.local.home import Access, Home
-from pipeline.local.jvm import QUICK_START, Jvm, write_properties
+from pipeline.local.jvm import BRIEF, SMALL_HEAP, Jvm, write_properties
 from pipeline.local.ports import HOST
 from pipeline.stream.connector_options import PASSWORD_VARIABLE
 
@@ -48,7 +48,7 @@ def settings(access: Access) -> dict[str, object]:
     }
 
 
-def launch(home: Home, jvm: Jvm) -> None:
+def launch(home: Home, jvm: Jvm, brief: bool) -> None:
     folder, access = home.path / "connect", home.access()
     # A link, so that no path needs escaping in a properties file.
     plugin = folder / "plugins" / "debezium"
@@ -58,7 +58,8 @@ def launch(home: Home, jvm: Jvm) -> None:
     write_properties(folder / "worker.properties", settings(access))
     argv = jvm.command(
         "kafka",
-        *QUICK_START,
+        *(BRIEF if brief else ()),
+        *SMALL_HEAP,
         *kafka.LOG_OPTIONS,
         "-Dorg.slf4j.simpleLogger.log.io.debezium=info",
         "org.apache.kafka.connect.cli.ConnectDistributed",

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from pipeline.local.home import write_private
 
-# Kafka and Connect are not the bottleneck, so they trade peak speed for a quick start.
-QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xms128m", "-Xmx1g")
+# A brief run ends before Java's optimising compiler would pay off. On its own, the quick one gets
+# a code cache of 48 MB, from which Cypher's planner would be evicted.
+BRIEF = ("-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=240m")
+SMALL_HEAP = ("-XX:+UseSerialGC", "-Xms256m", "-Xmx1g")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from neo4j.exceptions import AuthError, DriverError, Neo4jError
 from pipeline.errors import CannotRun
 from pipeline.local import jars, ports
 from pipeline.local.home import Access, Home, write_private
-from pipeline.local.jvm import Jvm, write_properties
+from pipeline.local.jvm import BRIEF, Jvm, write_properties
 from pipeline.local.ports import HOST
 
 USER = DATABASE = "neo4j"
@@ -19,8 +19,6 @@ _BRIEF: dict[str, object] = {
     # Otherwise a query is planned again for each order of magnitude of each list and string.
     "internal.cypher.use_parameter_size": "false",
 }
-# The quick compiler alone gets a code cache of 48 MB, from which Cypher's planner is evicted.
-_BRIEF_JAVA = ("-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=240m")
 _CALENDAR: dict[str, object] = {"db.query.default_language": "CYPHER_25"}
 
 
@@ -59,7 +57,7 @@ def launch(home: Home, jvm: Jvm, heap: str, brief: bool) -> None:
         f"-Xms{heap}",
         f"-Xmx{heap}",
         "-XX:+UseParallelGC",
-        *(_BRIEF_JAVA if brief else ()),
+        *(BRIEF if brief else ()),
         *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in opened),
         f"org.neo4j.server.{entry}",
         f"--home-dir={folder}",

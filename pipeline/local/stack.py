@@ -237,7 +237,7 @@ class Stack:
             case "kafka":
                 kafka.launch(self._home, self._jvm(cache), cache.cancel)
             case "connect":
-                connect.launch(self._home, self._jvm(cache))
+                connect.launch(self._home, self._jvm(cache), self._brief)
             case "neo4j":
                 neo4j.launch(self._home, self._jvm(cache), self._neo4j_heap, self._brief)
 

@@ -42,7 +42,7 @@ class NodeKind:
     noun: LiteralString | None = None
     unless: tuple[LiteralString, ...] = ()
     family: tuple[LiteralString, ...] = ()
-    usual: tuple[LiteralString, ...] = ()  # with only these properties, it is created faster
+    usual: tuple[LiteralString, ...] = ()  # properties that are sent as columns, which is faster
 
     def by_label(self, wanted: Collection[str]) -> "list[tuple[NodeKind, Collection[str]]]":
         """The keys under each label whose index has them. No group is empty."""

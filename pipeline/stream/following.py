@@ -65,6 +65,10 @@ class Follower:
 @contextmanager
 def following(settings: Settings, known: Mapping[str, int], since: datetime) -> Iterator[Follower]:
     """A partition without a known offset is read from the time `since`."""
-    patient = {"fetch.wait.max.ms": 200, "queued.max.messages.kbytes": 16 * 1024}
+    patient = {
+        "fetch.wait.max.ms": 100,
+        "fetch.min.bytes": 1024 * 1024,  # or the broker would answer each of the connector's sends
+        "queued.max.messages.kbytes": 16 * 1024,
+    }
     with samples.reader(settings, Refusals(), patient) as consumer:
         yield Follower(Cluster(settings), consumer, known, since)

@@ -102,6 +102,7 @@ class Worker:
                 if self._independent and partition.full(self._settings):
                     self._folds.begin(partition.peek(self._settings), batch.checkpoint)
                 reached = self._committer.commit(batch)
+                partition.lateness = batch.lateness()
             except (Refused, TooMuch) as error:
                 reached = self._committer.commit_in_halves(records, start, error)
         metrics.BATCH_RECORDS.observe(len(records))
@@ -122,6 +123,7 @@ class Worker:
                 metrics.BATCH_SECONDS.observe(time.perf_counter() - began)
                 metrics.BATCH_RECORDS.observe(sum(len(batch.records) for batch in batches))
                 for (partition, _), batch in zip(held, batches, strict=True):
+                    partition.lateness = batch.lateness()
                     self._reached(partition, batch.checkpoint, partition.take(settings))
         return True
 

@@ -140,10 +140,9 @@ class Membership:
         held, now = self.partitions.values(), self._clock()
         if any(p.checkpoint is None and p.retry_at <= now for p in held):
             return []
-        if waiting := [p.waiting_since for p in held if p.records]:
+        if dues := [p.waiting_since + p.linger(self._settings) for p in held if p.records]:
             # Waking for each record would cost more than writing it.
-            due = min(waiting) + self._settings.linger_ms / 1000
-            time.sleep(min(max(due - now, 0), _LONGEST_NAP))
+            time.sleep(min(max(min(dues) - now, 0), _LONGEST_NAP))
             return list(self._consumer.consume(most, 0))
         first = self._consumer.poll(_IDLE_SECONDS)
         return [] if first is None else [first]

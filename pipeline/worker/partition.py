@@ -12,6 +12,9 @@ from pipeline.settings import Settings
 
 # Under a backlog batches fill by size, but a quiet partition must not wait on a busy one.
 _BACKLOG_LINGER = 0.5
+# Rows that arrive late lose little by waiting, and small transactions would take the CPU that
+# the connector needs to catch up.
+_SHARE_OF_LATENESS, _LONGEST_LINGER = 0.1, 1.0
 
 
 @dataclass
@@ -26,6 +29,7 @@ class Partition:
     records: list[Message] = field(default_factory=list)
     size: int = 0
     waiting_since: float = 0
+    lateness: float = 0  # seconds by which the last batch ended behind Postgres
     end_seen: int = 0  # where Kafka last said that the partition ends
     goal: tuple[int, int] | None = None  # a time, and the offset at which the partition ended then
     # For the lag, which has to be known while paused too.
@@ -52,9 +56,14 @@ class Partition:
         """After a failure, until it has been written to again or has turned out to be idle."""
         return self.failures > 0 and (self.checkpoint is None or self.unwritten)
 
+    def linger(self, settings: Settings) -> float:
+        """Seconds for which its records wait for more."""
+        catching_up = min(self.lateness * _SHARE_OF_LATENESS, _LONGEST_LINGER)
+        return max(settings.linger_ms / 1000, catching_up)
+
     def ready(self, settings: Settings, now: float, backlog: bool) -> bool:
         """Under a backlog it waits for two batches: one to write, and one to fold meanwhile."""
-        linger = max(settings.linger_ms / 1000, _BACKLOG_LINGER if backlog else 0)
+        linger = max(self.linger(settings), _BACKLOG_LINGER if backlog else 0)
         lingered = now - self.waiting_since >= linger
         return bool(self.records) and (lingered or self.holds(2 if backlog else 1, settings))
 

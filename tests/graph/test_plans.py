@@ -4,6 +4,8 @@ import uuid
 
 import pytest
 
+from pipeline.audit.contract import Node
+from pipeline.audit.flow.store import Store
 from pipeline.graph import schema, writer
 from pipeline.graph.connection import Graph
 from pipeline.graph.cypher import STEADY
@@ -51,3 +53,15 @@ def test_no_kept_plan_scans(neo, count):
             for query, given in kept.items():
                 plan = operators(tx.run(f"EXPLAIN {query}", given).consume().plan)
                 assert not [name for name in plan if "Scan" in name], query
+
+
+@pytest.mark.parametrize("way", ["upstream", "downstream"])
+def test_reading_ahead_visits_nodes_and_not_paths(neo, way):
+    with Graph(neo.settings) as graph:
+        schema.ensure(graph)
+        with queries_sent() as sent, graph.reading() as tx:
+            Store(tx, "a", neo.settings).read_ahead(way, Node(outcome_id="x"), 10)
+        with graph.reading() as tx:
+            plans = [tx.run(f"EXPLAIN {q}", given).consume().plan for q, given in sent.items()]
+    (expanding,) = (name for plan in plans for name in operators(plan) if "VarLength" in name)
+    assert "Pruning" in expanding

@@ -1,5 +1,6 @@
 """The loop's decisions, on a Kafka client, a graph and a clock that the test holds."""
 
+import time
 from itertools import pairwise
 
 import pytest
@@ -23,8 +24,10 @@ TOPIC = "t.changes"
 class World:
     """Stands for the client, the committer and the positions, and notes what the loop does."""
 
-    def __init__(self, rows, partitions=1, **settings):
-        row = event("outcomes", "c", None, {"outcome_id": "x", "tenant_id": "a"})
+    def __init__(self, rows, partitions=1, age=0, **settings):
+        committed = round((time.time() - age) * 1e6) if age else None
+        row = event("outcomes", "c", None, {"outcome_id": "x", "tenant_id": "a"}, ts_us=committed)
+        self.row = row
         self.logs = {p: records([row] * rows, 0, p) for p in range(partitions)}
         self.graph = {p: Checkpoint(p) for p in self.logs}
         self.fetched, self.offsets, self.paused = {}, {}, set()
@@ -182,3 +185,15 @@ def test_only_a_partition_that_is_given_up_in_good_order_has_its_offset_committe
     world.run(3)
     getattr(world.client, how)(world.client, [TopicPartition(TOPIC, 0)])
     assert (world.offsets, world.group.partitions) == (offsets, {})
+
+
+@pytest.mark.parametrize(("age", "linger"), [(0, 0), (5, 0.5), (3600, 1)])
+def test_rows_that_arrive_late_wait_for_more_but_never_over_a_second(age, linger):
+    world = World(rows=1, age=age)
+    world.run(3)
+    world.logs[0] += records([world.row], 1)
+    world.run(1)
+    world.run(1, seconds=linger * 0.9)
+    assert world.graph[0].next_offset == (1 if linger else 2)
+    world.run(1, seconds=linger * 0.4)
+    assert world.graph[0].next_offset == 2

@@ -35,6 +35,8 @@ class Queries:
             starts, direction = members or self.members(), "both"
         else:
             starts, direction = [self.entity()], self.options.direction
+            for way in ("upstream", "downstream") if direction == "both" else (direction,):
+                self.reading.store.read_ahead(way, starts[0], self.options.max_edges)
         return trace(self._shown(self._walk(starts, direction), "lineage_trace"), direction)
 
     def explanation(self, wording: Wording = BY_ID) -> Explanation:

@@ -83,6 +83,18 @@ _LEVEL = {
     "escalated": _level("(near:Outcome)-[r:`escalated-to`]->(n)"),
 }
 
+# DISTINCT lets Neo4j visit each node once, however many paths lead to it.
+_AHEAD = {
+    way: f"""MATCH path = (start:Outcome {{outcome_id: $id}}){arrow}(n:Outcome)
+        USING INDEX start:Outcome(outcome_id)
+        WHERE all(x IN nodes(path) WHERE x.tenant_id = $tenant AND x.correlation_id = $flow)
+        WITH DISTINCT n LIMIT 1000 RETURN collect({_NODE})"""
+    for way, arrow in (
+        ("upstream", f"<-[:{any_type(LINK)}*1..20]-"),
+        ("downstream", f"-[:{any_type(LINK)}*1..20]->"),
+    )
+}
+
 NO_FLOW = ""  # as a scope, every flow lies outside it
 PARENT_OF: LiteralString = "parent of "  # begins the id of a link that has no row of its own
 _DERIVED = ("observed", "inferred")
@@ -175,6 +187,11 @@ class Store:
     def of_ids(self, ids: Collection[str]) -> list[Node]:
         """Those that are the tenant's rows, in order of time."""
         return self._listed(_OF_IDS, ids=[*ids], limit=len(ids)) if ids else []
+
+    def read_ahead(self, way: Way, start: Node, limit: int) -> None:
+        """What a walk from there will ask for a level at a time, in two queries."""
+        near = self._listed(_AHEAD[way], id=start.outcome_id, flow=start.correlation_id)
+        self.links(way, {node.outcome_id for node in (start, *near)}, limit)
 
     def links(self, way: Way, ids: Collection[str], limit: int) -> list[Edge]:
         """Those of these outcomes. If there are more than `limit`, it may not be all."""

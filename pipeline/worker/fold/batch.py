@@ -1,5 +1,6 @@
 """Folds one partition's records into everything that their transaction will do."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -54,6 +55,7 @@ class Batch:
         self.counts: Counter[tuple[str, str, str]] = Counter()  # table, operation, result
         self.source: str | None = None
         self.committed_at: int | None = None  # of its oldest change that is not from a snapshot
+        self._newest = 0
         # Each with the stamp of its mark, or None if it has yet to be stamped.
         self.repairs: list[tuple[Repair, int | None]] = []
         self.warnings: set[tuple[str, str]] = set()  # what happened, and to which table
@@ -94,6 +96,10 @@ class Batch:
             streaks=self._streaks,
             columns=self._columns.known,
         )
+
+    def lateness(self) -> float:
+        """Seconds since its newest change was committed. 0 if none says."""
+        return max(time.time() - self._newest / 1e6, 0) if self._newest else 0
 
     def _take(
         self, record: Message, change: Change | Passed | BadRecord, refusal: BadRecord | None
@@ -202,6 +208,7 @@ class Batch:
                 self._request(Repair(reason="the connector took another snapshot"))
             self._snapshot, self._claim, self._mark = change.snapshot, 0, 0
         elif change.committed_at is not None:
+            self._newest = change.committed_at
             if change.committed_at < self._claim:
                 self._claim = change.committed_at  # a redelivery has taken this row back in time
             if self.committed_at is None or change.committed_at < self.committed_at:
