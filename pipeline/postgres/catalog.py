@@ -129,7 +129,9 @@ def is_keyed_like(connection: Connection, table: Table, mapping: TableMapping, s
     return wanted <= set(key) <= wanted | partitioning
 
 
-def source_tables(connection: Connection, mapping: ColumnMapping) -> dict[str, SourceTable]:
+def source_tables(
+    connection: Connection, mapping: ColumnMapping, *, optional: bool = True
+) -> dict[str, SourceTable]:
     found = {}
     for name, table in TABLES.items():
         theirs = mapping.by_name[name]
@@ -137,7 +139,7 @@ def source_tables(connection: Connection, mapping: ColumnMapping) -> dict[str, S
         if source is None:
             raise CannotRun(f"The table {theirs.table} is not set up. {NOT_SET_UP}")
         found[name] = source
-    return found | optional_tables(connection)
+    return found | optional_tables(connection) if optional else found
 
 
 def external_tables(

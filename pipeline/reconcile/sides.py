@@ -95,7 +95,9 @@ def _lock_first(
 
 
 @contextmanager
-def open_source(settings: Settings, mapping: ColumnMapping) -> Iterator[Source]:
+def open_source(
+    settings: Settings, mapping: ColumnMapping, *, optional: bool = True
+) -> Iterator[Source]:
     with connect(settings) as postgres:
         catalog.require_primary(postgres)
         migrations.applied_versions(postgres)
@@ -105,7 +107,8 @@ def open_source(settings: Settings, mapping: ColumnMapping) -> Iterator[Source]:
             return
         identity = recorded_identity(settings, postgres)
         read_slot(postgres, settings.slot)  # refuses a copy of the database on the same server
-        yield Source(settings, postgres, catalog.source_tables(postgres, mapping), identity)
+        tables = catalog.source_tables(postgres, mapping, optional=optional)
+        yield Source(settings, postgres, tables, identity)
 
 
 def _external_identity(settings: Settings) -> Identity:

@@ -124,7 +124,8 @@ def _check_source(settings: Settings, mapping: ColumnMapping) -> tuple[Identity 
                 with connect(settings) as postgres:
                     catalog.external_tables(postgres, mapping, settings.topics)
             return None, unsure
-        with open_source(settings, mapping) as source:
+        # In an upgrade, workers start before setup has migrated memory's tables.
+        with open_source(settings, mapping, optional=False) as source:
             for table in source.tables.values():
                 # Every new partition lacks it at first.
                 if catalog.without_full_identity(
@@ -138,6 +139,8 @@ def _check_source(settings: Settings, mapping: ColumnMapping) -> tuple[Identity 
                 _require_captured(settings, source.tables.values())
             # Debezium routes the number 7 and the text "7" to different partitions.
             spellings = {INTEGER_BITS.get(t.types["tenant_id"]) for t in source.tables.values()}
+            if catalog.families(source.postgres):
+                spellings.add(None)  # their tenants are text
             return source.identity, unsure if len(spellings) > 1 else settings.log
     except TryLater as error:
         log.warning("starting without Postgres; repairs will wait for it", why=str(error))

@@ -8,6 +8,7 @@ from psycopg import sql
 from pipeline.changes.routing import routing_values
 from pipeline.memory import Memory
 from pipeline.postgres import migrations
+from tests.support.waiting import until
 
 # As the first release wrote them. Never bring these up to date: users' graphs hold them.
 CHECKPOINT = (
@@ -114,8 +115,10 @@ def test_memory_that_was_stored_with_a_user_becomes_private_and_keeps_its_ids(ba
         "lineage.memory_traces", "id", tenant_id="a", session_id="s1", task="insulin"
     )
     assert "Run `lineage setup`" in bare.cli("verify").err
+    bare.start_worker()  # before setup, as the changelog has it
+    bare.insert("lineage.outcomes", "outcome_id", outcome_id="meanwhile", tenant_id="a")
+    until(lambda: bare.node("meanwhile"))
     bare.setup()
-    bare.start_worker()
     with Memory.open(bare.settings) as memory:
         recall = memory.reader("a", wait=120).recall
         found = {
