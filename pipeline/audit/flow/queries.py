@@ -16,7 +16,7 @@ from pipeline.audit.flow.store import Scope
 from pipeline.audit.flow.subgraph import Subgraph
 from pipeline.audit.flow.summary import RunSummary, summarise
 from pipeline.audit.flow.trace import Trace, trace
-from pipeline.audit.flow.wording import BY_ID, Wording
+from pipeline.audit.flow.wording import Wording, fitting
 from pipeline.audit.reading import Reading
 from pipeline.errors import NotFound
 from pipeline.projections.lineage import OUTCOMES
@@ -39,7 +39,7 @@ class Queries:
                 self.reading.store.read_ahead(way, starts[0], self.options.max_edges)
         return trace(self._shown(self._walk(starts, direction), "lineage_trace"), direction)
 
-    def explanation(self, wording: Wording = BY_ID) -> Explanation:
+    def explanation(self, wording: Wording | None = None) -> Explanation:
         if self.entity_id is None:
             subject = self.subject_of(self.summary())
             return replace(self, entity_id=subject).explanation(wording)
@@ -47,7 +47,7 @@ class Queries:
         graph = self._walk([self.entity()], "both", escalations=True)
         found = self._shown(graph, "decision_explanation")
         Grounds(store).add_flows(n for n in graph.nodes.values() if n.result == "failure")
-        return explain(found, self.entity_id, graph, store, wording)
+        return explain(found, self.entity_id, graph, store, wording or fitting(self.entity_id))
 
     def subject_of(self, flow: RunSummary) -> str:
         """The outcome at which the flow ended, or an agent's last act."""

@@ -1,5 +1,6 @@
 """How an explanation speaks of outcomes that were recorded by hand."""
 
+import re
 from dataclasses import dataclass
 
 from pipeline.audit.contract import Edge, Node
@@ -7,6 +8,7 @@ from pipeline.audit.flow.reliance import name_of
 from pipeline.text import clip
 
 _QUOTED_CHARACTERS = 200
+_UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _VERBS = {
     "success": "succeeded",
     "failure": "failed",
@@ -62,6 +64,11 @@ class Wording:
 
 
 BY_ID, BY_NAME = Wording(by_id=True), Wording(by_id=False)
+
+
+def fitting(subject: str) -> Wording:
+    """An id that the recorder made up tells a reader nothing."""
+    return BY_NAME if _UUID.fullmatch(subject) else BY_ID
 
 
 def ending(node: Node) -> str:
