@@ -73,7 +73,7 @@ class Report:
         """Whether or not the round has failed yet, since its tear-down deletes them."""
         for rig in IN_USE:
             for number, process in enumerate(rig.processes):
-                name = f"{number}-{process.args[3]}.log"
+                name = f"{number}-{process.words[0]}.log"
                 self.note(f"{name}: exit status {process.poll()}")
                 self._keep(process.path, name)
 

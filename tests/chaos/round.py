@@ -11,9 +11,11 @@ from urllib.parse import urlsplit
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from pipeline.limits import RECORD_BYTES
+from tests.chaos.agents import Agents
 from tests.chaos.witness import Witness
 from tests.support.load import Load
 from tests.support.proxy import Proxy
+from tests.support.receivers import receiving
 from tests.support.stores import QUICK_GROUP
 from tests.support.waiting import until
 
@@ -38,7 +40,7 @@ class Round:
         self.random = random.Random(seed)
         self.workers, self.rebuild, self.bad_rows = [], None, []
         self.struck_in_phase = None
-        self.has_memory = memory
+        self.has_memory, self.agents = memory, None
         self._exits = ExitStack()
 
     def __enter__(self):
@@ -64,6 +66,10 @@ class Round:
 
     def __exit__(self, *_):
         self._exits.close()
+
+    def add_agents(self, expires):
+        receiver = self._exits.enter_context(receiving())
+        self.agents = Agents(self.rig, receiver, random.Random(self.seed), expires)
 
     def add_worker(self, **env):
         self.workers.append(self.rig.start_worker(**SETTINGS, **env))
@@ -136,6 +142,8 @@ class Round:
     def strike(self, action):
         """Run the action while the phase is known to last, and then let the phase go on."""
         in_phase = self.in_phase()
+        if self.agents:
+            self.agents.refund()
         self.witness.take_checkpoints()
         try:
             return action()

@@ -32,8 +32,13 @@ def has_memory(fault, phase, seed):
 @pytest.mark.parametrize(("fault", "phase", "seed"), ROUNDS)
 def test_the_graph_and_history_equal_postgres_after(bare, fault, phase, seed):
     with Round(bare, phase, seed, has_memory(fault, phase, seed)) as round:
+        if seed % 3 == 2:
+            # After an erasure a replay reads old rows from Postgres, and so meets no dead letter.
+            round.add_agents(expires=fault != "dead-letters-unwritable")
         FAULTS[fault](round)
         assert round.struck_in_phase
+        if round.agents:
+            round.agents.refund()
         round.write_on()
         round.load.stop()
         if round.rebuild:
@@ -44,6 +49,8 @@ def test_the_graph_and_history_equal_postgres_after(bare, fault, phase, seed):
             else:
                 assert round.rebuild.returncode in (0, 2, -9), round.rebuild.log
             assert "Traceback" not in round.rebuild.log
+        if round.agents:
+            round.agents.settle()
         bare.converges()
         round.witness.assert_history_agrees()
         live = bare.digests()
@@ -52,6 +59,8 @@ def test_the_graph_and_history_equal_postgres_after(bare, fault, phase, seed):
         bare.ok("replay", "--from", "earliest", "--wipe", "--yes")
         bare.converges()
         assert bare.digests() == live
+        if round.agents:
+            round.agents.assert_all_is_well()
 
         for worker in round.workers:
             assert worker.poll() is None, worker.log

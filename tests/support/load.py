@@ -55,6 +55,11 @@ _MEMORY = {
     """: 8,
     f"""INSERT INTO lineage.memory_relations (tenant_id, source_id, target_id, type)
     VALUES (%(tenant)s::text, {_ONE}, {_OTHER}, %(relation)s)""": 6,
+    """WITH someone AS (INSERT INTO lineage.memory_users (tenant_id, user_id)
+        VALUES (%(tenant)s::text, %(agent)s::text) ON CONFLICT DO NOTHING)
+    INSERT INTO lineage.memory_facts (tenant_id, user_id, subject, predicate, object)
+    VALUES (%(tenant)s::text, %(agent)s::text, %(boss)s, 'knows', %(text)s)""": 4,
+    "DELETE FROM lineage.memory_users WHERE tenant_id = %(tenant)s AND user_id = %(boss)s": 1,
     f"DELETE FROM lineage.memory_entities WHERE id = {_ONE}": 2,
     f"""WITH trace AS (INSERT INTO lineage.memory_traces (tenant_id, id, session_id, task)
         VALUES (%(tenant)s::text, {_STEP}, 's', %(text)s))
