@@ -1,5 +1,6 @@
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -36,16 +37,18 @@ def pytest_runtest_makereport():
     report = yield
     for rig in IN_USE if report.failed else ():
         for process in rig.processes:
-            title = f"lineage {' '.join(process.args[3:])} (exit status {process.poll()})"
+            title = f"lineage {' '.join(map(str, process.words))} (exit status {process.poll()})"
             report.sections.append((title, process.log[-6000:]))
     return report
 
 
 @pytest.fixture(scope="session")
-def stack():
+def stack(request):
     """The four real services, started once. If one cannot start, the run fails."""
+    large = any(item.get_closest_marker("large") for item in request.session.items)
+    local = partial(Stack, brief=True, optimising=large)
     if kept := os.environ.get("LINEAGE_TEST_HOME"):
-        services = Stack(Path(kept), brief=True)
+        services = local(Path(kept))
         services.up()
         yield services
         return
@@ -55,7 +58,7 @@ def stack():
 
             services = ContainerStack()
         else:
-            services = Stack(Path(home), brief=True)
+            services = local(Path(home))
         try:
             services.up()
             yield services

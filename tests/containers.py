@@ -62,6 +62,9 @@ class ContainerStack:
             self.down()
             raise
 
+    def running(self):
+        return all(ANSWERS[service](self._access) for service in SERVICES)
+
     def down(self):
         for service in reversed(self._containers):
             self.stop(service)

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from pipeline.settings import Settings, variable
-from tests.support.manual import PAGES, ROOT, anchors, commands, examples
+from tests.support.manual import DOCS, PAGES, ROOT, anchors, commands, examples
 
 COMMANDS = commands()
 
@@ -33,7 +33,7 @@ def test_the_source_and_test_files_that_the_docs_name_exist():
 
 def test_the_readme_lists_every_page():
     table = PAGES[0].read_text().partition("## Pages")[2]
-    assert set(re.findall(r"docs/([\w.-]+)", table)) == {page.name for page in PAGES[1:]}
+    assert set(re.findall(r"docs/([\w.-]+)", table)) == {page.name for page in DOCS}
 
 
 def test_the_commands_and_flags_that_docs_and_messages_name_exist():
@@ -66,7 +66,7 @@ def test_every_setting_is_described():
 
 
 def test_the_promised_names_exist_and_cover_all_that_the_examples_import():
-    table = (ROOT / "docs/compatibility.md").read_text().partition("## Python")[2]
+    table = (ROOT / "docs/reference.md").read_text().partition("## Python")[2]
     rows = [re.findall(r"`([\w.]+)`", line) for line in table.splitlines() if "`" in line]
     promised = {(module, name) for module, *names in rows for name in names}
     assert len(promised) == 15
@@ -84,9 +84,9 @@ def python(rig, code):
 
 
 def test_the_examples_run_in_the_order_in_which_a_reader_meets_them(bare):
-    (own_services,) = (text for text in examples("README.md", "sh") if "lineage setup" in text)
+    (own_services,) = (text for text in examples("docs/deploy.md", "sh") if "lineage init" in text)
     lines = [shlex.split(line, comments=True) for line in own_services.splitlines()]
-    init, setup, run, trace, verify, doctor = (line[1:] for line in lines if line[0] == "lineage")
+    init, setup, run, verify, doctor = (line[1:] for line in lines if line[0] == "lineage")
     assert set(re.findall(r"(\w+)=", own_services)) <= bare.env.keys()
     bare.ok(*init)
     bare.ok(*setup)
@@ -94,7 +94,6 @@ def test_the_examples_run_in_the_order_in_which_a_reader_meets_them(bare):
 
     (recording,) = examples("README.md", "python")
     _, *printed = shlex.split(python(bare, recording))
-    assert printed[::2] == trace[::2]
     bare.wait()
     assert "Order 7731 arrived damaged" in bare.ok(*printed).out
     assert "The graph equals Postgres." in bare.ok(*verify).out
@@ -110,15 +109,25 @@ def test_the_examples_run_in_the_order_in_which_a_reader_meets_them(bare):
     for statement in examples("docs/recording.md", "sql"):
         bare.sql(statement)
     (held,) = bare.sql("SELECT * FROM lineage.outcomes WHERE source_id = 'hold'")
-    asking = examples("docs/audit.md", "python")[0].replace(
-        '"refund"', repr(held["correlation_id"])
-    )
-    assert "'denial': 1" in python(bare, f"{asking}print(summary.by_result)")
-    assert held["correlation_id"] in python(bare, examples("docs/questions.md", "python")[0])
-    (match,) = examples("docs/data-model.md", "cypher")
+    (asking,) = examples("docs/questions.md", "python")
+    answered = python(bare, asking.replace('"refund"', repr(held["correlation_id"])))
+    assert "'denial': 1" in answered
+    assert held["correlation_id"] in answered
+    (match,) = examples("docs/reference.md", "cypher")
     bare.link(held["causation_id"], held["outcome_id"], "contributed-to", "globex")
     bare.wait()
     own = {"id": held["outcome_id"], "tenant": "acme", "flow": held["correlation_id"]}
     assert len(bare.cypher(match, **own)) == 3
     scope = "--tenant", "acme", "--correlation-id", own["flow"], "--json"
     assert bare.ok("audit", "policy-audit", *scope).json["violations"] == []
+
+
+def test_the_pages_that_code_and_deployment_files_name_exist():
+    files = subprocess.run(
+        ["grep", "-rIoh", r"docs/[a-z-]*\.md", "pipeline", "deploy", "docker-compose.yml"],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert {ROOT / name for name in files.stdout.split()} <= set(DOCS)

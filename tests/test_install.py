@@ -15,6 +15,7 @@ from pipeline.changes.mapping import REFERENCE
 from pipeline.local.stack import Stack
 from pipeline.postgres import migrations
 from pipeline.settings import Settings
+from tests.support import tutorial
 from tests.support.manual import examples
 from tests.support.servers import server
 
@@ -66,7 +67,7 @@ def test_the_client_records_from_under_20_megabytes_by_wheel_and_by_git_url(tmp_
 
 
 @pytest.mark.extra
-def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
+def test_the_demo_and_the_tutorial_run_from_a_wheel_and_from_a_git_url(tmp_path):
     stack = Stack(tmp_path / "stack")
     env = os.environ | {"LINEAGE_LOCAL_HOME": str(stack.home), "LINEAGE_NAME": "not-the-demos"}
     pip = tmp_path / "venv/bin/pip", "install", "--no-compile", "-c", ROOT / "requirements-dev.lock"
@@ -80,7 +81,7 @@ def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
     try:
         output = lineage("demo", "--keep")
         assert "refund/payout  [failed]" in output
-        assert "had the results of order_lookup and policy_check (denied)." in output
+        assert examples("README.md", "text")[0] in output
         assert "left in the graph: 0." in output
         assert IDENTICAL in output
         kept = stack.env() | {"LINEAGE_NAME": "lineage"}
@@ -90,7 +91,14 @@ def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
         with httpx.Client(headers={"Authorization": f"Bearer {token}"}, trust_env=False) as client:
             assert client.get(f"{url}main.js").status_code == 200
             assert client.get(f"{url}v1/flows").json()["flows"][0]["correlation_id"] == "refund"
-        lineage("local", "down")
+
+        (tmp_path / "tutorial").mkdir()
+        shell = env | {"PATH": f"{tmp_path / 'venv/bin'}:{env['PATH']}", "LINEAGE_NAME": "lineage"}
+        steps = tutorial.follow(tmp_path / "tutorial", shell)
+        assert len(steps) == 6
+        for shown, printed in steps:
+            assert shown == printed[-len(shown) :]
+        assert not stack.running()
 
         run(*pip, "--force-reinstall", "--no-deps", f"git+{ROOT.as_uri()}")
         assert IDENTICAL in lineage("demo")

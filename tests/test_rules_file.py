@@ -66,9 +66,8 @@ def test_a_mistake_names_its_line_and_no_secret(load, saved, text, said):
     assert not any(secret in str(raised.value) for secret in ("hunter2", "chat.example", SECRET))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/rules.md", "docs/webhooks.md"])
-def test_the_manuals_examples_load(load, page):
-    (text,) = examples(page, "toml")
+@pytest.mark.parametrize("text", examples("docs/rules.md", "toml"), ids=["rules", "webhooks"])
+def test_the_manuals_examples_load(load, text):
     settings = load(text)
     assert len(settings.rules + settings.webhooks) == text.count("[[")
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.rig import Process
+from tests.support.processes import Process
 
 
 def test_a_wait_for_a_dead_commands_words_ends_with_its_last_ones(tmp_path):

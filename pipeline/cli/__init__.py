@@ -37,7 +37,7 @@ from pipeline.cli.output import COULD_NOT_RUN, note
 from pipeline.errors import PipelineError
 
 app = typer.Typer(
-    help="Keeps a Neo4j graph equal to the lineage rows committed in Postgres.",
+    help="Ask why your AI agents did what they did. New here? Start with `lineage demo`.",
     epilog="Exit status: 0 fine, 1 a finding, 2 could not run.",
     no_args_is_help=True,
     add_completion=False,
@@ -45,15 +45,15 @@ app = typer.Typer(
 )
 _PANELS: dict[str, list[Callable[..., None] | typer.Typer]] = {
     "Try it": [demo.demo, local.app],
-    "Set up": [init.init, setup.setup, doctor.doctor, grow.grow],
+    "Set up": [init.init, setup.setup, doctor.doctor, grow.grow, token.app],
     "Run": [
-        *(run.run, status.status, wait.wait, webhooks.webhooks),
-        *(serve.serve, mcp.mcp, token.app, importing.import_),
+        *(run.run, serve.serve, mcp.mcp, importing.import_),
+        *(status.status, wait.wait, webhooks.webhooks),
     ],
-    "Ask": [trace.trace, check.check, audit.app],
-    "Prove, mend and erase": [
-        *(verify.verify, verify.rebuild, replay.replay, recover.recover),
-        *(history.app, retention.app, forget.forget, dlq.app),
+    "Ask": [trace.trace, audit.app, check.check],
+    "Prove and erase": [history.app, retention.app, forget.forget],
+    "Check and repair the graph": [
+        *(verify.verify, verify.rebuild, replay.replay, recover.recover, dlq.app),
     ],
 }
 for panel, commands in _PANELS.items():

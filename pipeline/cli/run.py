@@ -18,7 +18,7 @@ def run(
     timeout: options.Timeout = None,
     metrics_port: options.MetricsPort = None,
 ) -> None:
-    """Project changes into the graph, as a member of the consumer group; watch and seal them."""
+    """Run workers, which keep the graph and history up to date and send webhooks."""
     from pipeline.evidence.history.waiting import catch_up
     from pipeline.evidence.upkeep import upkeep
     from pipeline.telemetry.logs import log

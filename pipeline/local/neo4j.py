@@ -42,8 +42,8 @@ def settings(access: Access) -> dict[str, object]:
     } | (_CALENDAR if jars.is_calendar_neo4j() else {})
 
 
-def launch(home: Home, jvm: Jvm, heap: str, brief: bool) -> None:
-    """A `brief` run ends before Java's slow compiler, or a second query plan, would pay off."""
+def launch(home: Home, jvm: Jvm, heap: str, brief: bool, optimising: bool) -> None:
+    """A `brief` run ends before a second query plan would pay off."""
     folder, access = home.path / "neo4j", home.access()
     write_properties(folder / "neo4j.conf", settings(access) | (_BRIEF if brief else {}))
     # Read only when the system database is new, as it is again after the data is deleted.
@@ -57,7 +57,7 @@ def launch(home: Home, jvm: Jvm, heap: str, brief: bool) -> None:
         f"-Xms{heap}",
         f"-Xmx{heap}",
         "-XX:+UseParallelGC",
-        *(BRIEF if brief else ()),
+        *(() if optimising else BRIEF),
         *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in opened),
         f"org.neo4j.server.{entry}",
         f"--home-dir={folder}",

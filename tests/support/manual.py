@@ -1,4 +1,4 @@
-"""The README and the pages under docs/, as data."""
+"""The manual, as data."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,8 @@ import typer
 from pipeline.cli import app
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *DOCS]
 
 
 def anchors(page):

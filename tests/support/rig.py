@@ -2,13 +2,9 @@
 
 import io
 import json
-import re
-import subprocess
 import sys
-import uuid
 from contextlib import chdir, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from unittest import mock
 
 import httpx
@@ -26,6 +22,7 @@ from pipeline.bookkeeping.waiting import wait_until_projected
 from pipeline.cli import main
 from pipeline.graph.connection import Graph
 from pipeline.local import ports
+from tests.support import processes
 from tests.support.oracle import expected_graph, expected_registry
 from tests.support.stores import Database, GraphDatabase
 from tests.support.waiting import until
@@ -48,35 +45,6 @@ class Result:
     @property
     def json(self):
         return json.loads(self.out)
-
-
-class Process(subprocess.Popen):
-    """The `lineage` command, with its output in a file."""
-
-    def __init__(self, args, env, folder):
-        self.path = Path(folder) / f"{uuid.uuid4().hex}.log"
-        with self.path.open("w") as log:
-            command = [sys.executable, "-m", "pipeline", *args]
-            super().__init__(command, env=env, cwd=folder, stdout=log, stderr=log)
-
-    @property
-    def log(self):
-        return self.path.read_text()
-
-    def says(self, pattern):
-        """Wait for this in the log, but not on a process that has ended."""
-
-        def said():
-            status, log = self.poll(), self.log
-            found = re.search(pattern, log)
-            assert found or status is None, f"ended with status {status}:\n{log}"
-            return found
-
-        return until(said)[0]
-
-    def stop(self):
-        self.terminate()
-        assert self.wait(60) == 0, self.log
 
 
 class Rig(Database, GraphDatabase):
@@ -105,7 +73,7 @@ class Rig(Database, GraphDatabase):
                     with suppress(psutil.NoSuchProcess):
                         member.kill()
                 process.wait()
-        self.stack.up()
+        self.ensure_up()
         self.connect("DELETE", "")
         super().__exit__()
         topics = [name for name in self.admin.list_topics(timeout=60).topics if self.name in name]
@@ -139,7 +107,7 @@ class Rig(Database, GraphDatabase):
         return self.ok("setup", *args, **env)
 
     def spawn(self, *args, **env):
-        self.processes.append(Process(args, self._variables(env), self._folder.name))
+        self.processes.append(processes.start(args, self._variables(env), self._folder.name))
         return self.processes[-1]
 
     def start_worker(self, *args, **env):

@@ -35,6 +35,8 @@ CREATE TABLE agents (
 # With four partitions, these tenants land in partitions 0, 1, 2 and 3.
 TENANTS = ["d", "a", "b", "c"]
 QUICK_GROUP = {"session.timeout.ms": 3000, "heartbeat.interval.ms": 300}
+# At its usual pace, an idle connector takes an eighth of a core.
+_CALM_CONNECTOR = {"LINEAGE_CONNECTOR_OPTIONS": json.dumps({"poll.interval.ms": 40})}
 
 
 class Named:
@@ -57,12 +59,17 @@ class Named:
         self._folder = tempfile.TemporaryDirectory()
 
     def __enter__(self):
-        self.stack.up()  # an earlier test may have failed with a service down
+        self.ensure_up()
         self.use()
         return self
 
     def __exit__(self, *_):
         self._folder.cleanup()
+
+    def ensure_up(self):
+        """A test may have failed with a service down."""
+        if not self.stack.running():
+            self.stack.up()
 
     def use(self, toml=None, **env):
         """From now on: this lineage.toml, and these variables. An empty one counts as unset."""
@@ -78,7 +85,9 @@ class Named:
 
     def _variables(self, env):
         outside = {k: v for k, v in os.environ.items() if not k.startswith(("LINEAGE_", "NEO4J_"))}
-        return outside | self.env | {name: str(value) for name, value in env.items()}
+        given = outside | self.env | {name: str(value) for name, value in env.items()}
+        has_own = any(name.startswith("LINEAGE_CONNECTOR_OPTIONS") for name in given)
+        return given if has_own else given | _CALM_CONNECTOR
 
     def _environment(self, env):
         return mock.patch.dict(os.environ, self._variables(env), clear=True)

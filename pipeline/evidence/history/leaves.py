@@ -1,4 +1,4 @@
-"""What a leaf says, and how it is hashed. This is a stored format: docs/history.md has it."""
+"""What a leaf says, and how it is hashed. docs/reference.md has this stored format."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime

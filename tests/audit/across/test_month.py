@@ -15,6 +15,8 @@ from pipeline.audit import AuditRequest
 from tests.support.asking import every_page, valid
 from tests.support.queries import deprecations, queries_sent
 
+pytestmark = pytest.mark.large
+
 FLOWS = 3_000
 BROKE = "after a denial", "without a check", "after an error"
 

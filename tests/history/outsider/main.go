@@ -49,7 +49,7 @@ func hashes(lines []string) (proof []tlog.Hash) {
 	return proof
 }
 
-// As docs/history.md gives it.
+// As docs/reference.md gives it.
 func leaf(extra string) tlog.Hash {
 	var given struct{ Salt, Entry string }
 	check(json.Unmarshal(must(base64.StdEncoding.DecodeString(extra)), &given))
