@@ -15,6 +15,7 @@ _BACKLOG_LINGER = 0.5
 # Rows that arrive late lose little by waiting, and small transactions would take the CPU that
 # the connector needs to catch up.
 _SHARE_OF_LATENESS, _LONGEST_LINGER = 0.1, 1.0
+_QUIET_SECONDS = 0.3  # after which the connector has probably sent all that it had
 
 
 @dataclass
@@ -58,7 +59,8 @@ class Partition:
 
     def linger(self, settings: Settings) -> float:
         """Seconds for which its records wait for more."""
-        catching_up = min(self.lateness * _SHARE_OF_LATENESS, _LONGEST_LINGER)
+        flowing = self.records and time.time() - _written_at(self.records[-1]) < _QUIET_SECONDS
+        catching_up = min(self.lateness * _SHARE_OF_LATENESS, _LONGEST_LINGER) if flowing else 0
         return max(settings.linger_ms / 1000, catching_up)
 
     def ready(self, settings: Settings, now: float, backlog: bool) -> bool:

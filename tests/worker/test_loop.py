@@ -4,7 +4,7 @@ import time
 from itertools import pairwise
 
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import Message, TopicPartition
 
 from pipeline.bookkeeping.checkpoints import Checkpoint, Fenced
 from pipeline.changes.mapping import REFERENCE
@@ -196,4 +196,13 @@ def test_rows_that_arrive_late_wait_for_more_but_never_over_a_second(age, linger
     world.run(1, seconds=linger * 0.9)
     assert world.graph[0].next_offset == (1 if linger else 2)
     world.run(1, seconds=linger * 0.4)
+    assert world.graph[0].next_offset == 2
+
+
+def test_the_end_of_an_old_backlog_waits_for_nothing():
+    world = World(rows=1, age=3600)
+    world.run(3)
+    written = 1, round((time.time() - 60) * 1000)
+    world.logs[0].append(Message(TOPIC, 0, 1, value=world.row, timestamp=written))
+    world.run(1)
     assert world.graph[0].next_offset == 2
