@@ -44,7 +44,11 @@ def test_the_commands_and_flags_that_docs_and_messages_name_exist():
             command = COMMANDS[first,]
             if hasattr(command, "commands") and second:
                 command = COMMANDS[first, second]
-            flags = {flag for parameter in command.params for flag in parameter.opts}
+            flags = {
+                flag
+                for parameter in command.params
+                for flag in parameter.opts + parameter.secondary_opts
+            }
             assert set(re.findall(r"(?<= )--[\w-]+", line)) <= flags, f"{file.name}: {line}"
             named += 1
     assert named > 200
