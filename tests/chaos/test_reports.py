@@ -24,7 +24,7 @@ def stack(tmp_path):
 def bare(stack, how):
     log = stack.home / "worker.log"
     log.write_text("the worker's words")
-    worker = SimpleNamespace(args=[0, 0, 0, "run"], path=log, poll=lambda: 2)
+    worker = SimpleNamespace(words=["run"], path=log, poll=lambda: 2)
     assert how != "setup", "no set-up"
     IN_USE[:] = [SimpleNamespace(processes=[worker], toml=log)]
     yield
