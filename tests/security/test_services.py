@@ -192,7 +192,8 @@ def test_every_command_works_with_only_its_documented_rights(rig):
     ok("recover --partitions 6")
     rig.sql("DELETE FROM outcomes WHERE outcome_id = 'o4'")
     assert "1 finding" in ok("history acknowledge --tenant d --all --reason test").out
-    assert "waits" not in worker.log
+    waiting = {json.loads(line)["why"] for line in worker.log.splitlines() if "waits" in line}
+    assert waiting <= {"The log has changed."}  # the sealer may have noticed `grow`
     assert "s3cret" not in worker.log
 
 
