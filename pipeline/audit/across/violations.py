@@ -70,7 +70,7 @@ class Violations(Page):
         said = f"Verdict: {self.verdict.replace('_', ' ')}."
         if self.verdict == "clean":
             through = moment(self.complete_through)
-            said += f" The period has none, by what was committed before {through}."
+            said += f" Nothing broke a rule in the period, of all committed before {through}."
         return [said, *super().caveats()]
 
 
