@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from confluent_kafka import (
+    OFFSET_INVALID,
     ConsumerGroupTopicPartitions,
     KafkaError,
     KafkaException,
@@ -238,10 +239,14 @@ class Cluster:
         wanted = dict.fromkeys(places, spec)
         with kafka_errors():
             asked = self._admin.list_offsets(wanted, request_timeout=timeout)
-            return {
+            found = {
                 at: self._answer(one, f"Describe on the topic {at.topic}").offset
                 for at, one in asked.items()
             }
+        # While a broker restarts, the client can give this in place of an error.
+        if OFFSET_INVALID in found.values():
+            raise TryLater("Kafka does not say yet where a partition begins or ends.")
+        return found
 
     def group_offsets(self) -> dict[int, int]:
         """In our topic of changes."""
