@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import psutil
 
 from benchmarks.shapes import Shape
-from benchmarks.stages import cpu_seconds, held, workers_of
+from benchmarks.stages import held, workers_of
 from benchmarks.workload import PARTITIONS, Measured, Workload, peak_mb
 from pipeline.bookkeeping import checkpoints
 from pipeline.bookkeeping.checkpoints import Checkpoint, Identity
@@ -74,11 +74,10 @@ def from_the_start(load: Workload, workers: list[psutil.Process], *, wipe: bool)
             load.wipe()
         load.cypher("MATCH (c:LineageCheckpoint) DELETE c")
         time.sleep(_LOOK_SECONDS)
-        before, began = cpu_seconds(load.stack, workers=workers), time.perf_counter()
+        began = time.perf_counter()
     _await_end(load, ends, workers[0])
-    seconds, after = time.perf_counter() - began, cpu_seconds(load.stack, workers=workers)
-    cpu = {name: after[name] - before[name] for name in after}
-    return Measured(seconds, peak_mb(workers), cpu=cpu, rate=sum(ends.values()) / seconds)
+    seconds = time.perf_counter() - began
+    return Measured(seconds, peak_mb(workers), rate=sum(ends.values()) / seconds)
 
 
 def _await_end(load: Workload, ends: dict[int, int], process: psutil.Process) -> None:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -41,7 +41,6 @@ class Measured:
     seconds: float
     peak_mb: float  # of the largest process
     output: str = ""
-    cpu: dict[str, float] = field(default_factory=dict)  # seconds
     rate: float = 0  # records a second
 
 
