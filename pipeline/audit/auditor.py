@@ -17,7 +17,7 @@ from pipeline.audit.across.failed import Failed, Failing, failed
 from pipeline.audit.across.failures import Counting, Failures, failures
 from pipeline.audit.across.flows import FlowFilter, Flows, find_flows
 from pipeline.audit.across.impact import Impact, Origin, impact
-from pipeline.audit.across.paging import Period
+from pipeline.audit.across.paging import Page, Period
 from pipeline.audit.across.violations import Checking, Violations, violations
 from pipeline.audit.across.waiting import Unanswered, Waiting, waiting
 from pipeline.audit.contract import (
@@ -71,11 +71,13 @@ class Auditor:
         if kind == "policy_audit" and request.workflow_id is not None:
             scope = replace(scope, flow=None)
         with self._reading(kind, options.wait) as reading:
+            if request.entity_id and not request.correlation_id and kind != "policy_audit":
+                scope = replace(scope, flow=_flow_of(reading, request.entity_id))
             queries = Queries(reading, scope, options, request.entity_id)
             if kind == "lineage_trace":
                 return _measured(queries.trace())
             if kind == "decision_explanation":
-                return _measured(queries.explanation())
+                return _measured(queries.explanation_with_rules())
             if kind == "run_summary":
                 return _measured(queries.summary())
             judge = queries.audit()
@@ -85,8 +87,7 @@ class Auditor:
     def trace(self, outcome_id: str, options: Options = _DEFAULTS) -> Trace:
         """A trace within the outcome's own flow, for a caller that does not know it."""
         with self._reading("lineage_trace", options.wait) as reading:
-            node = reading.store.find(outcome_id)
-            scope = Scope(node.correlation_id if node else None)
+            scope = Scope(_flow_of(reading, outcome_id))
             return _measured(Queries(reading, scope, options, outcome_id).trace())
 
     def story(self, asked: Viewing, max_edges: int = MAX_EDGES, wait: float | None = None) -> Story:
@@ -163,7 +164,10 @@ class Auditor:
         except ValidationError as error:
             raise BadInput(problems(error.errors())) from None
         with self._reading(name, wait, self._settings.scan_timeout) as reading:
-            return answer(reading, asked)
+            found = answer(reading, asked)
+            if isinstance(found, Page) and not getattr(found, found.listed):
+                found.no_outcomes = reading.is_empty
+            return found
 
     @contextmanager
     def _reading(self, query: str, wait: float | None, timeout: float = 0) -> Iterator[Reading]:
@@ -180,6 +184,11 @@ class Auditor:
         ):
             read.honest.caught_up = caught_up
             yield read
+
+
+def _flow_of(reading: Reading, outcome_id: str) -> str | None:
+    node = reading.store.find(outcome_id)
+    return node.correlation_id if node else None
 
 
 def _cut(reading: Reading, limit: Limit, reached: bool) -> dict[str, Any]:

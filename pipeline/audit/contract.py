@@ -103,14 +103,22 @@ class AuditRequest(BaseModel):
         None, description="Only this workflow. A policy audit then covers it in all flows."
     )
     correlation_id: Id | None = Field(
-        None, description="The flow. Only the policy audit of a workflow needs none."
+        None,
+        description="The flow. The trace or explanation of an outcome needs none, nor does the "
+        "policy audit of a workflow.",
     )
     time_range: TimeRange | None = Field(None, description="Only outcomes created in this range.")
 
     @model_validator(mode="after")
     def _names_a_flow(self) -> Self:
-        if not (self.correlation_id or (self.query_type == "policy_audit" and self.workflow_id)):
-            raise ValueError("correlation_id is required, or for a policy audit workflow_id")
+        if self.query_type == "policy_audit":
+            instead, hint = self.workflow_id, ", or else workflow_id"
+        elif self.query_type == "run_summary":
+            instead, hint = None, ""
+        else:
+            instead, hint = self.entity_id, ", or else entity_id"
+        if not (self.correlation_id or instead):
+            raise ValueError(f"correlation_id is required{hint}")
         return self
 
 

@@ -7,7 +7,7 @@ terminal is optional, and goes in `cli/answers.py`.
 """
 
 from abc import abstractmethod
-from typing import Annotated, ClassVar, Self
+from typing import ClassVar, Self
 
 from pydantic import BaseModel, Field, model_validator
 
@@ -76,28 +76,33 @@ class OfFlow(Question):
         return auditor.answer(AuditRequest(**request), Options(**options))
 
 
-Flow = Annotated[Id, Field(description="The flow: the id that all outcomes of one run share.")]
+class OfOutcome(OfFlow):
+    correlation_id: Id | None = Field(None, description="The flow. An outcome needs none.")
+
+    @model_validator(mode="after")
+    def _names_one(self) -> Self:
+        if not (self.correlation_id or self.entity_id):
+            raise ValueError("Give correlation_id or entity_id")
+        return self
 
 
-class TraceFlow(OfFlow):
+class TraceFlow(OfOutcome):
     """What led to an outcome or followed from it; without one, the whole flow.
 
     The answer has `subgraph_nodes`, and `edges` from cause to effect."""
 
     name = "lineage_trace"
     answer = Trace
-    correlation_id: Flow
     direction: Direction = Field("upstream", description="Causes, effects, or both.")
 
 
-class Explain(OfFlow):
+class Explain(OfOutcome):
     """Why an outcome happened; without one, the flow's failure or last action.
 
     The answer has its root causes, policies and escalations, also told as `sentences`."""
 
     name = "decision_explanation"
     answer = Explanation
-    correlation_id: Flow
 
 
 class AuditPolicies(OfFlow):
@@ -126,7 +131,7 @@ class Summarise(OfFlow):
 
     name = "run_summary"
     answer = RunSummary
-    correlation_id: Flow
+    correlation_id: Id = Field(description="The flow: the id that all outcomes of one run share.")
 
 
 class ShowDetails(Question):

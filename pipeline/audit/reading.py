@@ -30,6 +30,8 @@ from pipeline.projections.lineage import LINKS, OUTCOMES
 from pipeline.settings import Settings
 from pipeline.text import moment
 
+_ANY = """MATCH (n:Outcome) USING INDEX n:Outcome(tenant_id)
+    WHERE n.tenant_id = $tenant RETURN 1 LIMIT 1"""
 _LETTERS_READ = 10_000
 _SEALING_LAG = timedelta(seconds=60)
 _STANDBYS: WeakKeyDictionary[Graph, dict[object, Standby]] = WeakKeyDictionary()
@@ -78,6 +80,11 @@ class Reading:
     def is_filling(self) -> bool:
         """Then any row may be missing."""
         return not (self.honest.complete_through or self.honest.read_through)
+
+    @property
+    def is_empty(self) -> bool:
+        """Most often its name was mistyped."""
+        return not self.ask(_ANY)
 
     @property
     def lettered(self) -> set[str]:
@@ -130,6 +137,8 @@ class Reading:
 
     def missing(self, what: str) -> NotFound:
         hint = "If it is new, ask again and wait."
+        if self.is_empty:
+            hint += " The tenant has no outcomes at all, so check its name too."
         if self.is_filling:
             hint = "The graph is still being filled, or its data was lost: see `lineage status`."
         if self.honest.dead_letters:

@@ -1,17 +1,18 @@
 """The audit answers as text."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import singledispatch
 
 from pipeline.audit.across.dependencies import Dependencies
 from pipeline.audit.across.escalation import Escalation
-from pipeline.audit.contract import Honest, Node
+from pipeline.audit.contract import Answer, Honest, Node
 from pipeline.audit.flow.details import Details
 from pipeline.audit.flow.explanation import Explanation
 from pipeline.audit.flow.policy import PolicyAudit
 from pipeline.audit.flow.summary import RunSummary
 from pipeline.audit.flow.trace import Trace
 from pipeline.audit.flow.verdicts import Doubt
+from pipeline.audit.flow.wording import label
 from pipeline.cli.output import say, say_json, say_table
 from pipeline.cli.trace import show_trace
 from pipeline.text import clip, moment, plural
@@ -52,12 +53,13 @@ def _show_details(found: Details) -> None:
 @show.register
 def _show_policies(audit: PolicyAudit) -> None:
     names = {node.outcome_id: node.who for node in audit.subgraph_nodes}
+    shown = _labels(audit)
     say(f"Governed: {plural(len(audit.governed), 'outcome')}")
     if audit.governed:
         say_table(
             ("outcome", "policy", "decision", "status", "result"),
             [
-                (governed.outcome_id, d.policy, d.outcome_id, d.status, d.result)
+                (shown(governed.outcome_id), d.policy, d.outcome_id, d.status, d.result)
                 for governed in audit.governed
                 for d in governed.decisions
             ],
@@ -65,14 +67,14 @@ def _show_policies(audit: PolicyAudit) -> None:
     say()
     say(f"Ungoverned: {plural(len(audit.ungoverned), 'outcome')}")
     if audit.ungoverned:
-        say(_some(audit.ungoverned))
+        say(_some([*map(shown, audit.ungoverned)]))
     say()
     say(f"Violations: {len(audit.violations):,}")
     for violation in audit.violations:
         say(f"  {violation.outcome_id}: {violation.reason} ({violation.rule})")
     if approved := [one.outcome_id for one in audit.successes_after_denial if one.escalated]:
         say()
-        say(f"Approved after a denial: {_some(approved)}")
+        say(f"Approved after a denial: {_some([*map(shown, approved)])}")
     if audit.to_review:
         say()
         say_table(
@@ -82,21 +84,28 @@ def _show_policies(audit: PolicyAudit) -> None:
                 for r in audit.to_review
             ],
         )
-    show_doubts(audit.doubts, listed_above="success_after_denial")
+    show_doubts(audit.doubts, shown, listed_above="success_after_denial")
 
 
-def show_doubts(doubts: list[Doubt], listed_above: str = "") -> None:
+def show_doubts(
+    doubts: list[Doubt], shown: Callable[[str], str] = str, listed_above: str = ""
+) -> None:
     for doubt in doubts:
         say()
         say(f"In doubt: {doubt.reason}")
         if doubt.outcomes and doubt.code != listed_above:
-            say(f"  {_some(doubt.outcomes)}")
+            say(f"  {_some([*map(shown, doubt.outcomes)])}")
         say(f"  {doubt.remedy}")
 
 
 @show.register
 def _show_summary(summary: RunSummary) -> None:
     failure, seconds = summary.first_failure, summary.duration_seconds
+    shown = _labels(summary)
+
+    def some(ids: Sequence[str], between: str = ", ") -> str:
+        return _some([*map(shown, ids)], between)
+
     for name, value in {
         "flow": summary.correlation_id or "all that are linked",
         "result": summary.result or "unknown",
@@ -106,12 +115,12 @@ def _show_summary(summary: RunSummary) -> None:
         "by result": counted(summary.by_result),
         "by status": counted(summary.by_status),
         "by agent": counted(summary.by_agent),
-        "roots": _some(summary.roots),
-        "ends": _some(summary.ends),
-        "critical path": _some(summary.critical_path, " → "),
+        "roots": some(summary.roots),
+        "ends": some(summary.ends),
+        "critical path": some(summary.critical_path, " → "),
         "first failure": failure and _named(failure.outcome),
-        "it affected": failure and _some(failure.affected),
-        "retried": _some(summary.retried),
+        "it affected": failure and some(failure.affected),
+        "retried": some(summary.retried),
     }.items():
         say(f"{name:<14} {value or 'none'}")
     if summary.by_status and summary.by_result.get("unknown") and not failure:
@@ -157,6 +166,11 @@ def _show_escalation(found: Escalation) -> None:
                 for hop in found.undeclared
             ],
         )
+
+
+def _labels(answer: Answer) -> Callable[[str], str]:
+    nodes = {node.outcome_id: node for node in answer.subgraph_nodes}
+    return lambda id_: label(nodes[id_]) if id_ in nodes else id_
 
 
 def _named(node: Node) -> str:

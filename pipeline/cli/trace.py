@@ -62,6 +62,7 @@ def show_trace(found: "Trace") -> None:
 def _show_tree(found: "Trace", roots: list[str], upstream: bool) -> None:
     """What lies beyond an outcome stands once, at the place nearest to a root."""
     from pipeline.audit.flow.order import reach
+    from pipeline.audit.flow.wording import label
 
     nodes = {node.outcome_id: node for node in found.subgraph_nodes}
     beyond: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
@@ -88,7 +89,8 @@ def _show_tree(found: "Trace", roots: list[str], upstream: bool) -> None:
                 typer.echo(start + _describe(nodes[far]))
                 stack += below(far, (indent + ("   " if last else "│  "))[: 3 * _INDENT_LEVELS])
             else:
-                typer.echo(start + plain(far) + typer.style("  (shown elsewhere)", dim=True))
+                again = typer.style("  (shown elsewhere)", dim=True)
+                typer.echo(start + plain(label(nodes[far])) + again)
         for id_ in (root, *parent):
             unseen.pop(id_, None)
     say()

@@ -86,7 +86,6 @@ def test_an_explanation_names_causes_policies_and_escalations_in_order(loan):
         "hold, by agent clerk, has not finished (pending).",
         "The first failure among its causes is credit (tool bureau, FAILED): “Timed out”.",
         "It goes back to apply (workflow loans, success): “Asks for a loan”.",
-        "It goes back to cap (policy cap, denied): “Over the cap”.",
         "The policy kyc governed apply, with the result “allowed”.",
         "It drew on credit (tool bureau, FAILED): “Timed out”.",
         "It drew on income (agent clerk, success): “Earns enough”.",

@@ -1,5 +1,6 @@
 import itertools
 import random
+from uuid import UUID
 
 import pytest
 
@@ -187,3 +188,16 @@ def test_the_tree_shows_each_cause_once_and_keeps_text_as_text(live):
         "└─ invoked right  (no row)",
         "   └─ invoked start  (shown elsewhere)",
     ]
+
+
+def test_an_id_that_was_made_up_is_printed_with_a_name(live):
+    top, left, right, end = (str(UUID(int=number)) for number in range(4))
+    for id_, name in {top: "plan", left: "left", right: "right", end: "pay"}.items():
+        live.outcome(id_, source_id=name, correlation_id="f", status="ok")
+    for cause, effect in (top, left), (top, right), (left, end), (right, end):
+        live.link(cause, effect)
+    live.wait()
+    assert f"plan ({top})  (shown elsewhere)" in live.ok("trace", end, "--tenant", "a").out
+    for question in "policy-audit", "run-summary":
+        said = live.ok("audit", question, "--tenant", "a", "--correlation-id", "f").out
+        assert said.count(top) == said.count(f"plan ({top})") > 0

@@ -101,6 +101,11 @@ class Page(Honest):
     columns: ClassVar[tuple[str, ...]]  # of its CSV
 
     next_cursor: str | None = Field(description="For the next page, if there is one.")
+    no_outcomes: bool = Field(False, description="Whether the tenant has none at all.")
+
+    def caveats(self) -> list[str]:
+        hint = f"The tenant {self.tenant_id} has no outcomes at all. Check its name."
+        return [hint] * self.no_outcomes + super().caveats()
 
     def extend(self, following: Self) -> None:
         getattr(self, self.listed).extend(getattr(following, self.listed))

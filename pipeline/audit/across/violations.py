@@ -14,6 +14,7 @@ from pipeline.audit.across.paging import (
     Period,
     page_of,
 )
+from pipeline.audit.contract import Honest
 from pipeline.audit.flow.recovery import Recovery
 from pipeline.audit.flow.verdicts import (
     Doubt,
@@ -40,8 +41,6 @@ _UNSEEN = f"""WHERE {STATUS} IN $unfinished
         OR $parents AND n.causation_id > '' AND NOT EXISTS {{
             (parent:Outcome {{outcome_id: n.causation_id}}) WHERE parent.tenant_id = $tenant }}
     RETURN collect(n.outcome_id)"""
-_ANY = """MATCH (n:Outcome) USING INDEX n:Outcome(tenant_id)
-    WHERE n.tenant_id = $tenant RETURN 1 LIMIT 1"""
 _SOURCES = "WITH n.source_id AS name, min(n.outcome_id) AS id RETURN collect([name, id])"
 
 
@@ -71,7 +70,7 @@ class Violations(Page):
         if self.verdict == "clean":
             through = moment(self.complete_through)
             said += f" Nothing broke a rule in the period, of all committed before {through}."
-        return [said, *super().caveats()]
+        return [said, *Honest.caveats(self)]  # a doubt tells of a tenant without outcomes
 
 
 def violations(reading: Reading, asked: Checking) -> Violations:
@@ -87,7 +86,7 @@ def violations(reading: Reading, asked: Checking) -> Violations:
     if is_sole:
         names = {name for rule in settings.rules for name in (*rule.action, *rule.causes)}
         _doubt_the_spelling(reading, asked, names - court.ran, court.doubts)
-    lacks = {"no_rule": not (settings.rules or asked.rule), "no_outcomes": not reading.ask(_ANY)}
+    lacks = {"no_rule": not (settings.rules or asked.rule), "no_outcomes": reading.is_empty}
 
     def so_far() -> list[Doubt]:
         return [

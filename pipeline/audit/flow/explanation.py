@@ -12,11 +12,12 @@ from pipeline.audit.flow.reliance import Input, Reliance, is_agents_run, name_of
 from pipeline.audit.flow.store import Store
 from pipeline.audit.flow.subgraph import Subgraph
 from pipeline.audit.flow.wording import Wording, ending
+from pipeline.settings.rules import Rule
 from pipeline.text import plural
 
 _MOST_SENTENCES = 200
 _MOST_CHECKS = 8
-_FEW_STEPS = _FEW_ROOTS = 3
+_FEW_STEPS = 3
 
 
 class Step(BaseModel):
@@ -77,7 +78,12 @@ class Explanation(Answer):
 
 
 def explain(
-    found: Answer, subject: str, graph: Subgraph, store: Store, wording: Wording
+    found: Answer,
+    subject: str,
+    graph: Subgraph,
+    store: Store,
+    wording: Wording,
+    rules: Sequence[Rule],
 ) -> Explanation:
     recovery = Recovery(store)
     nodes = {node.outcome_id: node for node in found.subgraph_nodes}
@@ -138,10 +144,8 @@ def explain(
         first = wording.named(failure) + wording.quoted(failure)
         told_first.append(f"The first failure among its causes is {first}")
     sure = {node.outcome_id for node in roots}
-    if not wording.by_id and len(earliest) > _FEW_ROOTS:  # each has its own sentence below
-        linked = {step.cause.outcome_id for step in steps}
-        earliest = [node for node in earliest if node.outcome_id not in linked]
-    for node in earliest:
+    linked = {step.cause.outcome_id for step in steps}  # each has its own sentence below
+    for node in (node for node in earliest if node.outcome_id not in linked):
         start = (
             "It goes back to"
             if node.outcome_id in sure
@@ -153,15 +157,21 @@ def explain(
         failure = within[-1] if within else failure
         roots, sentences = _of_agents_run(found, reliance, within, steps)
     else:
-        checks = [n for i, n in nodes.items() if i != subject and i in before and n.by("policy")]
+        required = {name for rule in rules for name in rule.requires}
+        causes = (n for i, n in nodes.items() if i != subject and i in before)
+        checks = [n for n in causes if n.by("policy") or n.source_id in required]
         checks.sort(key=lambda node: node.result == "denial")
+        named = linked | {node.outcome_id for node in earliest}
         came = [
-            f"Before it came {wording.named(n)}{wording.quoted(n)}" for n in checks[-_MOST_CHECKS:]
+            f"Before it came {wording.named(n)}{wording.quoted(n)}"
+            for n in checks[-_MOST_CHECKS:]
+            if n.outcome_id not in named
         ]
+        is_ruled = any(nodes[subject].source_id in rule.action for rule in rules)
         in_turn = steps
         if not wording.by_id and len(steps) > _FEW_STEPS:  # the page folds all but the first
             in_turn = sorted(steps, key=lambda step: step.cause.result == "success")
-        told_all = _story(found, subject, told_first, in_turn, came)
+        told_all = _story(found, subject, told_first, in_turn, came if checks or is_ruled else None)
         sentences = [wording.headline(nodes[subject]), *told_all]
 
     def of(relation: str) -> list[Step]:
@@ -223,8 +233,9 @@ def _is_partial(found: Answer) -> bool:
 
 
 def _story(
-    found: Answer, subject: str, opening: list[str], steps: list[Step], checks: list[str]
+    found: Answer, subject: str, opening: list[str], steps: list[Step], checks: list[str] | None
 ) -> list[str]:
+    """`checks` is None if no check came before it, and no rule is about it."""
     partial = _is_partial(found)
     told = [*opening, *(step.sentence for step in steps)]
     if (more := len(told) - _MOST_SENTENCES) > 0:
@@ -239,7 +250,8 @@ def _story(
     proviso = ", as far as this answer sees." if unseen else "."
     relations = {step.relation for step in steps}
     if "governed-by" not in relations:
-        told += checks or [f"No policy governed it, or anything before it{proviso}"]
+        none = [f"No policy governed it, or anything before it{proviso}"]
+        told += none if checks is None else checks
     if "escalated-to" not in relations:
         told.append(f"Nobody escalated it, its causes or its effects{proviso}")
     return told

@@ -170,9 +170,13 @@ class Reliance:
         return self._store.into.get(node.outcome_id, [])
 
 
+def is_span(node: Node) -> bool:
+    return bool(_OF_A_SPAN.search(node.outcome_id))
+
+
 def name_of(node: Node) -> str:
     """A plain span's source is its whole service, so it goes by its own name."""
-    is_plain_span = node.source_type == "service" and _OF_A_SPAN.search(node.outcome_id)
+    is_plain_span = node.source_type == "service" and is_span(node)
     return clip((is_plain_span and node.summary) or node.source_id or node.outcome_id, 100)
 
 

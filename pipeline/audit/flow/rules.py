@@ -18,6 +18,7 @@ from pipeline.audit.flow.subjects import Subject, Value
 from pipeline.audit.flow.verdicts import Code
 from pipeline.record.statuses import APPROVING, word
 from pipeline.settings.rules import Rule
+from pipeline.text import clip
 
 _SKEW = timedelta(seconds=1)
 _PERSON, _GAP = 0, 1  # kinds of cause, beside the sources' names
@@ -253,7 +254,8 @@ class _About(NamedTuple):
 
     @property
     def same(self) -> str:
-        return f" with the same {self.key}" if self.key else ""
+        shown = f" ({clip(self.value.shown, 100)})" if self.value and self.value.shown else ""
+        return f" with the same {self.key}{shown}" if self.key else ""
 
     def doubt(self, cause: Node) -> Unsure | Literal[False] | None:
         """None if the cause counts, and False if it was about something else."""

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from pipeline.audit.contract import Edge, Node
-from pipeline.audit.flow.reliance import name_of
+from pipeline.audit.flow.reliance import is_span, name_of
 from pipeline.text import clip
 
 _QUOTED_CHARACTERS = 200
@@ -69,6 +69,12 @@ BY_ID, BY_NAME = Wording(by_id=True), Wording(by_id=False)
 def fitting(subject: str) -> Wording:
     """An id that the recorder made up tells a reader nothing."""
     return BY_NAME if _UUID.fullmatch(subject) else BY_ID
+
+
+def label(node: Node) -> str:
+    """Its id, after its name if the id was made up and so tells nothing."""
+    id_, name = node.outcome_id, name_of(node)
+    return f"{name} ({id_})" if name != id_ and (_UUID.fullmatch(id_) or is_span(node)) else id_
 
 
 def ending(node: Node) -> str:

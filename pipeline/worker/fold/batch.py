@@ -84,7 +84,7 @@ class Batch:
             self._take(record, change, refused.get(offset) if refused else None)
             self._next_offset = offset + 1
         for table, keys in self._unsure.items():
-            reason = "a row's tenant changed, or its event was incomplete"
+            reason = "their events were not enough, so the rows are read from Postgres"
             origin = f"{start.partition}/{start.next_offset}"
             self.repairs += [(repair, None) for repair in repairs_of(table, keys, reason, origin)]
         self.checkpoint = replace(

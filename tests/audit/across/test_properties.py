@@ -60,7 +60,9 @@ def test_they_are_shown_filtered_on_followed_and_compared(bare):
             "check",
             "pay",
         ]
-        assert [one.outcome_id for one in auditor("a", SAME).violations().violations] == ["pay"]
+        (broken,) = auditor("a", SAME).violations().violations
+        assert broken.outcome_id == "pay"
+        assert "no check with the same order_id (8842) is among" in broken.reason
         for asked, said in (
             ({"where": ["regoin=eu"]}, "Did you mean 'region'"),
             ({"where": ["cost=much"]}, "does not fit cost"),

@@ -2,8 +2,9 @@
 
 import pytest
 
-from pipeline.audit import AuditRequest
+from pipeline.audit import AuditRequest, Options
 from pipeline.audit.across import batches
+from pipeline.errors import NotFound
 from tests.support.cases import at
 from tests.support.spans import Story, imported, user
 from tests.support.stories import names, tell
@@ -350,3 +351,41 @@ def test_the_same_order_is_read_from_a_payload_and_is_never_refunded_twice(share
         wait=60
     )
     assert [names(one.path) for one in found.violations] == [["0", "1", "2"]]
+    assert found.violations[0].reason.endswith("with the same order.")  # a payload stays unseen
+
+
+def test_an_explanation_needs_no_flow_and_ends_with_the_rule_that_was_broken(shared, auditor):
+    tell(shared, "why", f"run agent ok, check tool error, {PAID}", "run>pay check+pay")
+    tell(shared, "why-not", f"{OK}, {PAID}", "check+pay")
+    shared.outcome("lone", "why", source_type="tool", source_id="pay", status="ok")
+
+    def why(tenant, outcome):
+        asked = AuditRequest(query_type="decision_explanation", entity_id=outcome)
+        return auditor(tenant, CHECKED).answer(asked, Options(wait=60)).sentences[1:]
+
+    assert why("why", "why/pay") == [
+        "The first failure among its causes is why/check (tool check, error).",
+        "It was invoked by why/run (agent run, ok).",
+        "It drew on why/check (tool check, error).",
+        "Nobody escalated it, its causes or its effects.",
+        "It broke the rule rule: pay succeeded, although the latest check among its causes had "
+        "failed.",
+    ]
+    assert why("why", "lone") == [
+        "No cause of it is recorded.",
+        "Nobody escalated it, its causes or its effects.",
+        "It broke the rule rule: pay succeeded, although no check is among its causes.",
+    ]
+    assert "broke" not in " ".join(why("why-not", "why-not/pay"))
+    with pytest.raises(NotFound):
+        why("why-not", "why/pay")
+
+
+def test_a_mistyped_tenant_gets_a_hint(told, auditor):
+    hint = "The tenant refusd has no outcomes at all. Check its name."
+    assert hint in auditor("refusd").flows(wait=60).caveats()
+    assert not auditor("refused").flows(source="nothing").no_outcomes
+    with pytest.raises(NotFound, match="no outcomes at all"):
+        auditor("refusd").trace("refused/sorry")
+    with pytest.raises(NotFound, match=r"ask again and wait\.$"):
+        auditor("refused").trace("refused/sory")
