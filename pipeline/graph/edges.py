@@ -125,20 +125,18 @@ def _create(tx: Transaction, kind: EdgeKind, puts: Mapping[str, Element]) -> Non
     groups = kind.ends.by_label(sorted({edge[1] for edge in edges} | {edge[2] for edge in edges}))
     ends = [key for _, keys in groups for key in keys]
     position = {key: index for index, key in enumerate(ends)}
-    columns, by_type = Columns(kind, (edge[3] for edge in edges)), {}
-    for type_ in kind.types:
-        own = [edge for edge in edges if edge[0] == type_]
-        by_type[type_] = columns.given([edge[3] for edge in own]) | {
-            "sources": Rows([position[edge[1]] for edge in own]),
-            "targets": Rows([position[edge[2]] for edge in own]),
-        }
-    creates = " ".join(
-        f"""CALL (ends) {{
-            WITH $edges.`{type_}` AS given UNWIND range(0, size(given.sources) - 1) AS i
-            WITH ends[given.sources[i]] AS a, ends[given.targets[i]] AS b, given, i
-            {columns.creating(f"(a)-[new:`{type_}`", "]->(b)")} }}"""
-        for type_ in kind.types
-    )
+    rows = [edge[3] for edge in edges]
+    columns = Columns(kind, rows)
+    sent = columns.given(rows) | {
+        "types": Rows([kind.types.index(edge[0]) for edge in edges]),
+        "sources": Rows([position[edge[1]] for edge in edges]),
+        "targets": Rows([position[edge[2]] for edge in edges]),
+    }
+    # One clause for all types, since Neo4j takes long to plan each.
+    creates = f"""CALL (ends) {{
+        WITH $edges AS given UNWIND range(0, size(given.sources) - 1) AS i
+        WITH ends[given.sources[i]] AS a, ends[given.targets[i]] AS b, given, i
+        {columns.creating("(a)-[new:$($types[given.types[i]])", "]->(b)")} }}"""
     merging, given = _merging(kind.ends), ends
     if kind.ends.family:  # one query for all labels would need a plan for each mix of them
         merging = "UNWIND $ends AS id MATCH (n) WHERE elementId(n) = id"
@@ -155,7 +153,7 @@ def _create(tx: Transaction, kind: EdgeKind, puts: Mapping[str, Element]) -> Non
         else "[]"
     )
     query = f"{STEADY} {merging} WITH collect(n) AS ends {creates} RETURN [size(ends), {bare}]"
-    merged, placeholders = scalar(tx, query, ends=Rows(given), edges=by_type)
+    merged, placeholders = scalar(tx, query, ends=Rows(given), edges=sent, types=kind.types)
     if merged != len(ends):
         raise TryLater("The graph holds duplicate nodes. Run `lineage verify --repair`.")
     nodes.dress(tx, kind.ends, placeholders)

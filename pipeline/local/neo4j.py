@@ -16,6 +16,7 @@ USER = DATABASE = "neo4j"
 _HASH_ROUNDS = 1024
 _BRIEF: dict[str, object] = {
     "dbms.cypher.min_replan_interval": "1h",
+    "server.memory.query_cache.per_db_cache_num_entries": 10_000,
     # Otherwise a query is planned again for each order of magnitude of each list and string.
     "internal.cypher.use_parameter_size": "false",
 }
