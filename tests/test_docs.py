@@ -104,7 +104,7 @@ def test_the_examples_run_in_the_order_in_which_a_reader_meets_them(bare):
     bare.ok(*doctor)
 
     connected = f"import psycopg\nconnection = psycopg.connect({bare.url!r}, autocommit=True)\n"
-    python(bare, connected + examples("docs/recording.md", "python")[0])
+    python(bare, connected + examples("docs/recording.md", "python")[1])
     recorder = "from pipeline.record import Recorder\nrecorder = Recorder(connection)\n"
     python(bare, connected + recorder + examples("docs/rules.md", "python")[0])
     bare.use(examples("docs/rules.md", "toml")[0])

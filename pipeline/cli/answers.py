@@ -54,7 +54,15 @@ def _show_details(found: Details) -> None:
 def _show_policies(audit: PolicyAudit) -> None:
     names = {node.outcome_id: node.who for node in audit.subgraph_nodes}
     shown = _labels(audit)
-    say(f"Governed: {plural(len(audit.governed), 'outcome')}")
+    say(f"Violations: {len(audit.violations):,}")
+    for violation in audit.violations:
+        say(f"  {violation.outcome_id}: {violation.reason} ({violation.rule})")
+    say()
+    say(f"Decisions: {len(audit.decisions):,}")
+    if audit.decisions:
+        say(_some([f"{shown(d.outcome_id)}: {d.status or 'no status'}" for d in audit.decisions]))
+    say()
+    say(f"With a governed-by link: {plural(len(audit.governed), 'outcome')}")
     if audit.governed:
         say_table(
             ("outcome", "policy", "decision", "status", "result"),
@@ -65,13 +73,9 @@ def _show_policies(audit: PolicyAudit) -> None:
             ],
         )
     say()
-    say(f"Ungoverned: {plural(len(audit.ungoverned), 'outcome')}")
+    say(f"Without one: {plural(len(audit.ungoverned), 'outcome')}")
     if audit.ungoverned:
         say(_some([*map(shown, audit.ungoverned)]))
-    say()
-    say(f"Violations: {len(audit.violations):,}")
-    for violation in audit.violations:
-        say(f"  {violation.outcome_id}: {violation.reason} ({violation.rule})")
     if approved := [one.outcome_id for one in audit.successes_after_denial if one.escalated]:
         say()
         say(f"Approved after a denial: {_some([*map(shown, approved)])}")

@@ -38,7 +38,8 @@ def demo(
     if link:
         _suggest(link)
     else:
-        say("`lineage demo --keep` leaves it all running, for you to try.")
+        command = "lineage" if shutil.which("lineage") else Path(sys.executable).parent / "lineage"
+        say(f"`{command} demo --keep` leaves it all running, for you to try.")
         say("Its data stays in the local stack until `lineage local down --erase`.")
 
 

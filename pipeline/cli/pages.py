@@ -10,6 +10,7 @@ from pipeline.audit.across.paging import Page
 from pipeline.audit.across.rates import Onset, Tally
 from pipeline.audit.across.violations import Violations
 from pipeline.audit.across.waiting import Waiting
+from pipeline.audit.flow.rules import UNLINKED
 from pipeline.cli.answers import counted, show_doubts
 from pipeline.cli.answers import show as show
 from pipeline.cli.output import say, say_table
@@ -70,6 +71,8 @@ def _show_violations(found: Violations) -> None:
         say(f"  outcome {one.outcome_id}, flow {one.correlation_id or '-'}")
     rules = plural(len(found.rules), "rule")
     say(f"{plural(len(found.violations), 'violation')}, with {rules} set.")
+    if any(one.reason.endswith(UNLINKED + ".") for one in found.violations):
+        say("A step that ran earlier is a cause only if links lead from it. See docs/rules.md.")
     for name in found.unused:
         say(f"The action of the rule {name} did not run.")
     show_doubts(found.doubts)

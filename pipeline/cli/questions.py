@@ -24,6 +24,8 @@ from pipeline.text import problems
 
 _REQUIRED = inspect.Parameter.empty
 _LAST = " since until limit cursor wait "
+# Answers speak of flows and outcomes, so people type those words.
+_ALIASES = {"correlation_id": ["--flow"], "entity_id": ["--outcome"]}
 _All = Annotated[bool, typer.Option("--all", help="All pages at once.")]
 _Since = Annotated[
     str | None, typer.Option(help="Only outcomes from this ISO time, or age such as 2h.")
@@ -127,7 +129,7 @@ def _annotation(name: str, field: FieldInfo, positional: bool) -> Any:
         given["callback"] = options.text
     if positional:
         return Annotated[type_, typer.Argument(metavar=name.upper(), **given)]
-    return Annotated[type_, typer.Option(_flag(name), **given)]
+    return Annotated[type_, typer.Option(_flag(name), *_ALIASES.get(name, []), **given)]
 
 
 def _parsed(question: type[Question], given: dict[str, Any]) -> Question:

@@ -53,7 +53,7 @@ def create(
         say_json(token.model_dump() | {"token": secret})
     else:
         say(secret)
-        note(f"This is the token {token.id}, for the {given} of {tenant}. It is not shown again.")
+        note(f"This token, for the {given} of {tenant}, is not shown again. Its id is {token.id}.")
 
 
 @app.command("list")

@@ -89,6 +89,9 @@ def _show(report: "Report") -> None:
         say(f"Dismissed: {plural(report.dismissed, 'row')} that cannot be projected.")
     if report.unsettled:
         say(f"Not compared: {plural(report.unsettled, 'row')} that changed at every look.")
+    for both in report.tenants:
+        if not (both.postgres.elements or both.graph.elements or report.counts):
+            say(f"The tenant {both.tenant} has no rows at all. Check its name.")
     if report.ok:
         say("The graph equals Postgres.")
         return
@@ -108,7 +111,7 @@ def _show(report: "Report") -> None:
 
 def show_digests(report: "Report") -> None:
     say_table(
-        ("tenant", "rows", "Postgres", "elements", "graph", ""),
+        ("tenant", "rows", "Postgres digest", "elements", "graph digest", ""),
         [
             (
                 both.tenant,

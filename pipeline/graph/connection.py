@@ -174,7 +174,10 @@ class Graph:
         if "Memory" in code:
             return OutOfMemory(f"A Neo4j transaction ran out of memory ({code}).")
         if "TimedOut" in code:
-            return TooMuch(f"A Neo4j transaction ran out of time ({code}).")
+            return TooMuch(
+                f"A Neo4j transaction ran out of time ({code}). A Neo4j that is busy, or has just "
+                "started, may manage it at the next try."
+            )
         if isinstance(error, TransientError) or any(
             kind in code for kind in (".Transaction.", ".Cluster.", "ReadOnly", "Unavailable")
         ):

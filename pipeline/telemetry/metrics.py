@@ -185,7 +185,7 @@ def serve(
         if port:
             raise CannotRun(
                 f"Metrics cannot be served on {host}:{port}: {error.strerror}. "
-                "Change LINEAGE_METRICS_PORT, or set it to 0."
+                "Change --metrics-port or LINEAGE_METRICS_PORT, or set it to 0."
             ) from None
         log.warning("metrics are off: the default port is taken", port=DEFAULT_PORT)
         return False

@@ -199,5 +199,7 @@ def test_an_id_that_was_made_up_is_printed_with_a_name(live):
     live.wait()
     assert f"plan ({top})  (shown elsewhere)" in live.ok("trace", end, "--tenant", "a").out
     for question in "policy-audit", "run-summary":
-        said = live.ok("audit", question, "--tenant", "a", "--correlation-id", "f").out
+        said = live.ok("audit", question, "--tenant", "a", "--flow", "f").out
         assert said.count(top) == said.count(f"plan ({top})") > 0
+    why = live.ok("audit", "decision-explanation", "--tenant", "a", "--outcome", end).out
+    assert why.startswith("pay succeeded")

@@ -17,6 +17,7 @@ from pipeline.spans import from_json, from_protobuf
 from pipeline.spans.decoded import BODY_BYTES, SPANS
 from pipeline.spans.translation import Lineage
 from tests.serve.conftest import Served
+from tests.support.manual import examples
 from tests.support.rig import free_port
 
 TRACE = "5B8EFFF798038103D269B633813FC60C"
@@ -186,9 +187,24 @@ def test_what_is_too_large_malformed_or_not_allowed_stores_nothing(live, server)
         assert (reply.status_code, bool(said)) == (status, True), (content[:30], said)
     for token, status in (server.token("a"), 403), ("lin_x", 401):
         assert server.client(token).post("/v1/traces", json=request(span(1))).status_code == status
+        server.process.says(f'"status": {status}.*spans were turned away')
     for path in "/v1/flows", "/v1/escalation":
         assert client.get(path).status_code == 403
     assert counts(live) == [0, 0]
+
+
+def test_the_manuals_spans_by_hand_keep_a_rule(live, server, monkeypatch):
+    headers = {"Authorization": f"Bearer {server.token('a', '--role', 'recorder')}"}
+    provider = TracerProvider()
+    exporter = OTLPSpanExporter(f"{server.url}/v1/traces", headers=headers, timeout=60)
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    monkeypatch.setattr("opentelemetry.trace.get_tracer", provider.get_tracer)
+    example = examples("docs/recording.md", "python")[0]
+    rule = {"name": "checked", "action": "issue_refund", "requires": "policy_check"}
+    for status, verdict in ("allowed", "clean"), ("denied", "violation"):
+        exec(example.replace("allowed", status), {})
+        asked = "audit", "violations", "--tenant", "a", "--wait", "60", "--json"
+        assert live.cli(*asked, LINEAGE_RULES=json.dumps([rule])).json["verdict"] == verdict
 
 
 def test_both_encodings_give_the_same_rows_and_content_is_kept_if_asked_for():

@@ -36,7 +36,7 @@ class Origin(Period, Paged):
     @model_validator(mode="after")
     def _is_one(self) -> Self:
         if sum(getattr(self, kind) is not None for kind in _KINDS) != 1:
-            raise ValueError("Give just one of outcome, source, value, document or fact")
+            raise ValueError("Give exactly one of outcome, source, value, document or fact")
         if self.version and not self.source:
             raise ValueError("version goes with source")
         return self

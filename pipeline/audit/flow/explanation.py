@@ -237,7 +237,9 @@ def _story(
 ) -> list[str]:
     """`checks` is None if no check came before it, and no rule is about it."""
     partial = _is_partial(found)
-    told = [*opening, *(step.sentence for step in steps)]
+    # Two links may join the same outcomes, such as a declared and a derived one.
+    once = {(s.cause.outcome_id, s.relation, s.effect.outcome_id): s.sentence for s in steps}
+    told = [*opening, *once.values()]
     if (more := len(told) - _MOST_SENTENCES) > 0:
         told[_MOST_SENTENCES:] = [f"The data has {plural(more, 'more step')}."]
     if not (opening or any(step.effect.outcome_id == subject for step in steps)):

@@ -1,5 +1,6 @@
 """Judges outcomes by the rules and by the policies that governed them."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 from pipeline.audit.contract import MAX_PATH, Evidence, Node
@@ -153,3 +154,14 @@ class Judge:
             steps=[name_of(self.grounds.store.nodes[id_]) for id_ in path.ids],
             evidence=path.evidence,
         )
+
+
+def doubt_other_sources(
+    nodes: Iterable[Node], grounds: Grounds, rules: Iterable[Rule], doubts: Doubts
+) -> None:
+    """A plain span's source is its service, so a rule that names the span would never apply."""
+    actions = {name for rule in rules for name in rule.action}
+    judged = {(node.correlation_id, node.source_id) for node in grounds.members.values()}
+    for node in nodes:
+        if node.summary in actions and (node.correlation_id, node.summary) not in judged:
+            doubts.add("other_source", [node.outcome_id], [node.summary])

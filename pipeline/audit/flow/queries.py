@@ -48,7 +48,7 @@ class Queries:
         found = self._shown(graph, "decision_explanation")
         store = self.reading.store
         Grounds(store).add_flows(n for n in graph.nodes.values() if n.result == "failure")
-        wording = wording or fitting(self.entity_id)
+        wording = wording or fitting(graph.nodes[self.entity_id])
         return explain(found, self.entity_id, graph, store, wording, self.reading.settings.rules)
 
     def explanation_with_rules(self) -> Explanation:

@@ -20,6 +20,7 @@ from pipeline.record.statuses import APPROVING, word
 from pipeline.settings.rules import Rule
 from pipeline.text import clip
 
+UNLINKED = "is among its causes"  # said of a step that none of them is
 _SKEW = timedelta(seconds=1)
 _PERSON, _GAP = 0, 1  # kinds of cause, beside the sources' names
 
@@ -109,7 +110,7 @@ class Rules:
         action = about.action
         linked, contested = self._latest(action, name, lambda one: about.doubt(one) is not False)
         if linked is None:
-            return self._unless_hidden(action, Broken(f"no {name}{about.same} is among its causes"))
+            return self._unless_hidden(action, Broken(f"no {name}{about.same} {UNLINKED}"))
         if unsure := about.doubt(linked):
             return unsure
         latest = self._as_it_stood(linked, action)
@@ -137,7 +138,7 @@ class Rules:
                 unsure = unsure or doubt
             else:
                 return None
-        did = "among its causes succeeded" if failed else "is among its causes"
+        did = "among its causes succeeded" if failed else UNLINKED
         return unsure or self._unless_hidden(action, Broken(f"no {name}{about.same} {did}", failed))
 
     def _never_from(self, name: str, about: "_About") -> Judgment:

@@ -20,6 +20,7 @@ Code = Literal[
     "no_policy",
     "no_rule",
     "unknown_name",
+    "other_source",
     "missing_cause",
     "no_subject",
     "no_order",
@@ -39,8 +40,8 @@ _LISTED = 100
 _TEXTS: dict[Code, tuple[str, str]] = {
     "success_after_denial": (
         "{} succeeded after a denial, and may have acted against it.",
-        "Review them. Link an action to its policy by governed-by, and a denial to its approval "
-        "by escalated-to.",
+        "Review them. Give the action a rule in lineage.toml, or link it to its policy by "
+        "governed-by. Link a denial to its approval by escalated-to.",
     ),
     "no_verdict": (
         "{} of a policy gave no verdict.",
@@ -67,6 +68,10 @@ _TEXTS: dict[Code, tuple[str, str]] = {
     "unknown_name": (
         "A rule names something that never ran, and {} had a name much like it: {}.",
         "Check the rule's spelling.",
+    ),
+    "other_source": (
+        "{} had the name of a rule's action, but another source, and was not judged: {}.",
+        "A rule names a source_id. Record that, as a span's attribute lineage.source_id.",
     ),
     "missing_cause": (
         "{} may have broken a rule, but a cause is missing.",

@@ -66,15 +66,18 @@ class Wording:
 BY_ID, BY_NAME = Wording(by_id=True), Wording(by_id=False)
 
 
-def fitting(subject: str) -> Wording:
-    """An id that the recorder made up tells a reader nothing."""
-    return BY_NAME if _UUID.fullmatch(subject) else BY_ID
+def fitting(subject: Node) -> Wording:
+    return BY_NAME if _has_made_up_id(subject) else BY_ID
 
 
 def label(node: Node) -> str:
-    """Its id, after its name if the id was made up and so tells nothing."""
     id_, name = node.outcome_id, name_of(node)
-    return f"{name} ({id_})" if name != id_ and (_UUID.fullmatch(id_) or is_span(node)) else id_
+    return f"{name} ({id_})" if name != id_ and _has_made_up_id(node) else id_
+
+
+def _has_made_up_id(node: Node) -> bool:
+    """Such an id tells a reader nothing."""
+    return bool(_UUID.fullmatch(node.outcome_id)) or is_span(node)
 
 
 def ending(node: Node) -> str:

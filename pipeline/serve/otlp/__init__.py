@@ -16,7 +16,7 @@ from pipeline.errors import PipelineError
 from pipeline.serve.access import Access
 from pipeline.serve.guard import TRACES
 from pipeline.serve.otlp.packing import unpacked
-from pipeline.serve.otlp.receiver import Receiver, refusal
+from pipeline.serve.otlp.receiver import Receiver, log_turned_away, refusal
 from pipeline.settings.roles import Role
 from pipeline.spans import decoded, from_json, from_protobuf
 from pipeline.spans.decoded import Refused, require_within
@@ -37,6 +37,7 @@ async def traces(request: Request) -> Response:
     try:
         return _reply(kind, 200, await _receive(request, kind))
     except HTTPException as error:
+        log_turned_away(error)
         return _reply(kind, error.status_code, Status(message=error.detail), error.headers)
     except (Refused, PipelineError) as error:
         refused = error if isinstance(error, Refused) else refusal(error)

@@ -12,7 +12,7 @@ from fastapi import HTTPException
 from pipeline.errors import CannotRun, PipelineError
 from pipeline.serve import listening
 from pipeline.serve.access import Access
-from pipeline.serve.otlp.receiver import Receiver, refusal
+from pipeline.serve.otlp.receiver import Receiver, log_turned_away, refusal
 from pipeline.settings.roles import Role
 from pipeline.spans import decoded, from_protobuf
 from pipeline.spans.decoded import Refused
@@ -62,6 +62,7 @@ async def serving(address: str, access: Access, receiver: Receiver) -> AsyncIter
                 reply = await receiver.receive(token.tenant_id, lambda: from_protobuf.read(body))
                 return bytes(reply.SerializeToString())
         except HTTPException as error:
+            log_turned_away(error)
             refused = Refused(error.status_code, error.detail.replace("…", "TOKEN"))
         except PipelineError as error:
             refused = refusal(error)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 import anyio
+from fastapi import HTTPException
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from pipeline.errors import PipelineError, TryLater
@@ -39,3 +40,8 @@ def refusal(error: PipelineError) -> Refused:
     log.warning("spans were not stored", why=str(error))
     status = 503 if isinstance(error, TryLater) else 500
     return Refused(status, "Nothing was stored. The server's log has the cause.")
+
+
+def log_turned_away(error: HTTPException) -> None:
+    """Exporters show only the status, and often to nobody."""
+    log.warning("spans were turned away", status=error.status_code, why=error.detail)

@@ -1,5 +1,7 @@
 """Stories, a rule for each, and what should be found."""
 
+import json
+
 import pytest
 
 from pipeline.audit import AuditRequest, Options
@@ -356,6 +358,7 @@ def test_the_same_order_is_read_from_a_payload_and_is_never_refunded_twice(share
 
 def test_an_explanation_needs_no_flow_and_ends_with_the_rule_that_was_broken(shared, auditor):
     tell(shared, "why", f"run agent ok, check tool error, {PAID}", "run>pay check+pay")
+    shared.link("why/check", "why/pay", "contributed-to", "why", context={"evidence": "inferred"})
     tell(shared, "why-not", f"{OK}, {PAID}", "check+pay")
     shared.outcome("lone", "why", source_type="tool", source_id="pay", status="ok")
 
@@ -387,5 +390,24 @@ def test_a_mistyped_tenant_gets_a_hint(told, auditor):
     assert not auditor("refused").flows(source="nothing").no_outcomes
     with pytest.raises(NotFound, match="no outcomes at all"):
         auditor("refusd").trace("refused/sorry")
-    with pytest.raises(NotFound, match=r"ask again and wait\.$"):
+    with pytest.raises(NotFound, match=r"--wait 30\.$"):
         auditor("refused").trace("refused/sory")
+
+
+def test_an_action_that_only_its_summary_names_is_never_clean(shared, auditor):
+    tell(shared, "plain", "shop service success", summary="pay")
+    tell(shared, "wrapped", f"{OK}, {PAID}, shop service success", "check+pay", summary="pay")
+    for tenant, codes in ("plain", ["other_source"]), ("wrapped", []):
+        asking = auditor(tenant, CHECKED)
+        for found in asking.violations(wait=60), policy_audit(asking, "f"):
+            assert [doubt.code for doubt in found.doubts] == codes
+
+
+def test_whoever_misses_a_check_is_told_that_it_needs_a_link(told):
+    def said(tenant):
+        rules = json.dumps([CHECKED | {"name": "rule"}])
+        asked = "audit", "violations", "--tenant", tenant, "--wait", "60"
+        return told.cli(*asked, LINEAGE_RULES=rules).out
+
+    assert "only if links lead from it" in said("checked, but no cause")
+    assert "only if links lead from it" not in said("denied")
