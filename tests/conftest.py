@@ -21,14 +21,18 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_LAST = (
+    "test_faults.py",  # its timeouts are less than a cold Neo4j needs to plan on a busy machine
+    "test_month.py",  # it has Neo4j discard all plans
+)
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if "stack" in item.fixturenames:
             item.add_marker("services")
-    # Its timeouts of a few seconds are less than a cold Neo4j needs to plan on a busy machine.
-    items.sort(key=lambda item: item.path.name == "test_faults.py")
+    items.sort(key=lambda item: item.path.name in _LAST)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -43,10 +47,9 @@ def pytest_runtest_makereport():
 
 
 @pytest.fixture(scope="session")
-def stack(request):
+def stack():
     """The four real services, started once. If one cannot start, the run fails."""
-    large = any(item.get_closest_marker("large") for item in request.session.items)
-    local = partial(Stack, brief=True, optimising=large)
+    local = partial(Stack, brief=True)
     if kept := os.environ.get("LINEAGE_TEST_HOME"):
         services = local(Path(kept))
         services.up()

@@ -12,6 +12,7 @@ import psycopg
 import pytest
 
 from pipeline.changes.mapping import REFERENCE
+from pipeline.local.jvm import BRIEF
 from pipeline.local.stack import Stack
 from pipeline.postgres import migrations
 from pipeline.settings import Settings
@@ -70,6 +71,7 @@ def test_the_client_records_from_under_20_megabytes_by_wheel_and_by_git_url(tmp_
 def test_the_demo_and_the_tutorial_run_from_a_wheel_and_from_a_git_url(tmp_path):
     stack = Stack(tmp_path / "stack")
     env = os.environ | {"LINEAGE_LOCAL_HOME": str(stack.home), "LINEAGE_NAME": "not-the-demos"}
+    env["JAVA_TOOL_OPTIONS"] = " ".join(BRIEF)  # a stack that is kept expects a long life
     pip = tmp_path / "venv/bin/pip", "install", "--no-compile", "-c", ROOT / "requirements-dev.lock"
 
     def lineage(*arguments, **extra):

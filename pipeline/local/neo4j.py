@@ -43,7 +43,7 @@ def settings(access: Access) -> dict[str, object]:
     } | (_CALENDAR if jars.is_calendar_neo4j() else {})
 
 
-def launch(home: Home, jvm: Jvm, heap: str, brief: bool, optimising: bool) -> None:
+def launch(home: Home, jvm: Jvm, heap: str, brief: bool) -> None:
     """A `brief` run ends before a second query plan would pay off."""
     folder, access = home.path / "neo4j", home.access()
     write_properties(folder / "neo4j.conf", settings(access) | (_BRIEF if brief else {}))
@@ -58,7 +58,7 @@ def launch(home: Home, jvm: Jvm, heap: str, brief: bool, optimising: bool) -> No
         f"-Xms{heap}",
         f"-Xmx{heap}",
         "-XX:+UseParallelGC",
-        *(() if optimising else BRIEF),
+        *(BRIEF if brief else ()),
         *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in opened),
         f"org.neo4j.server.{entry}",
         f"--home-dir={folder}",

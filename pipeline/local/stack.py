@@ -54,16 +54,14 @@ class Stack:
         progress: Callable[[str], None] = lambda message: None,
         neo4j_heap: str = "2g",
         brief: bool = False,
-        optimising: bool = False,
     ) -> None:
-        """With `optimising`, even a `brief` Neo4j keeps Java's optimising compiler."""
         home = home or user_folder("LINEAGE_LOCAL_HOME", "XDG_DATA_HOME", ".local/share")
         self.home = home.absolute()
         self._home = Home(self.home)
         self._cache_path = user_folder("LINEAGE_CACHE_DIR", "XDG_CACHE_HOME", ".cache")
         self._progress = progress
         self._neo4j_heap = neo4j_heap
-        self._brief, self._optimising = brief, optimising or not brief
+        self._brief = brief
         self._found_jvm: Jvm | None = None
         self._finding_jvm = Lock()
 
@@ -242,7 +240,7 @@ class Stack:
                 connect.launch(self._home, self._jvm(cache), self._brief)
             case "neo4j":
                 java = self._jvm(cache)
-                neo4j.launch(self._home, java, self._neo4j_heap, self._brief, self._optimising)
+                neo4j.launch(self._home, java, self._neo4j_heap, self._brief)
 
     def _jvm(self, cache: Cache) -> Jvm:
         with self._finding_jvm:

@@ -28,7 +28,7 @@ from tests.page.driving import (
 )
 from tests.support.served import Served
 
-pytestmark = [pytest.mark.extra, pytest.mark.large]
+pytestmark = pytest.mark.extra
 FLOWS = 600
 NOVEMBER = {"since": "2026-11-01", "until": "2026-12-01"}
 BROKE = "after a denial", "without a check", "after an error"

@@ -15,8 +15,6 @@ from pipeline.audit import AuditRequest
 from tests.support.asking import every_page, valid
 from tests.support.queries import deprecations, queries_sent
 
-pytestmark = pytest.mark.large
-
 FLOWS = 3_000
 BROKE = "after a denial", "without a check", "after an error"
 
@@ -29,6 +27,7 @@ def truths(shared):
         Month(200, "globex").write(postgres, "public")  # with the same stories
     shared.use(planted.RULES)
     shared.wait()
+    shared.cypher("CALL db.prepareForReplanning()")  # the tests' Neo4j never does so by itself
     return month.truths
 
 
