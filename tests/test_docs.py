@@ -23,8 +23,10 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_source_and_test_files_that_the_docs_name_exist():
-    files = [f"/{path}" for top in ("pipeline", "tests") for path in (ROOT / top).rglob("*.py")]
-    named = {name for page in PAGES for name in re.findall(r"`([\w/]+\.py)`", page.read_text())}
+    found = (path for top in ("pipeline", "tests") for path in (ROOT / top).rglob("*.py"))
+    files = [f"/{path}" for path in found if ".venv" not in path.relative_to(ROOT).parts]
+    ours = r"(?<!Save it as )`([\w/]+\.py)`"
+    named = {name for page in PAGES for name in re.findall(ours, page.read_text())}
     lost = [
         n for n in named if not ((ROOT / n).exists() or any(f.endswith(f"/{n}") for f in files))
     ]
