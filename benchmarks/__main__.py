@@ -38,7 +38,7 @@ class Bench:
 
     def kafka_to_neo4j(self, *, with_peer: bool) -> None:
         load = filled(self._stack, "append", shapes.APPEND, self._rows)
-        for figures in self._turns("Kafka to Neo4j"):
+        for figures in self._turns("Kafka to Neo4j", warm_ups=2):
             figures.add(_STREAMING, timed(load).rate, _CEILING, _PEER)
             figures.add(_CEILING, yardsticks.ceiling(load))
             if with_peer:

@@ -11,7 +11,6 @@ import psycopg
 from benchmarks.figures import Figures
 from benchmarks.stages import cpu_seconds, held, sealers_of, workers_of
 from benchmarks.workload import Workload
-from pipeline.limits import within
 
 _PATIENCE, _PAUSE = 600, 0.05
 _SENDER = "SELECT active_pid FROM pg_replication_slots WHERE slot_name = %s"
@@ -41,8 +40,11 @@ def turn(
 
         def arrival(place: str) -> float:
             """Kafka's offsets also count marks, which are a few records in a turn."""
-            if not within(_PATIENCE, lambda: counters[place]() >= before[place] + added, _PAUSE):
-                raise SystemExit(f"The rows did not arrive: {place}")
+            deadline = time.monotonic() + _PATIENCE
+            while counters[place]() < before[place] + added:
+                if time.monotonic() > deadline:
+                    raise SystemExit(f"The rows did not arrive: {place}")
+                time.sleep(_PAUSE)
             return time.perf_counter()
 
         with held([*workers * (not graph), *sealers * (not history)]):

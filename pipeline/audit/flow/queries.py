@@ -35,16 +35,15 @@ class Queries:
         if self.entity_id is None:
             starts, direction = members or self.members(), "both"
         else:
-            starts, direction = [self.entity()], self.options.direction
-            for way in ("upstream", "downstream") if direction == "both" else (direction,):
-                self.reading.store.read_ahead(way, starts[0], self.options.max_edges)
+            direction = self.options.direction
+            starts = [self._read_around_entity(direction)]
         return trace(self._shown(self._walk(starts, direction), "lineage_trace"), direction)
 
     def explanation(self, wording: Wording | None = None) -> Explanation:
         if self.entity_id is None:
             subject = self.subject_of(self.summary())
             return replace(self, entity_id=subject).explanation(wording)
-        graph = self._walk([self.entity()], "both", escalations=True)
+        graph = self._walk([self._read_around_entity("both")], "both", escalations=True)
         found = self._shown(graph, "decision_explanation")
         store = self.reading.store
         Grounds(store).add_flows(n for n in graph.nodes.values() if n.result == "failure")
@@ -122,6 +121,12 @@ class Queries:
             self.reading.note_amendments([self.scope.flow])
             raise self.reading.missing(f"outcomes{_within(self.scope)}")
         return found
+
+    def _read_around_entity(self, direction: Direction) -> Node:
+        node = self.entity()
+        for way in ("upstream", "downstream") if direction == "both" else (direction,):
+            self.reading.store.read_ahead(way, node, self.options.max_edges)
+        return node
 
     @property
     def _is_whole_flow(self) -> bool:

@@ -190,6 +190,8 @@ class Store:
 
     def read_ahead(self, way: Way, start: Node, limit: int) -> None:
         """What a walk from there will ask for a level at a time, in two queries."""
+        if start.outcome_id in self.read[way]:
+            return
         near = self._listed(_AHEAD[way], id=start.outcome_id, flow=start.correlation_id)
         self.links(way, {node.outcome_id for node in (start, *near)}, limit)
 
@@ -271,6 +273,8 @@ class Store:
         self.out_of[edge.source].append(edge)
 
     def _properties(self, id_: str, names: list[str], values: list[Any]) -> Properties:
+        if not names:
+            return {}
         if any(isinstance(value, str) and len(value) > MAX_TEXT for value in values):
             self.shortened.add(id_)
         return shown(names, values, MAX_TEXT)
@@ -294,9 +298,10 @@ def shown(names: list[str], values: list[Any], characters: int) -> Properties:
 
 def context_with(key: str, context: str | None) -> dict[str, Any]:
     """A link's context, if it has this key. Most have not, and are not parsed."""
-    with suppress(ValueError):
-        if context and key in context and isinstance(said := json.loads(context), dict):
-            return said if key in said else {}
+    if context and key in context:
+        with suppress(ValueError):
+            if isinstance(said := json.loads(context), dict) and key in said:
+                return said
     return {}
 
 
