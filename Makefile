@@ -11,13 +11,15 @@ SEED ?= 0
 # Tests start many processes, and each would compile every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test quick test-extra test-long test-latest chaos bench lint lint-page install node-tools frameworks lock schemas
+.PHONY: demo test test-main quick test-extra test-long test-latest chaos bench lint lint-page install node-tools frameworks lock schemas
 
 demo: $(INSTALLED)
 	$(BIN)/lineage demo
 
-test: lint
-	$(BIN)/pytest -m "not extra"
+test: lint test-main
+
+test-main: $(INSTALLED)
+	$(BIN)/pytest -m "not extra" $(ARGS)
 
 quick: $(INSTALLED)
 	$(BIN)/pytest -q -m "not extra and not services"

@@ -21,10 +21,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-_LAST = (
-    "test_faults.py",  # its timeouts are less than a cold Neo4j needs to plan on a busy machine
-    "test_month.py",  # it has Neo4j discard all plans
-)
+# A cold Neo4j is slow to plan. The first of these has short timeouts, and the others leave it cold.
+_LAST = {"test_faults.py": 1, "test_month.py": 2, "test_strain.py": 3, "test_outages.py": 3}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -32,7 +30,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "stack" in item.fixturenames:
             item.add_marker("services")
-    items.sort(key=lambda item: item.path.name in _LAST)
+    items.sort(key=lambda item: _LAST.get(item.path.name, 0))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pipeline.audit.across import dependencies, escalation
 from pipeline.audit.across.activity import Activity, activity
 from pipeline.audit.across.comparison import Comparison, Pair, compare
+from pipeline.audit.across.court import ruling_on
 from pipeline.audit.across.dependencies import Dependencies, Entry
 from pipeline.audit.across.escalation import Escalation
 from pipeline.audit.across.failed import Failed, Failing, failed
@@ -77,7 +78,9 @@ class Auditor:
             if kind == "lineage_trace":
                 return _measured(queries.trace())
             if kind == "decision_explanation":
-                return _measured(queries.explanation_with_rules())
+                why = queries.explanation()
+                why.sentences += ruling_on(reading, why.outcome)
+                return _measured(why)
             if kind == "run_summary":
                 return _measured(queries.summary())
             judge = queries.audit()
@@ -166,7 +169,9 @@ class Auditor:
         with self._reading(name, wait, self._settings.scan_timeout) as reading:
             found = answer(reading, asked)
             if isinstance(found, Page) and not getattr(found, found.listed):
-                found.no_outcomes = reading.is_empty
+                found.no_outcomes = (
+                    not (reading.is_filling or found.dead_letters) and reading.is_empty
+                )
             return found
 
     @contextmanager

@@ -136,7 +136,7 @@ class Reading:
         self.cut("amendments", len(found) > MAX_AMENDMENTS)
 
     def missing(self, what: str) -> NotFound:
-        hint = "If it is new, ask again with a wait, such as --wait 30."
+        hint = "If it is new, ask again with a wait (in a command, --wait 30)."
         if self.is_empty:
             hint += " The tenant has no outcomes at all, so check its name too."
         if self.is_filling:

@@ -21,6 +21,7 @@ from pipeline.audit.flow.verdicts import (
 )
 from pipeline.audit.reading import Reading
 from pipeline.changes import keys
+from pipeline.errors import TryLater
 from pipeline.graph.cypher import any_type
 from pipeline.projections.lineage import LINK
 from pipeline.record.statuses import result_of
@@ -126,6 +127,20 @@ class Court:
                     )
                 elif judge.denials.unexplained(tool):
                     self.doubts.add("success_after_denial", [tool.outcome_id])
+
+
+def ruling_on(reading: Reading, outcome: Node) -> list[str]:
+    """Sentences on the rules that it broke, or may have. There are none if it kept them."""
+    if outcome.source_id not in by_action(reading.settings.rules):
+        return []
+    reading.note_all_letters()
+    court, unsure = Court(reading, governed=False), "Whether it kept its rules cannot be told."
+    try:
+        found = [*court.judge(scanning.these(reading, {outcome.outcome_id}))]
+    except TryLater:  # a rule with `same` reads payloads
+        return [f"{unsure} Postgres could not be asked."]
+    broken = [f"It broke the rule {one.rule}: {one.reason}" for _, one in found]
+    return broken or [f"{unsure} {doubt.reason}" for doubt in court.doubts.listed()]
 
 
 def _place(found: Violation) -> Place:

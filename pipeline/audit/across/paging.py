@@ -101,7 +101,7 @@ class Page(Honest):
     columns: ClassVar[tuple[str, ...]]  # of its CSV
 
     next_cursor: str | None = Field(description="For the next page, if there is one.")
-    no_outcomes: bool = Field(False, description="Whether the tenant has none at all.")
+    no_outcomes: bool = Field(False, description="Whether the tenant is known to have none at all.")
 
     def caveats(self) -> list[str]:
         hint = f"The tenant {self.tenant_id} has no outcomes at all. Check its name."

@@ -37,7 +37,7 @@ from pipeline.text import clip, did_you_mean, moment
 _MISSPELT = 0.85
 
 _UNSEEN = f"""WHERE {STATUS} IN $unfinished
-        OR n.summary IN $actions AND NOT coalesce(n.source_id = n.summary, false)
+        OR n.summary IN $named AND NOT coalesce(n.source_id = n.summary, false)
         OR EXISTS {{ (n)-[r:{any_type(LINK)}]-(other)
             WHERE NOT coalesce(other.tenant_id = $tenant, false) AND r.tenant_id = $tenant }}
         OR $parents AND n.causation_id > '' AND NOT EXISTS {{
@@ -141,7 +141,7 @@ def _doubt_what_is_unseen(reading: Reading, period: Period, doubts: Doubts) -> N
     settings = reading.settings
     given = {
         "unfinished": matching.status_words(settings, "unfinished"),
-        "actions": [name for rule in settings.rules for name in rule.action],
+        "named": [name for rule in settings.rules for name in (*rule.action, *rule.never_from)],
         "parents": settings.parent_links,
     }
     for part in scanning.by_time(reading, period):
@@ -159,6 +159,6 @@ def _doubt_what_is_unseen(reading: Reading, period: Period, doubts: Doubts) -> N
             waiting = {n.correlation_id or n.outcome_id for n in members if recovery.waits(n)}
             running = (n for n in nodes if (n.correlation_id or n.outcome_id) not in waiting)
             doubts.add("unfinished", (n.outcome_id for n in running if recovery.is_open(n)))
-            doubt_other_sources(nodes, grounds, settings.rules, doubts)
+            doubt_other_sources(nodes, store, settings.rules, doubts)
             if doubts.listed():
                 return

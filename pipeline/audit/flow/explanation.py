@@ -144,7 +144,8 @@ def explain(
         first = wording.named(failure) + wording.quoted(failure)
         told_first.append(f"The first failure among its causes is {first}")
     sure = {node.outcome_id for node in roots}
-    linked = {step.cause.outcome_id for step in steps}  # each has its own sentence below
+    # Each of these has a sentence below. An escalation's does not say how its cause ended.
+    linked = {step.cause.outcome_id for step in steps if step.relation != "escalated-to"}
     for node in (node for node in earliest if node.outcome_id not in linked):
         start = (
             "It goes back to"
@@ -161,7 +162,8 @@ def explain(
         causes = (n for i, n in nodes.items() if i != subject and i in before)
         checks = [n for n in causes if n.by("policy") or n.source_id in required]
         checks.sort(key=lambda node: node.result == "denial")
-        named = linked | {node.outcome_id for node in earliest}
+        is_whole = len(told_first) + len(steps) <= _MOST_SENTENCES
+        named = linked | {node.outcome_id for node in earliest} if is_whole else set()
         came = [
             f"Before it came {wording.named(n)}{wording.quoted(n)}"
             for n in checks[-_MOST_CHECKS:]

@@ -1,6 +1,6 @@
 """Judges outcomes by the rules and by the policies that governed them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from pipeline.audit.contract import MAX_PATH, Evidence, Node
@@ -10,6 +10,7 @@ from pipeline.audit.flow.paths import Path, Paths
 from pipeline.audit.flow.recovery import OPEN, PLUMBING, Recovery
 from pipeline.audit.flow.reliance import name_of
 from pipeline.audit.flow.rules import Broken, Rules, Unsure
+from pipeline.audit.flow.store import Store
 from pipeline.audit.flow.subjects import subjects
 from pipeline.audit.flow.verdicts import Code, Doubts, Violation
 from pipeline.audit.reading import Reading
@@ -157,11 +158,19 @@ class Judge:
 
 
 def doubt_other_sources(
-    nodes: Iterable[Node], grounds: Grounds, rules: Iterable[Rule], doubts: Doubts
+    nodes: Iterable[Node], store: Store, rules: Collection[Rule], doubts: Doubts
 ) -> None:
-    """A plain span's source is its service, so a rule that names the span would never apply."""
+    """A plain span's source is its service, so a rule that names the span would never apply.
+
+    One just inside or around an outcome of that source is the same step.
+    """
     actions = {name for rule in rules for name in rule.action}
-    judged = {(node.correlation_id, node.source_id) for node in grounds.members.values()}
+    banned = {name for rule in rules for name in rule.never_from}
     for node in nodes:
-        if node.summary in actions and (node.correlation_id, node.summary) not in judged:
-            doubts.add("other_source", [node.outcome_id], [node.summary])
+        id_, name = node.outcome_id, node.summary or ""
+        acted = node.result not in ("failure", "denial") and node.source_type != "policy"
+        if name != node.source_id and (name in banned or (name in actions and acted)):
+            links = [*store.into.get(id_, ()), *store.out_of.get(id_, ())]
+            near = (end for e in links if e.relation == "invoked" for end in (e.source, e.target))
+            if all(store.nodes[end].source_id != name for end in near):
+                doubts.add("other_source", [id_], [name])

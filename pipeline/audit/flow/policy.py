@@ -113,7 +113,7 @@ def audit_policies(found: Answer, judge: Judge, scope: Scope) -> PolicyAudit:
     split = any(Scope(time_range=scope.time_range).excludes(node) for node in beyond)
     gathered.add("success_after_denial", [*(r.outcome_id for r in reviews), *sorted(elsewhere)])
     _add_doubts(gathered, judge, asked, governors)
-    doubt_other_sources(asked.values(), grounds, judge.reading.settings.rules, gathered)
+    doubt_other_sources(asked.values(), store, judge.reading.settings.rules, gathered)
     doubts = [*gathered.listed(), *doubts_of(found, judge.reading.began, cut=grounds.cut or split)]
     with_causes = [id_ for id_ in shown if id_ in store.read["upstream"] and id_ not in gaps]
     about = {*shown, *(id_ for governed in with_causes for id_ in governors.get(governed, ()))}

@@ -12,7 +12,7 @@ from pipeline.audit.flow.order import in_order
 from pipeline.audit.flow.policy import PolicyAudit, audit_policies
 from pipeline.audit.flow.recovery import Recovery
 from pipeline.audit.flow.reliance import is_agents_run, main_event
-from pipeline.audit.flow.store import NO_FLOW, Scope
+from pipeline.audit.flow.store import Scope
 from pipeline.audit.flow.subgraph import Subgraph
 from pipeline.audit.flow.summary import RunSummary, summarise
 from pipeline.audit.flow.trace import Trace, trace
@@ -20,7 +20,6 @@ from pipeline.audit.flow.wording import Wording, fitting
 from pipeline.audit.reading import Reading
 from pipeline.errors import NotFound
 from pipeline.projections.lineage import OUTCOMES
-from pipeline.settings.rules import GOVERNED
 
 
 @dataclass(frozen=True)
@@ -49,21 +48,6 @@ class Queries:
         Grounds(store).add_flows(n for n in graph.nodes.values() if n.result == "failure")
         wording = wording or fitting(graph.nodes[self.entity_id])
         return explain(found, self.entity_id, graph, store, wording, self.reading.settings.rules)
-
-    def explanation_with_rules(self) -> Explanation:
-        """It ends with the rules that the outcome broke."""
-        why, reading = self.explanation(), self.reading
-        action = why.outcome
-        if any(action.source_id in rule.action for rule in reading.settings.rules):
-            own, flow = reading.apart(reading.new_store()), action.correlation_id
-            members = None if flow else own.store.of_ids([action.outcome_id])
-            audit = Queries(own, Scope(flow or NO_FLOW), Options()).audit(members)()
-            why.sentences += [
-                f"It broke the rule {one.rule}: {one.reason}"
-                for one in audit.violations
-                if one.outcome_id == action.outcome_id and one.rule != GOVERNED
-            ]
-        return why
 
     def subject_of(self, flow: RunSummary) -> str:
         """The outcome at which the flow ended, or an agent's last act."""

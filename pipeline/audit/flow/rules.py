@@ -18,7 +18,6 @@ from pipeline.audit.flow.subjects import Subject, Value
 from pipeline.audit.flow.verdicts import Code
 from pipeline.record.statuses import APPROVING, word
 from pipeline.settings.rules import Rule
-from pipeline.text import clip
 
 UNLINKED = "is among its causes"  # said of a step that none of them is
 _SKEW = timedelta(seconds=1)
@@ -255,8 +254,8 @@ class _About(NamedTuple):
 
     @property
     def same(self) -> str:
-        shown = f" ({clip(self.value.shown, 100)})" if self.value and self.value.shown else ""
-        return f" with the same {self.key}{shown}" if self.key else ""
+        """Without the value, since webhooks send a reason out of the house."""
+        return f" with the same {self.key}" if self.key else ""
 
     def doubt(self, cause: Node) -> Unsure | Literal[False] | None:
         """None if the cause counts, and False if it was about something else."""

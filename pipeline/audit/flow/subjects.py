@@ -13,7 +13,6 @@ from pipeline.spans.dataflow.lookup import Lookup
 class Value(NamedTuple):
     print: int  # its fingerprint, since of a span nothing else is kept
     stands_out: bool  # whether it would be known for an identifier under any key
-    shown: str = ""  # only a mapped property's, since no answer shows a payload or a span
 
 
 class Subject(NamedTuple):
@@ -42,8 +41,7 @@ def subjects(reading: Reading, nodes: Collection[Node], key: str) -> dict[str, S
     def subject(node: Node) -> Subject:
         said: Any = node.properties.get(key, payloads.get(node.outcome_id, [None])[0])
         texts = filter(None, map(as_value, said if isinstance(said, list) else [said]))
-        mapped = key in node.properties
-        named = {Value(prints[text], stands_out(text), text * mapped) for text in texts}
+        named = {Value(prints[text], stands_out(text)) for text in texts}
         if named or not (clue := clues.get(node.outcome_id)):
             return Subject(named, set(), set(), False)
         named, lone = (

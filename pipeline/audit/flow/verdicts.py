@@ -70,7 +70,7 @@ _TEXTS: dict[Code, tuple[str, str]] = {
         "Check the rule's spelling.",
     ),
     "other_source": (
-        "{} had the name of a rule's action, but another source, and was not judged: {}.",
+        "{} had a name that a rule is about, but another source, so the rule passed it by: {}.",
         "A rule names a source_id. Record that, as a span's attribute lineage.source_id.",
     ),
     "missing_cause": (

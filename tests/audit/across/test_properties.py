@@ -62,7 +62,7 @@ def test_they_are_shown_filtered_on_followed_and_compared(bare):
         ]
         (broken,) = auditor("a", SAME).violations().violations
         assert broken.outcome_id == "pay"
-        assert "no check with the same order_id (8842) is among" in broken.reason
+        assert "8842" not in broken.model_dump_json()  # a webhook would send it
         for asked, said in (
             ({"where": ["regoin=eu"]}, "Did you mean 'region'"),
             ({"where": ["cost=much"]}, "does not fit cost"),

@@ -390,17 +390,40 @@ def test_a_mistyped_tenant_gets_a_hint(told, auditor):
     assert not auditor("refused").flows(source="nothing").no_outcomes
     with pytest.raises(NotFound, match="no outcomes at all"):
         auditor("refusd").trace("refused/sorry")
-    with pytest.raises(NotFound, match=r"--wait 30\.$"):
+    with pytest.raises(NotFound, match=r"--wait 30\)\.$"):
         auditor("refused").trace("refused/sory")
 
 
-def test_an_action_that_only_its_summary_names_is_never_clean(shared, auditor):
-    tell(shared, "plain", "shop service success", summary="pay")
-    tell(shared, "wrapped", f"{OK}, {PAID}, shop service success", "check+pay", summary="pay")
-    for tenant, codes in ("plain", ["other_source"]), ("wrapped", []):
-        asking = auditor(tenant, CHECKED)
-        for found in asking.violations(wait=60), policy_audit(asking, "f"):
-            assert [doubt.code for doubt in found.doubts] == codes
+@pytest.mark.parametrize(
+    ("rule", "outcomes", "links", "summary", "doubted"),
+    [
+        (CHECKED, "shop service success", "", "pay", True),
+        (CHECKED, "shop service failed", "", "pay", False),
+        (CHECKED, "pay tool failed, shop service success", "pay+shop", "pay", True),
+        (CHECKED, f"{OK}, {PAID}, shop service success", "check+pay pay>shop", "pay", False),
+        (CHECKED, NO, "", "pay", False),
+        (NEVER, f"shop service failed, {PAID}", "shop+pay", "web", True),
+    ],
+)
+def test_a_step_that_only_its_summary_names_is_in_doubt(
+    shared, auditor, rule, outcomes, links, summary, doubted
+):
+    tell(shared, tenant := f"{outcomes} as {summary}", outcomes, links, summary=summary)
+    asking = auditor(tenant, rule)
+    for found in asking.violations(wait=60), policy_audit(asking):
+        assert [doubt.code for doubt in found.doubts] == ["other_source"] * doubted
+
+
+def test_an_explanation_keeps_an_escalated_denial_and_owns_up_to_a_doubt(told, auditor):
+    steps = f"run agent ok, {NO}, boss human approved, {PAID}"
+    tell(told, "asked", steps, "run>check check^boss boss>pay")
+
+    def why(tenant, *rules):
+        asked = AuditRequest(query_type="decision_explanation", entity_id=f"{tenant}/pay")
+        return auditor(tenant, *rules).answer(asked, Options(wait=60)).sentences
+
+    assert "Before it came asked/check (policy check, denied)." in why("asked")
+    assert why("at one time", CHECKED)[-1].startswith("Whether it kept its rules cannot be told.")
 
 
 def test_whoever_misses_a_check_is_told_that_it_needs_a_link(told):
