@@ -1,5 +1,6 @@
 """How the three Java servers are launched and configured."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,9 @@ from pipeline.local.home import write_private
 
 # A brief run ends before Java's optimising compiler would pay off. On its own, the quick one gets
 # a code cache of 48 MB, from which Cypher's planner would be evicted.
-BRIEF = ("-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=240m")
+QUICK = ("-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=240m")
+# It also touches most of its heap for the first time, which costs less in huge pages.
+BRIEF = (*QUICK, *["-XX:+UseTransparentHugePages"] * (sys.platform == "linux"))
 SMALL_HEAP = ("-XX:+UseSerialGC", "-Xms256m", "-Xmx1g")
 
 

@@ -13,7 +13,7 @@ from confluent_kafka.admin import AdminClient
 from pipeline.errors import CannotRun
 from pipeline.local import ports
 from pipeline.local.home import Access, Home
-from pipeline.local.jvm import BRIEF, SMALL_HEAP, Jvm, write_properties
+from pipeline.local.jvm import QUICK, SMALL_HEAP, Jvm, write_properties
 from pipeline.local.ports import HOST
 
 LOG_OPTIONS = (
@@ -95,4 +95,4 @@ def run_tool(jvm: Jvm, access: Access, main_class: str, arguments: Sequence[str]
 
 def _command(jvm: Jvm, *arguments: str) -> list[str]:
     """The broker only copies bytes, so the quick compiler is enough for a long run too."""
-    return jvm.command("kafka", *BRIEF, *SMALL_HEAP, *LOG_OPTIONS, *arguments)
+    return jvm.command("kafka", *QUICK, *SMALL_HEAP, *LOG_OPTIONS, *arguments)
